@@ -1,0 +1,1 @@
+"""Flags, YAML files, registries and the checking of `*_conf` values. Nothing here imports torch."""

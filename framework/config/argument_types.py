@@ -1,0 +1,46 @@
+"""Converters for the ``type=`` of a flag."""
+
+import math
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Number = TypeVar("Number", int, float)
+
+BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def means_none(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null"))
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in BOOLEANS:
+        raise ArgumentTypeError(f"expected true or false, got '{text}'")
+    return BOOLEANS[text.lower()]
+
+
+def optional(convert: Callable[[str], T]) -> Callable[[str], T | None]:
+    """Let a flag also take ``none``."""
+    return lambda text: None if means_none(text) else convert(text)
+
+
+def _number(kind: type[Number], accept: Callable[[float], bool], expected: str) -> Callable[[str], Number]:
+    def convert(text: str) -> Number:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not (math.isfinite(value) and kind(value) == value and accept(value)):
+            raise ArgumentTypeError(f"expected {expected}, got '{text}'")
+        return kind(value)
+
+    return convert
+
+
+positive_int = _number(int, lambda value: value > 0, "a whole number above 0")
+non_negative_int = _number(int, lambda value: value >= 0, "a whole number, 0 or more")
+positive_float = _number(float, lambda value: value > 0, "a number above 0")
+non_negative_float = _number(float, lambda value: value >= 0, "a number, 0 or more")
+probability = _number(float, lambda value: 0 <= value <= 1, "a number from 0 to 1")

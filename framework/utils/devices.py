@@ -1,0 +1,20 @@
+"""Choosing the device and the precision."""
+
+import torch
+
+from framework.utils.errors import UserError
+
+
+def choose_device(name: str = "auto", index: int = 0) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if index >= torch.cuda.device_count():
+        raise UserError(f"GPU {index} is needed, but PyTorch sees {torch.cuda.device_count()} GPUs. See --device.")
+    return torch.device("cuda", index)
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision == "auto":
+        has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        precision = "bf16" if has_bf16 else "fp32"
+    return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
