@@ -1,0 +1,57 @@
+"""Waveform augmentation. Randomness comes from NumPy's global stream, which the loader seeds for each clip."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import soxr
+
+from framework.data.audio import audio_duration, is_silent, load_audio
+from framework.data.inputs import list_inputs
+from framework.utils.errors import ClipError, UserError
+
+
+def change_speed(speech: np.ndarray, factor: float) -> np.ndarray:
+    """Play ``factor`` times as fast, which raises the pitch too."""
+    return speech if factor == 1 else soxr.resample(speech, factor, 1.0)
+
+
+def add_noise(speech: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
+    """Mix in noise, repeated to the speech's length, at a signal-to-noise ratio."""
+    noise = np.resize(noise, len(speech))
+    if is_silent(noise):
+        return speech
+    return speech + noise * np.float32(np.sqrt(_power(speech) / _power(noise) / 10 ** (snr_db / 10)))
+
+
+def reverberate(speech: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """Convolve with a room impulse response, keeping the speech's timing, length and power."""
+    size = 1 << (len(speech) + len(response)).bit_length()
+    wet = np.fft.irfft(np.fft.rfft(speech, size) * np.fft.rfft(response, size), size)
+    direct_path = int(np.abs(response).argmax())
+    wet = wet[direct_path : direct_path + len(speech)]
+    return speech if is_silent(response) else (wet * np.sqrt(_power(speech) / _power(wet))).astype(np.float32)
+
+
+def _power(samples: np.ndarray) -> float:
+    return float(np.mean(np.square(samples, dtype=np.float64))) + 1e-20
+
+
+class SoundBank:
+    """Noises or impulse responses, from a folder, a data directory or an ``.scp`` list."""
+
+    def __init__(self, source: str | Path, sample_rate: int) -> None:
+        self.sounds = list_inputs([Path(source)])
+        self.sample_rate = sample_rate
+
+    def draw(self, max_samples: int | None = None) -> np.ndarray:
+        """A random sound, or a random stretch of one that is longer than ``max_samples``."""
+        sound = self.sounds[np.random.randint(len(self.sounds))]
+        audio = sound.audio
+        try:
+            if max_samples is not None and (spare := audio_duration(audio) - max_samples / self.sample_rate) > 0:
+                start = audio.start + np.random.uniform(0, spare)
+                audio = replace(audio, start=start, end=start + max_samples / self.sample_rate)
+            return load_audio(audio, self.sample_rate)
+        except ClipError as error:  # not the fault of the clip being augmented
+            raise UserError(f"{sound.origin}: {error}") from None

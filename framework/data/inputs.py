@@ -1,0 +1,37 @@
+"""The clips behind a command's INPUT arguments."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from framework.data.audio_files import file_ids, list_audio_files
+from framework.data.kaldi import is_data_dir, read_audio_list, read_wav_scp
+from framework.data.utterance import AudioRef, Utterance
+from framework.utils.errors import UserError
+
+
+def list_inputs(paths: Sequence[Path], allow_pipes: bool = False) -> list[Utterance]:
+    """Each path is an audio file, a folder of them, a data directory or an ``.scp`` list."""
+    utterances: list[Utterance] = []
+    files: dict[Path, Utterance] = {}
+    for path in paths:
+        if is_data_dir(path):
+            utterances += read_audio_list(path, allow_pipes)
+        elif path.suffix == ".scp":
+            utterances += read_wav_scp(path, allow_pipes)
+        else:
+            found = list_audio_files(path) if path.is_dir() else [path]
+            if not found:
+                raise UserError(f"{path} holds no audio files and no wav.scp")
+            for file in found:
+                if file.absolute() not in files:
+                    files[file.absolute()] = Utterance("", AudioRef(str(file)), origin=str(file))
+                    utterances.append(files[file.absolute()])
+    for utterance, uid in zip(files.values(), file_ids(list(files)), strict=True):
+        utterance.id = uid
+    first_by_id: dict[str, Utterance] = {}
+    for utterance in utterances:
+        if (first := first_by_id.setdefault(utterance.id, utterance)) is not utterance:
+            raise UserError(f"{utterance.origin}: duplicate id '{utterance.id}', first at {first.origin}")
+    if not utterances:
+        raise UserError(f"{paths[0]} lists no clips")
+    return utterances

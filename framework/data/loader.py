@@ -1,0 +1,99 @@
+"""Turning planned batches into tensors, in this process or in workers."""
+
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from framework.data.audio import is_silent, load_audio
+from framework.data.corpus import Corpus
+from framework.utils.errors import ClipError, UserError
+from framework.utils.seeding import seed_everything
+
+PreprocessFn = Callable[[str, dict[str, Any]], dict[str, Any]]
+CollateFn = Callable[[Sequence[tuple[str, dict[str, Any]]]], tuple[list[str], dict[str, Any]]]
+
+
+class Batch(NamedTuple):
+    ids: list[str]
+    inputs: dict[str, Any]  # empty when there are no ids
+    dropped: dict[str, str]  # why a planned clip is absent, by id
+    seconds: float
+
+
+@dataclass
+class BatchLoader(Dataset):
+    """Loads, preprocesses and collates clips.
+
+    A clip's random augmentation is seeded from its index and the epoch alone, so it is the same with any
+    number of workers or ranks, and after a resume.
+    """
+
+    corpus: Corpus
+    sample_rate: int
+    preprocess: PreprocessFn | None
+    collate: CollateFn
+    seed: int = 0
+    num_workers: int = 0
+    pin_memory: bool = False
+
+    def batches(self, plan: Sequence[np.ndarray], epoch: int = 0) -> Iterator[Batch]:
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=[(epoch, indices) for indices in plan],
+            num_workers=self.num_workers,
+            collate_fn=_unchanged,
+            pin_memory=self.pin_memory,
+            worker_init_fn=_leave_interrupts_to_the_trainer,
+        )
+        for batch in loader:
+            if isinstance(batch, UserError):
+                raise batch
+            yield batch
+
+    def __getitem__(self, job: tuple[int, np.ndarray]) -> Batch | UserError:
+        epoch, indices = job
+        examples, dropped, seconds = [], {}, 0.0
+        try:
+            for index in indices:
+                uid = self.corpus.utterances[index].id
+                seed_everything(self.seed, epoch, int(index))
+                try:
+                    examples.append((uid, self._example(index)))
+                    seconds += float(self.corpus.durations[index])
+                except ClipError as error:
+                    dropped[uid] = str(error)
+            ids, inputs = self.collate(examples) if examples else ([], {})
+        except UserError as error:
+            return error  # raised in a worker, it would reach the user wrapped in a traceback
+        return Batch(list(ids), inputs, dropped, seconds)
+
+    def _example(self, index: int) -> dict[str, Any]:
+        utterance = self.corpus.utterances[index]
+        speech = load_audio(utterance.audio, self.sample_rate)
+        if is_silent(speech):
+            raise ClipError("the audio is silent")
+        data: dict[str, Any] = {"speech": speech, **utterance.extra}
+        if utterance.text is not None:
+            data["text"] = utterance.text
+        return self.preprocess(utterance.id, data) if self.preprocess else data
+
+
+def to_device(inputs: dict[str, Any], device: torch.device) -> dict[str, Any]:
+    return {
+        key: value.to(device, non_blocking=True) if isinstance(value, torch.Tensor) else value
+        for key, value in inputs.items()
+    }
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _leave_interrupts_to_the_trainer(worker: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,0 +1,84 @@
+"""Merging, capping and splitting corpora into data directories."""
+
+import hashlib
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from framework.data.kaldi import DATA_FILES, format_data_dir
+from framework.data.sources import find_sources, read_source
+from framework.data.utterance import Utterance
+from framework.utils.errors import UserError
+from framework.utils.files import write_file
+
+logger = logging.getLogger(__name__)
+
+
+def _shuffle_key(name: str, seed: int) -> bytes:
+    """An order that depends on the names alone, not on the order of rows or the Python version."""
+    return hashlib.sha256(f"{seed} {name}".encode()).digest()
+
+
+def gather(
+    paths: Sequence[Path], max_per_source: int | None = None, seed: int = 0, allow_pipes: bool = False
+) -> tuple[list[Utterance], list[Utterance]]:
+    """Return the clips of all the sources, and the rows whose audio file is missing."""
+    merged: dict[str, Utterance] = {}
+    missing: list[Utterance] = []
+    for source in (source for path in paths for source in find_sources(path)):
+        present: list[Utterance] = []
+        for utterance in read_source(source, allow_pipes):
+            first = merged.setdefault(utterance.id, utterance)
+            if first is not utterance:
+                raise UserError(f"{utterance.origin}: duplicate id '{utterance.id}', first at {first.origin}")
+            exists = utterance.audio.is_command or os.path.isfile(utterance.audio.location)
+            (present if exists else missing).append(utterance)
+        if not present:
+            raise UserError(f"{source}: none of its audio files was found; the first is {utterance.audio.location}")
+        if max_per_source is not None:
+            for utterance in sorted(present, key=lambda clip: _shuffle_key(clip.id, seed))[max_per_source:]:
+                del merged[utterance.id]
+    for utterance in missing:
+        del merged[utterance.id]
+    return list(merged.values()), missing
+
+
+def split_off(utterances: Sequence[Utterance], share: float, seed: int = 0) -> tuple[list[Utterance], list[Utterance]]:
+    """Return (kept, held out), with about ``share`` held out. A known speaker stays on one side."""
+    groups = defaultdict(list)
+    for utterance in utterances:
+        groups[f"speaker {utterance.speaker}" if utterance.speaker else utterance.id].append(utterance)
+    if len(groups) == 1:
+        logger.info("There is only one speaker, so the split is by clip.")
+        groups = defaultdict(list, {utterance.id: [utterance] for utterance in utterances})
+    if len(groups) < 2:
+        raise UserError("one clip cannot be split into two sets")
+    target = share * len(utterances)
+    held_out: list[Utterance] = []
+    # Another seed than the cap's, whose order has already chosen these clips.
+    for name in sorted(groups, key=lambda name: _shuffle_key(name, ~seed)):
+        size = len(held_out) + len(groups[name])
+        if abs(size - target) < abs(len(held_out) - target) and size < len(utterances):
+            held_out += groups[name]
+    held_out = held_out or min(groups.values(), key=lambda group: (len(group), group[0].id))
+    held_ids = {utterance.id for utterance in held_out}
+    return [utterance for utterance in utterances if utterance.id not in held_ids], held_out
+
+
+def write_data_dirs(sets: Mapping[Path, Sequence[Utterance]], overwrite: bool = False) -> None:
+    """Write each folder's files, after making sure that none of them replaces different content."""
+    contents = {folder: format_data_dir(utterances) for folder, utterances in sets.items()}
+    for folder, files in contents.items():
+        for path in (folder / name for name in DATA_FILES):
+            if not overwrite and path.exists() and path.read_bytes() != files.get(path.name, "").encode():
+                raise UserError(f"{path} exists and differs. Choose another --output_dir, or pass --overwrite.")
+    for folder, files in contents.items():
+        for name in DATA_FILES:
+            if name in files:
+                write_file(folder / name, files[name])
+            else:
+                (folder / name).unlink(missing_ok=True)
+        speakers = len({utterance.speaker for utterance in sets[folder]} - {None})
+        logger.info("Wrote %s: %d clips%s", folder, len(sets[folder]), f", {speakers} speakers" if speakers else "")

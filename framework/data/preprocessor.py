@@ -1,0 +1,73 @@
+"""The preprocess function that the built-in tasks share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from framework.data.audio import load_audio
+from framework.data.augment import SoundBank, add_noise, change_speed, reverberate
+from framework.text.codec import FileOrList, TextCodec
+
+
+class CommonPreprocessor:
+    """Resamples and augments ``speech``, and turns ``text`` into token ids. Other keys pass through.
+
+    ``speech`` is (samples,) at ``sample_rate``, or anything that the audio loader takes. Augmentation applies
+    only with ``train``. Without a ``token_list``, text stays text. With ``reference_name``, the transcript is also
+    kept under that key, for scoring.
+    """
+
+    def __init__(
+        self,
+        train: bool,
+        token_type: str = "char",
+        token_list: FileOrList | None = None,
+        bpemodel: str | Path | None = None,
+        non_linguistic_symbols: FileOrList | None = None,
+        cleaner: str | None = "default",
+        language: str | None = None,
+        sample_rate: int = 16000,
+        speed_perturb: Sequence[float] = (),
+        rir_scp: str | Path | None = None,
+        rir_apply_prob: float = 0.5,
+        noise_scp: str | Path | None = None,
+        noise_apply_prob: float = 0.5,
+        noise_db_range: Sequence[float] = (5.0, 20.0),
+        reference_name: str | None = None,
+    ) -> None:
+        self.codec = None
+        if token_list is not None:
+            self.codec = TextCodec(token_list, token_type, bpemodel, non_linguistic_symbols, cleaner, language)
+        self.sample_rate = sample_rate
+        self.speeds = list(speed_perturb) if train else []
+        self.responses = SoundBank(rir_scp, sample_rate) if train and rir_scp else None
+        self.rir_apply_prob = rir_apply_prob
+        self.noises = SoundBank(noise_scp, sample_rate) if train and noise_scp else None
+        self.noise_apply_prob = noise_apply_prob
+        self.noise_db_range = noise_db_range
+        self.reference_name = reference_name
+
+    def __call__(self, uid: str, data: dict[str, Any]) -> dict[str, Any]:
+        data = dict(data)
+        if "speech" in data:
+            speech = data["speech"]
+            data["speech"] = self._augment(
+                speech if isinstance(speech, np.ndarray) else load_audio(speech, self.sample_rate)
+            )
+        if "text" in data and self.codec is not None:
+            if self.reference_name:
+                data[self.reference_name] = data["text"]
+            data["text"] = np.array(self.codec.encode(data["text"]), dtype=np.int64)
+        return data
+
+    def _augment(self, speech: np.ndarray) -> np.ndarray:
+        if self.speeds:
+            speech = change_speed(speech, float(np.random.choice(self.speeds)))
+        if self.responses and np.random.random() < self.rir_apply_prob:
+            speech = reverberate(speech, self.responses.draw())
+        if self.noises and np.random.random() < self.noise_apply_prob:
+            snr_db = np.random.uniform(min(self.noise_db_range), max(self.noise_db_range))
+            speech = add_noise(speech, self.noises.draw(len(speech)), snr_db)
+        return speech

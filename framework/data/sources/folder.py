@@ -1,0 +1,28 @@
+"""A plain folder of audio, with transcripts beside the files or none."""
+
+from pathlib import Path
+
+from framework.data.audio_files import file_ids, list_audio_files
+from framework.data.kaldi import read_values
+from framework.data.utterance import AudioRef, Utterance
+from framework.utils.files import read_text
+
+
+def read_audio_folder(folder: Path) -> list[Utterance]:
+    """``clip.wav`` takes its text from ``clip.txt``, ``clip.lab`` or a LibriSpeech ``*.trans.txt``."""
+    paths = list_audio_files(folder.absolute())
+    chapters = {parent: _read_chapter(parent) for parent in {path.parent for path in paths}}
+    utterances = []
+    for uid, path in zip(file_ids(paths), paths, strict=True):
+        utterance = Utterance(uid, AudioRef(str(path)), origin=str(path))
+        if path.stem in chapters[path.parent]:
+            utterance.text, utterance.speaker = chapters[path.parent][path.stem], path.stem.partition("-")[0]
+        for transcript in (path.with_suffix(".lab"), path.with_suffix(".txt")):
+            if transcript.is_file():
+                utterance.text = read_text(transcript).strip()
+        utterances.append(utterance)
+    return utterances
+
+
+def _read_chapter(folder: Path) -> dict[str, str]:
+    return {key: text for path in folder.glob("[!.]*.trans.txt") for key, text in read_values(path).items()}

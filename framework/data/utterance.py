@@ -1,0 +1,55 @@
+"""What a corpus is made of, whatever its layout."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from framework.utils.errors import UserError
+
+
+@dataclass(frozen=True, slots=True)
+class AudioRef:
+    """Where a clip is: a file, or a shell command that writes one, and a span in seconds."""
+
+    location: str
+    start: float = 0.0
+    end: float | None = None
+    is_command: bool = False
+
+    @property
+    def is_segment(self) -> bool:
+        return self.start > 0 or self.end is not None
+
+
+@dataclass(slots=True)
+class Utterance:
+    id: str
+    audio: AudioRef
+    text: str | None = None
+    speaker: str | None = None
+    extra: dict[str, str] = field(default_factory=dict)
+    origin: str = ""  # FILE:LINE, for messages
+
+
+# Receives each problem that a reader finds. `check` collects them; everything else stops at the first.
+Report = Callable[[str], None]
+
+
+def refuse(problem: str) -> None:
+    raise UserError(problem)
+
+
+def as_id(name: str) -> str:
+    """An id is the first field of a line, so it cannot hold white space."""
+    return re.sub(r"\s+", "_", name.strip())
+
+
+def parse_span(start: str, end: str) -> tuple[float, float | None]:
+    """Read a segment's times. An end of -1, or none, is the end of the recording."""
+    try:
+        first, last = float(start or 0), float(end or -1)
+    except ValueError:
+        raise ValueError(f"start and end must be seconds such as 1.25, got '{start}' and '{end}'") from None
+    if not (0 <= first < float("inf") and (last == -1 or first < last < float("inf"))):
+        raise ValueError(f"a segment cannot run from {start} to {end}")
+    return first, None if last == -1 else last

@@ -1,0 +1,27 @@
+"""Writing systems that put no spaces between words."""
+
+import re
+
+# Han and kana, where one character is a useful unit to time or to score.
+HAN_KANA = "\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+# Those, and Thai, Lao, Tibetan, Myanmar and Khmer.
+UNSPACED = HAN_KANA + "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
+UNSPACED_LANGUAGES = frozenset({"zh", "cmn", "yue", "ja", "th", "lo", "bo", "my", "km"})
+
+_IDLE_SPACE = re.compile(f"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])")
+_WORD = re.compile(f"[{HAN_KANA}]|[^\\s{HAN_KANA}]+")
+_SPACE_BETWEEN_CHARACTERS = re.compile(f"(?<=[{HAN_KANA}\u3001\u3002\uff01-\uff1f]) (?=[{HAN_KANA}])")
+
+
+def drop_idle_spaces(text: str) -> str:
+    """Remove the spaces that only reflect how someone segmented an unspaced script."""
+    return _IDLE_SPACE.sub("", text)
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """The character ranges that get a time: words, and single Han or kana characters."""
+    return [match.span() for match in _WORD.finditer(text)]
+
+
+def join_words(words: list[str]) -> str:
+    return _SPACE_BETWEEN_CHARACTERS.sub("", " ".join(words))

@@ -1,0 +1,73 @@
+"""The token list: a model's output units, in order."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from framework.utils.errors import UserError
+from framework.utils.files import read_lines
+
+BLANK = "<blank>"
+UNKNOWN = "<unk>"
+SPACE = "<space>"
+SENTENCE_EDGE = "<sos/eos>"
+# Never part of a transcript. The last three come with imported models.
+SILENT = (BLANK, SENTENCE_EDGE, "<s>", "</s>", "<pad>")
+RESERVED = (*SILENT, UNKNOWN, SPACE)
+
+
+def escape(text: str) -> str:
+    """The token for a piece of text: with a backslash in front, where it looks like a reserved one."""
+    return "\\" + text if text.lstrip("\\").lower() in RESERVED else text
+
+
+def unescape(token: str) -> str:
+    return token.removeprefix("\\") if token.lstrip("\\").lower() in RESERVED else token
+
+
+class Vocabulary:
+    def __init__(self, tokens: Sequence[str]) -> None:
+        self.tokens = list(tokens)
+        self._ids = {token: index for index, token in reversed(list(enumerate(tokens)))}
+        if BLANK not in self._ids:
+            raise UserError(f"the token list has no {BLANK}; CTC needs one")
+        self.blank_id = self._ids[BLANK]
+        # An attention decoder never predicts a blank, so that id is free to mark the sentence's edges.
+        self.edge_id = self._ids.get(SENTENCE_EDGE, self.blank_id)
+        self.silent_ids = [index for index, token in enumerate(tokens) if token in SILENT]
+
+    @classmethod
+    def from_tokens_seen(cls, tokens: Iterable[str]) -> "Vocabulary":
+        """Sorted, so that the same text gives the same ids in any order and on every run."""
+        return cls([BLANK, UNKNOWN, *sorted(set(tokens))])
+
+    @classmethod
+    def load(cls, source: str | Path | Sequence[str]) -> "Vocabulary":
+        """From a file, or from the tokens themselves."""
+        return cls.read(Path(source)) if isinstance(source, str | Path) else cls(source)
+
+    @classmethod
+    def read(cls, path: Path) -> "Vocabulary":
+        """Read one token a line."""
+        first_lines: dict[str, int] = {}
+        tokens = []
+        for number, line in read_lines(path):
+            token = line.strip()
+            if len(token.split()) > 1:
+                raise UserError(f"{path}:{number}: expected one token on the line, got '{token}'")
+            if first_lines.setdefault(token, number) != number and token not in SILENT:
+                raise UserError(f"{path}:{number}: the token '{token}' is already on line {first_lines[token]}")
+            tokens.append(token)
+        return cls(tokens)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def to_text(self) -> str:
+        return "".join(f"{token}\n" for token in self.tokens)
+
+    def find(self, token: str) -> int | None:
+        """The token's id, in another letter case if the list has only that."""
+        for spelling in (token, token.upper(), token.lower()):
+            if spelling in self._ids:
+                return self._ids[spelling]
+        return None
