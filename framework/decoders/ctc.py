@@ -1,0 +1,48 @@
+"""CTC output layers, and the rules of CTC."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from framework.layers.dropout import Dropout
+from framework.layers.padding import valid_mask
+from framework.text.vocabulary import Vocabulary
+
+
+class AbsCTC(nn.Module, ABC):
+    """Built as ``cls(vocabulary=..., encoder_output_size=..., **ctc_conf)``."""
+
+    @abstractmethod
+    def forward(self, frames: Tensor) -> Tensor:
+        """(B, T, D) to (B, T, tokens) logits."""
+
+
+class LinearCTC(AbsCTC):
+    def __init__(self, vocabulary: Vocabulary, encoder_output_size: int, dropout_rate: float = 0.0) -> None:
+        super().__init__()
+        self.dropout = Dropout(dropout_rate)
+        self.output = nn.Linear(encoder_output_size, len(vocabulary))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.output(self.dropout(frames))
+
+
+def frames_needed(text: Tensor, lengths: Tensor) -> Tensor:
+    """(B, L) tokens to (B,): a frame for each, and one for the blank between equal neighbours."""
+    repeats = (text[:, 1:] == text[:, :-1]) & valid_mask(lengths, text.shape[1])[:, 1:]
+    return lengths + repeats.sum(dim=1)
+
+
+def ctc_losses(log_probs: Tensor, frame_lengths: Tensor, text: Tensor, text_lengths: Tensor, blank: int) -> Tensor:
+    """(B,) negative log-likelihoods from (B, T, tokens); zero for a transcript that does not fit."""
+    targets = nn.functional.pad(text.clamp(min=0), (0, 1))  # never empty, which ctc_loss refuses
+    return nn.functional.ctc_loss(
+        log_probs.transpose(0, 1), targets, frame_lengths, text_lengths, blank, reduction="none", zero_infinity=True
+    )
+
+
+def collapse(frame_labels: Tensor, blank: int) -> list[int]:
+    """(T,) best labels to the tokens that they spell."""
+    labels = torch.unique_consecutive(frame_labels)
+    return labels[labels != blank].tolist()

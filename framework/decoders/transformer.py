@@ -1,0 +1,58 @@
+"""A pre-norm Transformer decoder."""
+
+from torch import Tensor, nn
+
+from framework.config.conf import require_positive
+from framework.decoders.abs_decoder import AbsDecoder
+from framework.layers.attention import CrossAttention, SelfAttention
+from framework.layers.dropout import Dropout
+from framework.layers.padding import valid_mask, zero_padding
+from framework.layers.positions import sinusoids
+from framework.layers.stack import LayerStack
+from framework.layers.transformer import FeedForward
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, size: int, heads: int, linear_units: int, dropout_rate: float, attention_dropout: float) -> None:
+        super().__init__()
+        self.self_attention = SelfAttention(size, heads, attention_dropout)
+        self.cross_attention = CrossAttention(size, heads, attention_dropout)
+        self.feed_forward = FeedForward(size, linear_units, "relu", dropout_rate)
+        self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(3))
+        self.dropout = Dropout(dropout_rate)
+
+    def forward(self, x: Tensor, memory: Tensor, valid: Tensor) -> Tensor:
+        x = x + self.dropout(self.self_attention(self.norms[0](x), None))
+        x = x + self.dropout(self.cross_attention(self.norms[1](x), memory, valid))
+        return x + self.dropout(self.feed_forward(self.norms[2](x)))
+
+
+class TransformerDecoder(AbsDecoder):
+    def __init__(
+        self,
+        vocab_size: int,
+        encoder_output_size: int,
+        attention_heads: int = 4,
+        linear_units: int = 1024,
+        num_blocks: int = 6,
+        dropout_rate: float = 0.1,
+        attention_dropout_rate: float = 0.0,
+        layer_drop_rate: float = 0.0,
+    ) -> None:
+        super().__init__()
+        require_positive(linear_units=linear_units)
+        size = encoder_output_size
+        self.embedding = nn.Embedding(vocab_size, size)
+        self.dropout = Dropout(dropout_rate)
+        layers = (
+            DecoderLayer(size, attention_heads, linear_units, dropout_rate, attention_dropout_rate)
+            for _ in range(num_blocks)
+        )
+        self.layers = LayerStack(layers, layer_drop_rate)
+        self.norm = nn.LayerNorm(size)
+        self.output = nn.Linear(size, vocab_size)
+
+    def forward(self, memory: Tensor, memory_lengths: Tensor, tokens: Tensor) -> Tensor:
+        x = self.dropout(self.embedding(tokens) + sinusoids(tokens.shape[1], memory.shape[2], tokens.device))
+        (x,) = self.layers(x, zero_padding(memory, memory_lengths), valid_mask(memory_lengths, memory.shape[1]))
+        return self.output(self.norm(x))

@@ -1,0 +1,23 @@
+"""The one encoder registry, shared by every task."""
+
+from typing import TYPE_CHECKING
+
+from framework.config.class_choices import ClassChoices
+from framework.utils.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from framework.encoders.abs_encoder import AbsEncoder as AbsEncoder
+
+__getattr__ = lazy_exports(AbsEncoder="framework.encoders.abs_encoder")
+
+encoder_choices = ClassChoices(
+    "encoder",
+    classes=dict(
+        conformer="framework.encoders.conformer:ConformerEncoder",
+        transformer="framework.encoders.transformer:TransformerEncoder",
+        wav2vec2="framework.encoders.wav2vec2:Wav2Vec2Encoder",
+    ),
+    type_check="framework.encoders.abs_encoder:AbsEncoder",
+    default="conformer",
+    supplied=("input_size",),
+)

@@ -1,0 +1,53 @@
+"""The encoder interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+
+# Receives (B, T, D) frames and their lengths, and returns the frames with some of them hidden.
+MaskFn = Callable[[Tensor, Tensor], Tensor]
+
+
+class AbsEncoder(nn.Module, ABC):
+    """Built as ``cls(input_size=..., **encoder_conf)``. A clip's output must not depend on its batch."""
+
+    @abstractmethod
+    def output_size(self) -> int: ...
+
+    @abstractmethod
+    def forward(self, xs_pad: Tensor, ilens: Tensor, prev_states: Any = None) -> tuple[Tensor, Tensor, Any]:
+        """(B, T, input_size) and (B,) lengths to (B, T', output_size), the new lengths and any state."""
+
+    def layer_outputs(
+        self, xs_pad: Tensor, ilens: Tensor, mask_fn: MaskFn | None = None
+    ) -> tuple[list[Tensor], Tensor]:
+        """Each layer's (B, T', D) output, ending with what ``forward`` gives, and the lengths.
+
+        ``mask_fn`` acts after the input layer. This fallback masks the input itself, and has only the last layer.
+        """
+        out, lengths, _ = self(mask_fn(xs_pad, ilens) if mask_fn else xs_pad, ilens)
+        return [out], lengths
+
+
+class LayeredEncoder(AbsEncoder):
+    """An encoder made of an input layer and a stack, which offers the masking point and every layer."""
+
+    @abstractmethod
+    def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
+        """The input layer: (B, T, input_size) to (B, T', D), with the new lengths."""
+
+    @abstractmethod
+    def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
+        """The final output in a list, after every earlier layer's if ``keep_all``."""
+
+    def forward(self, xs_pad: Tensor, ilens: Tensor, prev_states: Any = None) -> tuple[Tensor, Tensor, None]:
+        x, lengths = self.embed(xs_pad, ilens)
+        return self.run_layers(x, lengths, keep_all=False)[-1], lengths, None
+
+    def layer_outputs(
+        self, xs_pad: Tensor, ilens: Tensor, mask_fn: MaskFn | None = None
+    ) -> tuple[list[Tensor], Tensor]:
+        x, lengths = self.embed(xs_pad, ilens)
+        return self.run_layers(mask_fn(x, lengths) if mask_fn else x, lengths, keep_all=True), lengths

@@ -1,0 +1,131 @@
+"""The wav2vec 2.0 encoder. The defaults are Base; XLS-R has layer norms, pre-norm and convolution biases."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from framework.config.conf import require_positive, require_rate
+from framework.encoders.abs_encoder import LayeredEncoder
+from framework.encoders.waveform_cnn import ConvNorm, WaveformCNN
+from framework.layers.attention import SelfAttention
+from framework.layers.dropout import Dropout
+from framework.layers.padding import valid_mask, zero_padding
+from framework.layers.span_masks import random_span_mask
+from framework.layers.stack import LayerStack
+from framework.layers.transformer import FeedForward, TransformerLayer
+
+
+class ConvolutionalPositions(nn.Module):
+    """A wide grouped convolution whose weight is stored as a direction and, for each tap, a magnitude."""
+
+    def __init__(self, size: int, kernel: int, groups: int) -> None:
+        super().__init__()
+        require_positive(position_kernel=kernel, position_groups=groups)
+        if size % groups:
+            raise ValueError(f"output_size must be a multiple of position_groups, {groups}")
+        self.groups = groups
+        self.direction = nn.Parameter(torch.randn(size, size // groups, kernel) * 2 / math.sqrt(kernel * size))
+        self.magnitude = nn.Parameter(self.direction.detach().norm(dim=(0, 1), keepdim=True))
+        self.bias = nn.Parameter(torch.zeros(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(B, T, D), with zeros in the padding."""
+        weight = self.direction * (self.magnitude * self.direction.square().sum(dim=(0, 1), keepdim=True).rsqrt())
+        out = nn.functional.conv1d(x.mT, weight, self.bias, padding=weight.shape[2] // 2, groups=self.groups)
+        return nn.functional.gelu(out[:, :, : x.shape[1]].mT)
+
+
+class Wav2Vec2Encoder(LayeredEncoder):
+    """Args:
+    mask_time_prob, mask_channel_prob: the share of frames and of channels that spans hide in training.
+    freeze_feature_encoder: leave the CNN untrained.
+    freeze_layers: leave this many Transformer layers untrained, with everything below them.
+    """
+
+    def __init__(
+        self,
+        input_size: int = 1,
+        output_size: int = 768,
+        attention_heads: int = 12,
+        linear_units: int = 3072,
+        num_blocks: int = 12,
+        normalize_before: bool = False,
+        conv_channels: tuple[int, ...] = (512,) * 7,
+        conv_kernels: tuple[int, ...] = (10, 3, 3, 3, 3, 2, 2),
+        conv_strides: tuple[int, ...] = (5, 2, 2, 2, 2, 2, 2),
+        conv_bias: bool = False,
+        conv_norm: ConvNorm = "group",
+        position_kernel: int = 128,
+        position_groups: int = 16,
+        dropout_rate: float = 0.1,
+        attention_dropout_rate: float = 0.1,
+        activation_dropout_rate: float = 0.0,
+        projection_dropout_rate: float = 0.0,
+        layer_drop_rate: float = 0.0,
+        mask_time_prob: float = 0.05,
+        mask_time_length: int = 10,
+        mask_time_min_spans: int = 0,
+        mask_channel_prob: float = 0.0,
+        mask_channel_length: int = 10,
+        freeze_feature_encoder: bool = False,
+        freeze_layers: int = 0,
+    ) -> None:
+        super().__init__()
+        if input_size != 1:
+            raise ValueError("wav2vec2 takes the waveform itself, so it needs --frontend none")
+        require_positive(output_size=output_size, linear_units=linear_units)
+        require_positive(mask_time_length=mask_time_length, mask_channel_length=mask_channel_length)
+        require_rate(mask_time_prob=mask_time_prob, mask_channel_prob=mask_channel_prob)
+        if not 0 <= freeze_layers <= num_blocks:
+            raise ValueError(f"freeze_layers must be from 0 to num_blocks, {num_blocks}")
+        self.size = output_size
+        self.normalize_before = normalize_before
+        self.time_masks = mask_time_prob, mask_time_length, mask_time_min_spans
+        self.channel_masks = mask_channel_prob, mask_channel_length
+
+        self.cnn = WaveformCNN(conv_channels, conv_kernels, conv_strides, conv_bias, conv_norm)
+        self.cnn_norm = nn.LayerNorm(conv_channels[-1])
+        self.projection = nn.Linear(conv_channels[-1], output_size)
+        self.projection_dropout = Dropout(projection_dropout_rate)
+        self.mask_embedding = nn.Parameter(torch.rand(output_size))
+        self.positions = ConvolutionalPositions(output_size, position_kernel, position_groups)
+        self.norm = nn.LayerNorm(output_size)  # after the layers with pre-norm, and otherwise before them
+        self.dropout = Dropout(dropout_rate)
+        layers = (
+            TransformerLayer(
+                SelfAttention(output_size, attention_heads, attention_dropout_rate),
+                FeedForward(output_size, linear_units, "gelu", activation_dropout_rate),
+                dropout_rate,
+                normalize_before,
+            )
+            for _ in range(num_blocks)
+        )
+        self.layers = LayerStack(layers, layer_drop_rate)
+
+        self.cnn.requires_grad_(not (freeze_feature_encoder or freeze_layers))
+        if freeze_layers:
+            below: list[nn.Module | Tensor] = [self.cnn_norm, self.projection, self.mask_embedding, self.positions]
+            for part in [*below, *([] if normalize_before else [self.norm]), *list(self.layers)[:freeze_layers]]:
+                part.requires_grad_(False)
+
+    def output_size(self) -> int:
+        return self.size
+
+    def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
+        x, lengths = self.cnn(xs_pad.flatten(1), ilens)
+        x = self.projection_dropout(self.projection(self.cnn_norm(x)))
+        if self.training and self.time_masks[0]:
+            hidden = random_span_mask(lengths, x.shape[1], *self.time_masks)
+            x = torch.where(hidden[:, :, None], self.mask_embedding.to(x.dtype), x)
+        if self.training and self.channel_masks[0]:
+            hidden = random_span_mask(torch.full_like(lengths, self.size), self.size, *self.channel_masks)
+            x = x.masked_fill(hidden[:, None, :], 0)
+        return x, lengths
+
+    def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
+        x = zero_padding(x, lengths)
+        x = x + self.positions(x)
+        x = self.dropout(x if self.normalize_before else self.norm(x))
+        *earlier, last = self.layers(x, valid_mask(lengths, x.shape[1]), keep_all=keep_all)
+        return [*earlier, self.norm(last) if self.normalize_before else last]

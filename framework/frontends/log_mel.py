@@ -1,0 +1,53 @@
+import torch
+from torch import Tensor
+from torchaudio.functional import melscale_fbanks
+
+from framework.config.conf import require_positive
+from framework.frontends.abs_frontend import AbsFrontend
+from framework.layers.padding import zero_padding
+
+
+class LogMel(AbsFrontend):
+    """Log mel energies. Lengths are in samples; the defaults are a 25 ms window every 10 ms at any rate.
+
+    ``floor`` is added before the logarithm. It lies near the noise of 16-bit audio, so digital silence is no outlier.
+    """
+
+    window: Tensor
+    filters: Tensor
+
+    def __init__(
+        self,
+        sample_rate: int = 16000,
+        n_mels: int = 80,
+        win_length: int | None = None,
+        hop_length: int | None = None,
+        n_fft: int | None = None,
+        fmin: float = 0.0,
+        fmax: float | None = None,
+        floor: float = 1e-7,
+    ) -> None:
+        super().__init__()
+        win_length = min(sample_rate // 40, n_fft or sample_rate) if win_length is None else win_length
+        self.hop_length = sample_rate // 100 if hop_length is None else hop_length
+        self.n_fft = max(512, 1 << (win_length - 1).bit_length()) if n_fft is None else n_fft
+        fmax = sample_rate / 2 if fmax is None else fmax
+        require_positive(n_mels=n_mels, win_length=win_length, hop_length=self.hop_length, floor=floor)
+        if win_length > self.n_fft or not 0 <= fmin < fmax <= sample_rate / 2:
+            raise ValueError("win_length must fit in n_fft, and fmin and fmax lie between 0 and half the sample rate")
+        self.floor = floor
+        filters = melscale_fbanks(self.n_fft // 2 + 1, fmin, fmax, n_mels, sample_rate, mel_scale="slaney")
+        self.register_buffer("window", torch.hann_window(win_length), persistent=False)
+        self.register_buffer("filters", filters, persistent=False)
+
+    def output_size(self) -> int:
+        return self.filters.shape[1]
+
+    def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        # Zeros beyond both ends, not a reflection: a clip then ends the same way alone and in a batch.
+        speech = torch.nn.functional.pad(zero_padding(speech, lengths), (self.n_fft // 2, (self.n_fft + 1) // 2))
+        spectrum = torch.stft(
+            speech, self.n_fft, self.hop_length, len(self.window), self.window, center=False, return_complex=True
+        ).transpose(1, 2)
+        power = spectrum.real.square() + spectrum.imag.square()
+        return torch.log(power @ self.filters + self.floor), lengths // self.hop_length + 1

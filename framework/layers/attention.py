@@ -1,0 +1,55 @@
+"""Multi-head attention on PyTorch's fused kernels."""
+
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from framework.config.conf import require_positive, require_rate
+from framework.layers.positions import rotate
+
+
+class _Attention(nn.Module):
+    def __init__(self, size: int, heads: int, dropout_rate: float) -> None:
+        super().__init__()
+        require_positive(attention_heads=heads)
+        require_rate(attention_dropout_rate=dropout_rate)
+        if size % heads:
+            raise ValueError(f"the size, {size}, must be a multiple of attention_heads, {heads}")
+        self.heads = heads
+        self.dropout_rate = dropout_rate
+        self.output = nn.Linear(size, size)
+
+    def split_heads(self, x: Tensor, parts: int) -> tuple[Tensor, ...]:
+        """(B, T, parts * D) to ``parts`` tensors of (B, heads, T, D / heads)."""
+        return tuple(part.transpose(1, 2) for part in x.unflatten(-1, (parts, self.heads, -1)).unbind(2))
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, valid: Tensor | None) -> Tensor:
+        mask = None if valid is None else valid[:, None, None, :]
+        dropout = self.dropout_rate if self.training else 0.0
+        context = scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=valid is None)
+        return self.output(context.transpose(1, 2).flatten(2))
+
+
+class SelfAttention(_Attention):
+    def __init__(self, size: int, heads: int, dropout_rate: float = 0.0) -> None:
+        super().__init__(size, heads, dropout_rate)
+        self.query_key_value = nn.Linear(size, 3 * size)
+
+    def forward(self, x: Tensor, valid: Tensor | None, rotary: Tensor | None = None) -> Tensor:
+        """x: (B, T, D). valid: (B, T), or None to attend to earlier positions only."""
+        query, key, value = self.split_heads(self.query_key_value(x), 3)
+        if rotary is not None:
+            query, key = rotate(query, rotary), rotate(key, rotary)
+        return self.attend(query, key, value, valid)
+
+
+class CrossAttention(_Attention):
+    def __init__(self, size: int, heads: int, dropout_rate: float = 0.0) -> None:
+        super().__init__(size, heads, dropout_rate)
+        self.query = nn.Linear(size, size)
+        self.key_value = nn.Linear(size, 2 * size)
+
+    def forward(self, x: Tensor, memory: Tensor, valid: Tensor) -> Tensor:
+        """x: (B, L, D). memory: (B, T, D). valid: (B, T)."""
+        (query,) = self.split_heads(self.query(x), 1)
+        key, value = self.split_heads(self.key_value(memory), 2)
+        return self.attend(query, key, value, valid)

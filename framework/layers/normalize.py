@@ -1,0 +1,58 @@
+"""Mean and variance normalisation of features or waveforms."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from framework.layers.padding import masked_mean, valid_mask, zero_padding
+from framework.layers.transform import AbsTransform
+
+
+class GlobalMVN(AbsTransform):
+    """Uses the training set's statistics, which are stored with the weights."""
+
+    mean: Tensor
+    std: Tensor
+    frames_seen: Tensor
+
+    def __init__(self, input_size: int, norm_vars: bool = True) -> None:
+        super().__init__(input_size)
+        self.norm_vars = norm_vars
+        self.register_buffer("mean", torch.zeros(input_size))
+        self.register_buffer("std", torch.ones(input_size))
+        self.register_buffer("frames_seen", torch.tensor(0))
+
+    def fit(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+        if self.frames_seen:  # loaded with weights that were trained on them
+            return
+        total, squares = torch.zeros(2, self.input_size, dtype=torch.float64, device=self.mean.device)
+        for x, lengths in batches:
+            frames = x[valid_mask(lengths, x.shape[1])].double()
+            total += frames.sum(dim=0)
+            squares += frames.square().sum(dim=0)
+            self.frames_seen += len(frames)
+        count = self.frames_seen.clamp(min=1)
+        self.mean.copy_(total / count)
+        std = (squares / count - (total / count).square()).clamp(min=0).sqrt()
+        # A band that is empty in training, as above 4 kHz in telephone speech, must not be magnified later.
+        self.std.copy_(std.clamp(min=max(float(std.mean()) / 2, 1e-5)))
+
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        x = x - self.mean
+        return zero_padding(x / self.std if self.norm_vars else x, lengths), lengths
+
+
+class UtteranceMVN(AbsTransform):
+    """Uses each clip's own frames."""
+
+    def __init__(self, input_size: int, norm_vars: bool = True, eps: float = 1e-5) -> None:
+        super().__init__(input_size)
+        self.norm_vars = norm_vars
+        self.eps = eps
+
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        x = zero_padding(x - masked_mean(x, lengths), lengths)
+        if self.norm_vars:
+            x = x * torch.rsqrt(masked_mean(x.square(), lengths) + self.eps)
+        return x, lengths

@@ -1,0 +1,32 @@
+"""A run of like layers, with layer drop and gradient checkpointing."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from framework.config.conf import require_positive, require_rate
+
+
+class LayerStack(nn.ModuleList):
+    def __init__(self, layers: Iterable[nn.Module], layer_drop_rate: float = 0.0) -> None:
+        super().__init__(layers)
+        require_positive(num_blocks=len(self))
+        require_rate(layer_drop_rate=layer_drop_rate)
+        self.layer_drop_rate = layer_drop_rate
+        self.gradient_checkpointing = False  # the trainer sets this on every module that has it
+
+    def forward(self, x: Tensor, *context: Any, keep_all: bool = False) -> list[Tensor]:
+        """Return the last layer's output, or with ``keep_all`` each layer's. A dropped layer passes its input on."""
+        outputs = []
+        for layer in self:
+            if not (self.training and self.layer_drop_rate and torch.rand(()) < self.layer_drop_rate):
+                if self.gradient_checkpointing and torch.is_grad_enabled():
+                    x = checkpoint(layer, x, *context, use_reentrant=False)
+                else:
+                    x = layer(x, *context)
+            if keep_all:
+                outputs.append(x)
+        return outputs or [x]

@@ -1,0 +1,19 @@
+"""What returns a loss. Each task has its own registry."""
+
+from typing import TYPE_CHECKING
+
+from framework.config.class_choices import ClassChoices
+from framework.utils.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from framework.models.abs_model import AbsModel as AbsModel
+
+__getattr__ = lazy_exports(AbsModel="framework.models.abs_model")
+
+asr_model_choices = ClassChoices(
+    "model",
+    classes=dict(ctc_attention="framework.models.asr:ASRModel"),
+    type_check="framework.models.asr:ASRModel",
+    default="ctc_attention",
+    supplied=("acoustic", "codec", "ctc", "decoder"),
+)

@@ -1,0 +1,71 @@
+"""The path from a waveform to encoded frames, which all tasks share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from framework.encoders.abs_encoder import AbsEncoder
+from framework.frontends.abs_frontend import AbsFrontend
+from framework.layers.transform import AbsTransform
+from framework.utils.errors import UserError
+
+
+class AcousticModel(nn.Module):
+    """frontend, normalize, specaug, preencoder, encoder, postencoder. Only the encoder is required."""
+
+    def __init__(
+        self,
+        encoder: AbsEncoder,
+        sample_rate: int = 16000,
+        frontend: AbsFrontend | None = None,
+        normalize: AbsTransform | None = None,
+        specaug: AbsTransform | None = None,
+        preencoder: AbsTransform | None = None,
+        postencoder: AbsTransform | None = None,
+    ) -> None:
+        super().__init__()
+        self.sample_rate = sample_rate
+        self.frontend = frontend
+        self.normalize = normalize
+        self.specaug = specaug
+        self.preencoder = preencoder
+        self.encoder = encoder
+        self.postencoder = postencoder
+
+    def output_size(self) -> int:
+        return (self.postencoder or self.encoder).output_size()
+
+    def fit_normalizer(self, batches: Iterable[dict[str, Any]]) -> None:
+        if self.normalize is not None:
+            self.normalize.fit(self._raw_features(batch["speech"], batch["speech_lengths"]) for batch in batches)
+
+    def features(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, samples) to the encoder's (B, T, input_size) input, with its lengths."""
+        # Half precision would overflow the power spectrum and round away quiet sounds.
+        with torch.autocast(speech.device.type, enabled=False):
+            x, lengths = self._raw_features(speech, lengths)
+            for step in (self.normalize, self.specaug):
+                if step is not None:
+                    x, lengths = step(x, lengths)
+        return (x, lengths) if self.preencoder is None else self.preencoder(x, lengths)
+
+    def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, samples) to (B, frames, output_size), with each clip's number of frames."""
+        result = self.encoder(*self.features(speech, lengths))
+        if not (isinstance(result, tuple) and len(result) == 3):
+            raise UserError(f"{type(self.encoder).__name__}.forward must return (output, lengths, states)")
+        x, lengths, _ = result
+        return (x, lengths) if self.postencoder is None else self.postencoder(x, lengths)
+
+    @torch.no_grad()
+    def samples_per_frame(self) -> int:
+        """Measured on two lengths, so that no part has to declare its stride."""
+        step = 7680 if self.frontend is None else 240 * self.frontend.hop_length  # a multiple of the usual strides
+        device = next(self.parameters()).device
+        _, frames = self(torch.zeros(2, 2 * step, device=device), torch.tensor([step, 2 * step], device=device))
+        return round(step / int(frames[1] - frames[0]))
+
+    def _raw_features(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        return (speech.unsqueeze(-1), lengths) if self.frontend is None else self.frontend(speech, lengths)

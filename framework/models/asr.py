@@ -1,0 +1,133 @@
+"""The recognition model: CTC, alone or trained jointly with an attention decoder."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from framework.config.conf import require_rate
+from framework.decoders.abs_decoder import AbsDecoder
+from framework.decoders.ctc import AbsCTC, collapse, ctc_losses, frames_needed
+from framework.layers.padding import valid_mask
+from framework.metrics.error_rate import add_up, count_errors, default_unit, split_units
+from framework.models.abs_model import AbsModel, LossResult, Stats
+from framework.models.acoustic import AcousticModel
+from framework.text.codec import TextCodec
+
+_IGNORED = -1
+
+
+class ASRModel(AbsModel):
+    """Args:
+    ctc_weight: CTC's share of the loss. By default 0.3 with a decoder, and 1 without.
+    lsm_weight: the decoder's label smoothing.
+    loss_reduction: a clip's loss is the ``sum`` over its tokens, or their ``mean``. Clips are then averaged.
+    """
+
+    def __init__(
+        self,
+        acoustic: AcousticModel,
+        codec: TextCodec,
+        ctc: AbsCTC,
+        decoder: AbsDecoder | None = None,
+        ctc_weight: float | None = None,
+        lsm_weight: float = 0.1,
+        loss_reduction: Literal["sum", "mean"] = "sum",
+    ) -> None:
+        super().__init__()
+        require_rate(lsm_weight=lsm_weight)
+        self.ctc_weight = (1.0 if decoder is None else 0.3) if ctc_weight is None else ctc_weight
+        if decoder is None and self.ctc_weight != 1:
+            raise ValueError("a ctc_weight other than 1 needs a decoder, such as --decoder transformer")
+        if decoder is not None and not 0 < self.ctc_weight < 1:
+            raise ValueError("with a decoder, ctc_weight must lie between 0 and 1; for CTC alone use --decoder none")
+        self.acoustic = acoustic
+        self.codec = codec
+        self.ctc = ctc
+        self.decoder = decoder
+        self.lsm_weight = lsm_weight
+        self.loss_reduction = loss_reduction
+        self.default_criterion = "cer" if default_unit(codec.cleaner.language) == "char" else "wer"
+
+    def initialize(self, batches: Iterable[dict[str, Any]]) -> None:
+        self.acoustic.fit_normalizer(batches)
+
+    def logits(self, speech: Tensor, speech_lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, samples) to (B, frames, tokens) CTC logits, with each clip's number of frames."""
+        frames, lengths = self.acoustic(speech, speech_lengths)
+        return self.ctc(frames), lengths
+
+    def forward(
+        self,
+        speech: Tensor,
+        speech_lengths: Tensor,
+        text: Tensor,
+        text_lengths: Tensor,
+        reference: list[str] | None = None,
+    ) -> LossResult:
+        """speech: (B, samples). text: (B, L) token ids. reference: the transcripts as written, for error rates."""
+        frames, lengths = self.acoustic(speech, speech_lengths)
+        log_probs = self.ctc(frames).float().log_softmax(dim=-1)
+        blank = self.codec.vocabulary.blank_id
+
+        needed = frames_needed(text, text_lengths)
+        fits = needed <= lengths
+        weight = fits.sum()
+        shares = fits / weight.clamp(min=1)
+        if self.loss_reduction == "mean":
+            shares = shares / text_lengths.clamp(min=1)
+
+        loss = (ctc_losses(log_probs, lengths, text, text_lengths, blank) * shares).sum()
+        stats: Stats = {}
+        if self.decoder is not None:
+            losses, stats["acc"] = self._attention_losses(self.decoder, frames, lengths, text, text_lengths)
+            stats["loss_ctc"], stats["loss_att"] = loss, (losses * shares).sum()
+            loss = self.ctc_weight * loss + (1 - self.ctc_weight) * stats["loss_att"]
+
+        best = log_probs.argmax(dim=-1)
+        stats["blank_rate"] = ((best == blank) & valid_mask(lengths, best.shape[1])).sum(), lengths.sum()
+        stats["dropped"] = {
+            row: f"the transcript is too long for its audio: {needed[row]} frames are needed, of {lengths[row]}"
+            for row in torch.where(~fits)[0].tolist()
+        }
+        if not self.training:
+            hypotheses = [collapse(row[:count], blank) for row, count in zip(best.cpu(), lengths.tolist(), strict=True)]
+            written = reference or [self.codec.decode(row[row >= 0].tolist()) for row in text]
+            stats |= self._error_rates(written, [self.codec.decode(ids) for ids in hypotheses])
+        return loss, stats, weight
+
+    def diagnose(self, stats: Mapping[str, float]) -> str | None:
+        if stats.get("blank_rate", 0) < 0.9999:
+            return None
+        return (
+            "the model emits only blanks. Likely causes: too few steps so far, a learning rate that is too high or "
+            "too low, transcripts that do not match their audio, or too many tokens for this little data."
+        )
+
+    def _attention_losses(
+        self, decoder: AbsDecoder, frames: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """Each clip's summed cross-entropy, (B,), and the (correct, total) tokens."""
+        edge = self.codec.vocabulary.edge_id
+        text = torch.where(valid_mask(text_lengths, text.shape[1]), text, edge)
+        logits = decoder(frames, lengths, nn.functional.pad(text, (1, 0), value=edge)).float()
+        targets = nn.functional.pad(text, (0, 1), value=edge)
+        targets = torch.where(valid_mask(text_lengths + 1, targets.shape[1]), targets, _IGNORED)
+        losses = nn.functional.cross_entropy(
+            logits.flatten(0, 1),
+            targets.flatten(),
+            ignore_index=_IGNORED,
+            reduction="none",
+            label_smoothing=self.lsm_weight,
+        )
+        return losses.view_as(targets).sum(dim=1), ((logits.argmax(dim=-1) == targets).sum(), (text_lengths + 1).sum())
+
+    def _error_rates(self, references: list[str], hypotheses: list[str]) -> Stats:
+        clean = self.codec.cleaner.for_scoring
+        pairs = [(clean(said), clean(heard)) for said, heard in zip(references, hypotheses, strict=True)]
+        stats = {}
+        for name, unit in (("wer", "word"), ("cer", "char")):
+            total = add_up(count_errors(split_units(said, unit), split_units(heard, unit)) for said, heard in pairs)
+            stats[name] = total.errors, total.reference_length
+        return stats

@@ -1,0 +1,117 @@
+"""The model folder: config.yaml, model.safetensors and the text files that the config names."""
+
+import pickle
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from framework.config.yaml_io import dump_yaml, read_yaml_mapping
+from framework.utils.errors import UserError, first_few, first_line
+from framework.utils.files import atomic_path, write_file
+
+FORMAT_VERSION = 1
+CONFIG_FILE = "config.yaml"
+WEIGHTS_FILE = "model.safetensors"
+# The config keys whose value is a file, and that file's name inside the folder.
+STORED_FILES = {"token_list": "tokens.txt", "bpemodel": "bpe.model", "non_linguistic_symbols": "symbols.txt"}
+
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class StoredModel:
+    """A model as data. ``config`` holds the task's name and the flags that rebuild the model."""
+
+    # Config keys that describe the model without being flags.
+    NOTES = ("task", "longest_training_clip")
+
+    config: dict[str, Any]
+    weights: Weights
+
+
+def write_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
+    with atomic_path(path) as partial:
+        # Copies, because safetensors refuses tied and strided tensors.
+        tensors = {name: tensor.detach().contiguous().to("cpu", copy=True) for name, tensor in weights.items()}
+        partial.touch()
+        mode = partial.stat().st_mode
+        try:
+            safetensors.torch.save_file(tensors, partial, metadata={"format": "pt"})
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write {path}: {first_line(error)}") from None
+        partial.chmod(mode)  # safetensors makes files that only their owner can read
+
+
+def read_weights(path: Path) -> Weights:
+    """Read a safetensors file, or a torch file that holds nothing but tensors."""
+    if not path.is_file():
+        raise UserError(f"{path} does not exist")
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise UserError(f"{path} is refused: it holds more than tensors, and unpickling it could run code") from None
+    except Exception as error:  # a damaged file fails in many ways
+        raise UserError(f"{path} is damaged or is not a weights file: {first_line(error)}") from None
+    if isinstance(content, dict) and isinstance(content.get("model"), dict):  # a training checkpoint
+        content = content["model"]
+    if not (isinstance(content, dict) and all(isinstance(value, Tensor) for value in content.values())):
+        raise UserError(f"{path} does not hold named tensors")
+    return content
+
+
+def load_weights(module: nn.Module, weights: Weights, source: object, partial: bool = False) -> None:
+    """Copy weights in. Every one must fit, and unless ``partial``, none may be missing."""
+    own = module.state_dict()
+    if missing := [name for name in own if name not in weights and not partial]:
+        raise UserError(f"{source} lacks weights that the model needs: {first_few(missing)}")
+    if unknown := [name for name in weights if name not in own]:
+        raise UserError(f"{source} has weights that the model has no place for: {first_few(unknown)}")
+    shapes = [(name, tuple(tensor.shape), tuple(own[name].shape)) for name, tensor in weights.items()]
+    if wrong := [f"{name} is {theirs}, not {ours}" for name, theirs, ours in shapes if theirs != ours]:
+        raise UserError(f"{source} has weights of the wrong shape: {first_few(wrong, 3)}")
+    module.load_state_dict(weights, strict=False)
+
+
+def write_model_folder(folder: Path, model: StoredModel) -> None:
+    config = {"format_version": FORMAT_VERSION, **model.config}
+    for key, name in STORED_FILES.items():
+        if config.get(key) is not None:
+            with atomic_path(folder / name) as partial:
+                shutil.copyfile(config[key], partial)
+            config[key] = name
+    write_weights(folder / WEIGHTS_FILE, model.weights)
+    write_file(folder / CONFIG_FILE, dump_yaml(config))
+
+
+def find_model_folder(folder: Path) -> Path | None:
+    """The folder itself, or an experiment's ``model`` folder."""
+    return next((path for path in (folder / "model", folder) if (path / CONFIG_FILE).is_file()), None)
+
+
+def read_model_config(path: Path) -> dict[str, Any]:
+    if (folder := find_model_folder(path)) is None:
+        raise UserError(f"{path} is not a model or experiment folder: it has no {CONFIG_FILE}")
+    config = read_yaml_mapping(folder / CONFIG_FILE)
+    version = config.pop("format_version", None)
+    if version is None and "output_dir" in config:
+        raise UserError(f"{folder} holds no model yet: a run writes one at its first validation")
+    if version is None:
+        raise UserError(f"{folder} holds no trained model: its {CONFIG_FILE} has no format_version")
+    if version != FORMAT_VERSION:
+        raise UserError(f"{folder} has model format {version}, and this speechtask reads {FORMAT_VERSION}. Upgrade it.")
+    for key, name in STORED_FILES.items():
+        if config.get(key) is not None:
+            config[key] = str(folder / name)  # never a path of the config's choosing
+    return config
+
+
+def read_model_folder(path: Path) -> StoredModel:
+    return StoredModel(read_model_config(path), read_weights((find_model_folder(path) or path) / WEIGHTS_FILE))
