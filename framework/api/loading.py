@@ -1,0 +1,54 @@
+"""``framework.load``."""
+
+import os
+from typing import Any
+
+from framework.inference.emissions import Emitter
+from framework.inference.recognizer import Recognizer
+from framework.interop.sources import open_model
+from framework.models.asr import ASRModel
+from framework.models.storage import StoredModel
+from framework.tasks import task_choices
+from framework.utils.devices import choose_device
+from framework.utils.errors import UserError
+
+# A model does best on the lengths that it was trained on, so its window is its longest training clip, within these.
+_WINDOW_RANGE = (6.0, 30.0)
+
+
+def load(
+    name_or_dir: str | os.PathLike[str],
+    device: str = "auto",
+    batch_size: int = 8,
+    window_seconds: float | None = None,
+    pad_seconds: float = 0.0,
+) -> Recognizer:
+    """Open an experiment folder, a model folder, or a Hugging Face model by its name or folder.
+
+    Args:
+        device: ``auto``, ``cpu`` or ``cuda``.
+        batch_size: the most clips or windows to run at once. It changes speed and memory, never a result.
+        window_seconds: longer audio is run in overlapping windows of this length.
+        pad_seconds: silence to add at both ends of each clip, for models that were trained with it.
+    """
+    target = choose_device(device)
+    stored = open_model(name_or_dir)
+    model = restore(stored, name_or_dir).to(target)
+    if window_seconds is None:
+        shortest, longest = _WINDOW_RANGE
+        window_seconds = min(max(stored.config.get("longest_training_clip", longest), shortest), longest)
+    return Recognizer(model, Emitter(model, window_seconds, pad_seconds, batch_size))
+
+
+def restore(stored: StoredModel, source: object) -> ASRModel:
+    task = task_of(stored, source)
+    if stored.config.get("token_list") is None:
+        raise UserError(f"{source} is only an encoder, with no tokens to output. Fine-tune it with --pretrained.")
+    return task.restore_model(stored, source)
+
+
+def task_of(stored: StoredModel, source: object) -> Any:
+    name = stored.config.get("task")
+    if name not in task_choices.choices():
+        raise UserError(f"{source} was trained by the task {name}. Open it with that class's load_model.")
+    return task_choices.get_class(name)

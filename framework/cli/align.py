@@ -1,0 +1,38 @@
+"""Find when each word of a known text is said, in audio of any length."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from framework.cli.shared import MODEL_HELP, add_inference_arguments, load_model
+from framework.config.parser import ArgumentParser
+from framework.inference.formats import FORMATS
+from framework.utils.errors import first_few
+from framework.utils.files import read_text
+
+logger = logging.getLogger(__name__)
+
+
+def run(argv: Sequence[str]) -> int:
+    parser = ArgumentParser("speechtask align", __doc__)
+    parser.add_argument("audio", type=Path, metavar="AUDIO", help="an audio or video file")
+    parser.add_argument("--model", required=True, metavar="M", help=MODEL_HELP)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--text", help="what is said")
+    source.add_argument("--text_file", type=Path, metavar="FILE", help="a file with what is said")
+    parser.add_argument("--language", metavar="CODE", help="spell out numbers in this language; by default the model's")
+    parser.add_argument(
+        "--format", choices=("json", "ctm", "srt", "vtt", "textgrid"), default="json", help="of the result"
+    )
+    add_inference_arguments(parser)
+    args = parser.parse(argv)
+
+    text = read_text(args.text_file) if args.text is None else args.text
+    result = load_model(args.model, args).align(args.audio, text, args.language)
+    print(FORMATS[args.format][0](result), end="")
+    if flagged := [word["word"] for word in result["words"] if not word["aligned"]]:
+        logger.warning(
+            "the model cannot spell these, so their times are rough (for numbers, see --language): %s",
+            first_few(flagged),
+        )
+    return 0

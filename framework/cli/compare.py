@@ -1,0 +1,67 @@
+"""Give each model's error rate on each test set and their average, with 95% bootstrap intervals."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from framework.cli.shared import MODEL_HELP, add_inference_arguments, add_scoring_arguments, build_cleaner, load_model
+from framework.config.parser import ArgumentParser
+from framework.utils.console import progress
+from framework.utils.errors import ClipError, UserError
+from framework.utils.files import write_file
+
+logger = logging.getLogger(__name__)
+
+
+def run(argv: Sequence[str]) -> int:
+    parser = ArgumentParser("speechtask compare", __doc__)
+    parser.add_argument("--models", required=True, nargs="+", metavar="M", help=MODEL_HELP)
+    parser.add_argument("--data", required=True, nargs="+", type=Path, metavar="DIR", help="data directories")
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="a table, or one object a model")
+    parser.add_argument("--output_dir", type=Path, metavar="DIR", help="also write compare.md, .jsonl and .png there")
+    parser.add_code_flags("allow_pipes")
+    add_scoring_arguments(parser)
+    add_inference_arguments(parser)
+    args = parser.parse(argv)
+
+    from framework.data.kaldi import read_audio_list, read_values
+    from framework.interop.sources import open_config
+    from framework.metrics.comparison import draw_chart, format_table, summarize
+    from framework.metrics.error_rate import default_unit, evaluate
+
+    cleaner = build_cleaner(args)
+    unit = args.unit or default_unit(cleaner.language)
+    sets = {}
+    for folder in args.data:
+        audio, references = read_audio_list(folder, args.allow_pipes), read_values(folder / "text")
+        sets[str(folder)] = [(clip.id, clip.audio) for clip in audio if clip.id in references], references
+        if not sets[str(folder)][0]:
+            raise UserError(f"{folder}: no clip has both audio and a transcript")
+    for name in args.models:  # a misnamed model should not come to light after an hour of decoding
+        open_config(name)
+
+    rows, failures = [], 0
+    for name in args.models:
+        recognizer, evaluations = load_model(name, args), {}
+        for label, (clips, references) in sets.items():
+            hypotheses = {}
+            for result in progress(recognizer.transcribe_each(clips), f"{name} on {label}", total=len(clips)):
+                if isinstance(result, ClipError):
+                    logger.error("%s", result)
+                else:
+                    hypotheses[result["id"]] = result["text"]
+            evaluations[label] = evaluate(references, hypotheses, cleaner, unit)
+            if missing := evaluations[label].missing:
+                logger.warning("%s: %d clips have no hypothesis and count as deletions", label, len(missing))
+                failures += len(missing)
+        rows.append(summarize(name, evaluations))
+        del recognizer  # before the next one is loaded
+
+    table, lines = format_table(rows), "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    print(lines if args.format == "json" else table, end="")
+    if args.output_dir:
+        write_file(args.output_dir / "compare.md", table)
+        write_file(args.output_dir / "compare.jsonl", lines)
+        draw_chart(rows, args.output_dir / "compare.png")
+    return 1 if failures else 0

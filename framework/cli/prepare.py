@@ -1,0 +1,46 @@
+"""Turn corpora into one Kaldi data directory (wav.scp, text, utt2spk).
+
+A SOURCE is a Kaldi directory, an OpenSLR line_index.tsv, a Common Voice TSV, a CSV, TSV or JSON Lines
+manifest, a folder that holds one of those, or a plain folder of audio.
+"""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from framework.config.argument_types import non_negative_int, positive_int, probability
+from framework.config.parser import ArgumentParser
+from framework.utils.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def run(argv: Sequence[str]) -> int:
+    parser = ArgumentParser("speechtask prepare", __doc__)
+    parser.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="a corpus folder or manifest")
+    parser.add_argument("--output_dir", required=True, type=Path, metavar="DIR", help="the data directory to write")
+    parser.add_argument("--max_per_source", type=positive_int, metavar="N", help="take at most N random clips of each")
+    parser.add_argument(
+        "--valid_share",
+        type=probability,
+        metavar="SHARE",
+        help="write DIR/train and DIR/valid, with about this share in valid; by speaker where speakers are known",
+    )
+    parser.add_argument("--seed", type=non_negative_int, default=0, metavar="N", help="seed of the cap and the split")
+    parser.add_switch("--overwrite", help="replace files that differ")
+    parser.add_code_flags("allow_pipes")
+    args = parser.parse(argv)
+    if args.valid_share == 1:
+        raise UserError("--valid_share must be below 1, such as 0.1 for a tenth")
+
+    from framework.data.prepare import gather, split_off, write_data_dirs
+
+    utterances, missing = gather(args.sources, args.max_per_source, args.seed, args.allow_pipes)
+    sets = {args.output_dir: utterances}
+    if args.valid_share:
+        train, valid = split_off(utterances, args.valid_share, args.seed)
+        sets = {args.output_dir / "train": train, args.output_dir / "valid": valid}
+    write_data_dirs(sets, args.overwrite)
+    for utterance in missing:
+        logger.error("%s: %s was left out: %s does not exist", utterance.origin, utterance.id, utterance.audio.location)
+    return 1 if missing else 0

@@ -1,0 +1,49 @@
+"""Flags that several commands have."""
+
+import argparse
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from framework.config.argument_types import non_negative_float, positive_float, positive_int
+from framework.config.options import add_options, option, read_options
+from framework.config.parser import ArgumentParser
+from framework.tasks.text import CleanerOptions
+
+if TYPE_CHECKING:
+    from framework.inference.recognizer import Recognizer
+    from framework.text.cleaner import TextCleaner
+
+MODEL_HELP = "an experiment or model folder, or a Hugging Face name"
+
+
+@dataclass(frozen=True)
+class InferenceOptions:
+    device: str = option("auto", str, "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))
+    batch_size: int = option(8, positive_int, "most clips to run at once; it never changes a result")
+    window_seconds: float | None = option(
+        None, positive_float, "longer audio is run in windows; by default 6 to 30, to suit the model", metavar="S"
+    )
+    pad_seconds: float = option(0.0, non_negative_float, "silence to add at both ends of each clip", metavar="S")
+
+
+def add_inference_arguments(parser: ArgumentParser) -> None:
+    parser.add_code_flags("import_module")
+    add_options(parser, InferenceOptions, "running the model")
+
+
+def load_model(name: str, args: argparse.Namespace) -> "Recognizer":
+    from framework.api.loading import load
+
+    return load(name, **asdict(read_options(InferenceOptions, args)))
+
+
+def add_scoring_arguments(parser: ArgumentParser) -> None:
+    group = add_options(parser, CleanerOptions, "scoring")
+    group.add_argument("--unit", choices=("word", "char"), help="by default word, or char for zh, ja, th and the like")
+
+
+def build_cleaner(args: argparse.Namespace) -> "TextCleaner":
+    from framework.text.cleaner import TextCleaner
+    from framework.text.codec import read_symbols
+
+    return TextCleaner(args.cleaner, args.language, read_symbols(args.non_linguistic_symbols))

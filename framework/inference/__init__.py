@@ -1,0 +1,1 @@
+"""Using a trained model: transcribing and aligning audio of any length."""

@@ -1,0 +1,139 @@
+"""From audio to a stream of CTC log-probabilities, batched across clips and windows."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from framework.data.audio import Audio, is_silent, stream_audio
+from framework.data.batching import BatchPlan
+from framework.inference.windows import cut_windows, join_windows
+from framework.models.asr import ASRModel
+from framework.utils.console import progress
+from framework.utils.errors import ClipError, UserError
+
+MIN_SECONDS = 0.05
+_POOL_SECONDS_PER_ROW = 12  # how much audio is read ahead to sort into batches, for each row of a batch
+_BATCH_SECONDS_PER_ROW = 5  # so that long windows go in smaller batches
+_NEVER = -1e4
+
+
+@dataclass(eq=False)
+class ClipEmissions:
+    """One clip. Iterating gives its (frames, tokens) log-probabilities in order, or raises its ClipError."""
+
+    blocks: Iterable[np.ndarray] = ()
+    # These two are complete once the blocks have been read.
+    duration: float = 0.0
+    has_sound: bool = False
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self.blocks)
+
+
+@dataclass
+class _Window:
+    clip: ClipEmissions
+    content: np.ndarray | ClipError  # samples, and then their log-probabilities
+
+
+class Emitter:
+    """Args:
+    window_seconds: longer audio is run in overlapping windows of this length.
+    pad_seconds: silence to add at both ends of each clip.
+    """
+
+    def __init__(self, model: ASRModel, window_seconds: float, pad_seconds: float = 0.0, batch_size: int = 8) -> None:
+        if not (1 <= window_seconds <= 600 and 0 <= pad_seconds <= 60 and batch_size >= 1):
+            raise UserError("the window must be 1 to 600 s, the silence 0 to 60 s, and the batch size at least 1")
+        self.model = model
+        self.batch_size = batch_size
+        self.rate = model.acoustic.sample_rate
+        self.stride = model.acoustic.samples_per_frame()
+        self.padding = np.zeros(round(pad_seconds * self.rate), np.float32)
+        overlap_seconds = min(window_seconds / 2, max(window_seconds / 6, 2.0))
+        # Whole frames, so that all windows' frames fall on one grid.
+        self.window, self.overlap = (
+            int(np.ceil(seconds * self.rate / self.stride)) * self.stride
+            for seconds in (window_seconds, overlap_seconds)
+        )
+
+    def seconds(self, frame: int, clip: ClipEmissions) -> float:
+        """When a frame starts in the original audio."""
+        return round(min(max((frame * self.stride - len(self.padding)) / self.rate, 0.0), clip.duration), 3)
+
+    def __call__(self, audios: Iterable[Audio]) -> Iterator[ClipEmissions]:
+        """One result for each audio, in order. Read each before asking for the next."""
+        hop = (self.window - self.overlap) // self.stride
+        windows = self._scored(window for audio in audios for window in self._read(audio))
+        for clip, own in itertools.groupby(windows, key=lambda window: window.clip):
+            clip.blocks = join_windows(map(_content, own), hop, self.model.codec.vocabulary.blank_id)
+            yield clip
+
+    def _read(self, audio: Audio) -> Iterator[_Window]:
+        clip = ClipEmissions()
+
+        def blocks() -> Iterator[np.ndarray]:
+            yield self.padding
+            samples = 0
+            for block in stream_audio(audio, self.rate):
+                samples += len(block)
+                yield block
+            clip.duration = samples / self.rate
+            yield self.padding
+
+        try:
+            for samples in cut_windows(blocks(), self.window, self.overlap):
+                yield _Window(clip, samples)
+        except ClipError as error:
+            yield _Window(clip, error)
+
+    def _scored(self, windows: Iterable[_Window]) -> Iterator[_Window]:
+        pool, pooled = [], 0
+        with progress(None, "Audio done", unit="s", position=1) as bar:
+            for window in itertools.chain(windows, [None]):
+                if window is not None:
+                    pool.append(window)
+                    pooled += max(len(window.content) if isinstance(window.content, np.ndarray) else 0, self.rate)
+                if window is None or pooled >= self.batch_size * _POOL_SECONDS_PER_ROW * self.rate:
+                    self._score(pool)
+                    bar.update(pooled // self.rate)
+                    yield from pool
+                    pool, pooled = [], 0
+
+    @torch.inference_mode()
+    def _score(self, pool: list[_Window]) -> None:
+        """Replace each window's samples by their log-probabilities."""
+        ready = [(window, window.content) for window in pool if isinstance(window.content, np.ndarray)]
+        if not ready:
+            return
+        vocabulary, device = self.model.codec.vocabulary, next(self.model.parameters()).device
+        durations = np.array([len(samples) / self.rate for _, samples in ready])
+        for rows in BatchPlan(durations, self.batch_size, self.batch_size * _BATCH_SECONDS_PER_ROW).in_order():
+            speech = [torch.from_numpy(ready[row][1]) for row in rows]
+            lengths = torch.tensor([len(samples) for samples in speech], device=device)
+            logits, frames = self.model.logits(pad_sequence(speech, batch_first=True).to(device), lengths)
+            log_probs = logits.float().log_softmax(dim=-1)
+            # Some imported models use <s> as their blank, whatever their config says. All silent tokens are one.
+            silence = log_probs[..., vocabulary.silent_ids].logsumexp(dim=-1)
+            log_probs[..., vocabulary.silent_ids] = _NEVER
+            log_probs[..., vocabulary.blank_id] = silence
+            for row, scores, count in zip(rows, log_probs.cpu().numpy(), frames.tolist(), strict=True):
+                window, samples = ready[row]
+                window.content = scores[:count]
+                if is_silent(samples) or 0 < window.clip.duration < MIN_SECONDS:
+                    scores[:] = _NEVER
+                    scores[:, vocabulary.blank_id] = 0
+                elif not np.isfinite(window.content).all():
+                    window.content = ClipError("the model's output for it is not finite")
+                else:
+                    window.clip.has_sound = True
+
+
+def _content(window: _Window) -> np.ndarray:
+    if isinstance(window.content, ClipError):
+        raise window.content
+    return window.content

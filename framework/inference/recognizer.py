@@ -1,0 +1,106 @@
+"""The object that ``framework.load`` returns."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+
+from framework.data.audio import Audio
+from framework.data.utterance import as_id
+from framework.inference.emissions import MIN_SECONDS, ClipEmissions, Emitter
+from framework.inference.greedy import TokenSpan, greedy_search
+from framework.inference.results import Transcript, Word
+from framework.inference.spelling import spell
+from framework.inference.viterbi import forced_align
+from framework.models.asr import ASRModel
+from framework.text.cleaner import TextCleaner
+from framework.text.scripts import word_spans
+from framework.utils.errors import ClipError, UserError
+
+logger = logging.getLogger(__name__)
+
+_WILDCARD_COST = 0.5  # a frame; enough that silence goes to the blanks around an unknown word
+
+
+class Recognizer:
+    """Audio is a path, bytes or ``(array, rate)``, of any length. A clip's result never depends on its batch."""
+
+    def __init__(self, model: ASRModel, emitter: Emitter) -> None:
+        self.model = model
+        self.emitter = emitter
+        self.codec = model.codec
+
+    @overload
+    def transcribe(self, audio: Audio) -> Transcript: ...
+
+    @overload
+    def transcribe(self, audio: list[Audio]) -> list[Transcript]: ...
+
+    def transcribe(self, audio: Audio | list[Audio]) -> Transcript | list[Transcript]:
+        """Transcribe one clip, or a list of them in batches."""
+        clips = [(audio_id(item), item) for item in (audio if isinstance(audio, list) else [audio])]
+        results = []
+        for result in self.transcribe_each(clips):
+            if isinstance(result, ClipError):
+                raise result
+            results.append(result)
+        return results if isinstance(audio, list) else results[0]
+
+    def transcribe_each(self, clips: Sequence[tuple[str, Audio]]) -> Iterator[Transcript | ClipError]:
+        """For each (id, audio) in order, its transcript or what is wrong with it."""
+        for (uid, _), clip in zip(clips, self.emitter(audio for _, audio in clips), strict=True):
+            try:
+                spans = greedy_search(clip, self.codec.vocabulary.blank_id)
+            except ClipError as error:
+                yield ClipError(f"{uid}: {error}")
+                continue
+            if not clip.has_sound:
+                logger.warning("%s: the audio is %s", uid, "too short" if clip.duration < MIN_SECONDS else "silent")
+            surfaces = [self.codec.surfaces[span.token] for span in spans]
+            text = "".join(surfaces)
+            owners = np.repeat(np.arange(len(spans)), list(map(len, surfaces)))  # each character's token
+            words = [
+                self._word(text[start:end], spans[owners[start] : owners[end - 1] + 1], clip)
+                for start, end in word_spans(text)
+            ]
+            yield Transcript(id=uid, text=" ".join(text.split()), duration=round(clip.duration, 3), words=words)
+
+    def align(self, audio: Audio, text: str, language: str | None = None) -> Transcript:
+        """Time each word of a known text. ``language``, by default the model's, lets numbers be spelled out."""
+        if not isinstance(text, str):
+            raise UserError("align takes the audio first, and then the text as a string")
+        own = self.codec.cleaner
+        cleaner = TextCleaner("default", language or own.language, own.symbols)
+        tokens, spelled = spell(text, self.codec, cleaner, wildcard=len(self.codec.vocabulary))
+        uid, clip = audio_id(audio), next(self.emitter([audio]))
+        try:
+            spans = forced_align(_with_wildcard(clip), tokens, self.codec.vocabulary.blank_id)
+            if not clip.has_sound:
+                raise ClipError("the audio is silent or too short")
+        except ClipError as error:
+            raise ClipError(f"{uid}: {error}") from None
+        words = []
+        for word in spelled:
+            words.append(timed := self._word(word.written, spans[word.first : word.end], clip))
+            timed["aligned"] = word.is_known
+            if not word.is_known:
+                timed["confidence"] = 0.0
+        return Transcript(id=uid, text=" ".join(text.split()), duration=round(clip.duration, 3), words=words)
+
+    def _word(self, text: str, spans: Sequence[TokenSpan], clip: ClipEmissions) -> Word:
+        start, end = self.emitter.seconds(spans[0].start, clip), self.emitter.seconds(spans[-1].end, clip)
+        confidence = sum(span.probability for span in spans) / len(spans)
+        return Word(word=text, start=start, end=end, confidence=round(confidence, 3))
+
+
+def audio_id(audio: Audio) -> str:
+    return as_id(Path(audio).stem) if isinstance(audio, str | os.PathLike) else "audio"
+
+
+def _with_wildcard(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Add a column for a token that matches whatever was said."""
+    for block in blocks:
+        yield np.concatenate([block, block.max(axis=1, keepdims=True) - _WILDCARD_COST], axis=1)

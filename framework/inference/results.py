@@ -1,0 +1,21 @@
+"""What ``transcribe`` and ``align`` return: plain dicts, exactly as their JSON output has them."""
+
+from typing import TypedDict
+
+
+class _TimedWord(TypedDict):
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+class Word(_TimedWord, total=False):
+    aligned: bool  # from align: False if the model cannot spell the word, whose times are then approximate
+
+
+class Transcript(TypedDict):
+    id: str
+    text: str
+    duration: float
+    words: list[Word]

@@ -1,0 +1,1 @@
+"""Other toolkits' formats. Every foreign name lives here."""

@@ -1,0 +1,163 @@
+"""wav2vec2 and XLS-R checkpoints of ``transformers``, to and from our model."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from framework.interop.hf_tokenizer import read_tokens, tokenizer_files
+from framework.interop.hub import CONFIG_FILE, read_json
+from framework.interop.renaming import fuse_attention, rename, split_attention
+from framework.models.storage import StoredModel, Weights, write_weights
+from framework.text.vocabulary import Vocabulary
+from framework.utils.errors import UserError
+from framework.utils.files import write_file
+
+# Our encoder_conf key: theirs, and the value that they assume when it is absent.
+_SETTINGS = {
+    "output_size": ("hidden_size", 768),
+    "attention_heads": ("num_attention_heads", 12),
+    "linear_units": ("intermediate_size", 3072),
+    "num_blocks": ("num_hidden_layers", 12),
+    "normalize_before": ("do_stable_layer_norm", False),
+    "conv_channels": ("conv_dim", [512] * 7),
+    "conv_kernels": ("conv_kernel", [10, 3, 3, 3, 3, 2, 2]),
+    "conv_strides": ("conv_stride", [5, 2, 2, 2, 2, 2, 2]),
+    "conv_bias": ("conv_bias", False),
+    "conv_norm": ("feat_extract_norm", "group"),
+    "position_kernel": ("num_conv_pos_embeddings", 128),
+    "position_groups": ("num_conv_pos_embedding_groups", 16),
+    "dropout_rate": ("hidden_dropout", 0.1),
+    "attention_dropout_rate": ("attention_dropout", 0.1),
+    "activation_dropout_rate": ("activation_dropout", 0.1),
+    "projection_dropout_rate": ("feat_proj_dropout", 0.0),
+    "layer_drop_rate": ("layerdrop", 0.1),
+    "mask_time_prob": ("mask_time_prob", 0.05),
+    "mask_time_length": ("mask_time_length", 10),
+    "mask_time_min_spans": ("mask_time_min_masks", 2),
+    "mask_channel_prob": ("mask_feature_prob", 0.0),
+    "mask_channel_length": ("mask_feature_length", 10),
+}
+# Settings that our encoder has only one value for.
+_FIXED = {
+    "hidden_act": "gelu",
+    "feat_extract_activation": "gelu",
+    "layer_norm_eps": 1e-5,
+    "add_adapter": False,
+    "adapter_attn_dim": None,
+}
+_ENCODER_NAMES = {
+    "masked_spec_embed": "mask_embedding",
+    "feature_extractor.conv_layers.#.conv": "cnn.convs.#",
+    "feature_extractor.conv_layers.#.layer_norm": "cnn.norms.#",
+    "feature_projection.layer_norm": "cnn_norm",
+    "feature_projection.projection": "projection",
+    "encoder.pos_conv_embed.conv.weight_g": "positions.magnitude",
+    "encoder.pos_conv_embed.conv.weight_v": "positions.direction",
+    # The newer spelling comes second, so it is the one exported.
+    "encoder.pos_conv_embed.conv.parametrizations.weight.original0": "positions.magnitude",
+    "encoder.pos_conv_embed.conv.parametrizations.weight.original1": "positions.direction",
+    "encoder.pos_conv_embed.conv.bias": "positions.bias",
+    "encoder.layer_norm": "norm",
+    "encoder.layers.#.attention.query_key_value": "layers.#.attention.query_key_value",
+    "encoder.layers.#.attention.out_proj": "layers.#.attention.output",
+    "encoder.layers.#.layer_norm": "layers.#.attention_norm",
+    "encoder.layers.#.feed_forward.intermediate_dense": "layers.#.feed_forward.expand",
+    "encoder.layers.#.feed_forward.output_dense": "layers.#.feed_forward.contract",
+    "encoder.layers.#.final_layer_norm": "layers.#.feed_forward_norm",
+}
+_NAMES = {f"wav2vec2.{theirs}": f"acoustic.encoder.{ours}" for theirs, ours in _ENCODER_NAMES.items()}
+_NAMES["lm_head"] = "ctc.output"
+_PRETRAINING_HEADS = re.compile(r"(quantizer|project_q|project_hid)\.")
+_WAVEFORM_NORM = {"norm_vars": True, "eps": 1e-7}
+
+
+def import_config(folder: Path, source: object) -> dict[str, Any]:
+    theirs = read_json(folder / CONFIG_FILE)
+    for key, supported in _FIXED.items():
+        if theirs.get(key, supported) != supported:
+            raise UserError(f"{source}: {key} is {theirs[key]}, and only {supported} is supported")
+    encoder_conf = {ours: theirs.get(key, default) for ours, (key, default) in _SETTINGS.items()}
+    if not theirs.get("apply_spec_augment", True):
+        encoder_conf |= {"mask_time_prob": 0.0, "mask_channel_prob": 0.0}
+    audio = read_json(folder / "preprocessor_config.json")
+    audio |= read_json(folder / "processor_config.json").get("feature_extractor", {})
+    normalize = audio.get("do_normalize", True)
+    return {
+        "task": "asr",
+        "sample_rate": audio.get("sampling_rate", 16000),
+        "frontend": None,
+        "normalize": "utterance_mvn" if normalize else None,
+        "normalize_conf": _WAVEFORM_NORM if normalize else {},
+        "specaug": None,
+        "encoder": "wav2vec2",
+        "encoder_conf": encoder_conf,
+        "ctc_conf": {"dropout_rate": theirs.get("final_dropout", 0.1)},
+    }
+
+
+def import_weights(theirs: Weights, source: object) -> Weights:
+    # A bare Wav2Vec2Model has no prefix.
+    prefix = "" if any(name.startswith("wav2vec2.") for name in theirs) else "wav2vec2."
+    theirs = {prefix + name: tensor for name, tensor in theirs.items() if not _PRETRAINING_HEADS.match(name)}
+    weights = rename(fuse_attention(theirs, source), _NAMES, source)
+    # Checkpoints that were saved with masking off have no mask embedding; only training uses it.
+    if (bias := weights.get("acoustic.encoder.projection.bias")) is not None:
+        fresh = torch.rand(bias.shape, generator=torch.Generator().manual_seed(0))
+        weights.setdefault("acoustic.encoder.mask_embedding", fresh)
+    return weights
+
+
+def import_model(folder: Path, checkpoint: Weights, source: object) -> StoredModel:
+    config, weights = import_config(folder, source), import_weights(checkpoint, source)
+    theirs = read_json(folder / CONFIG_FILE)
+    if "ctc.output.weight" in weights:
+        config["token_list"] = read_tokens(folder, len(weights["ctc.output.weight"]), theirs.get("pad_token_id", 0))
+    elif "Wav2Vec2ForCTC" in (theirs.get("architectures") or ()):
+        raise UserError(f"{source} lacks weights that the model needs: lm_head.weight")
+    return StoredModel(config, weights)
+
+
+def export_model(config: dict[str, Any], weights: Weights, vocabulary: Vocabulary, folder: Path) -> None:
+    """Write what ``Wav2Vec2ForCTC`` and ``AutoProcessor`` load. ``config`` has every default filled in."""
+    needed = {"encoder": "wav2vec2", "token_type": "char", "ctc": "linear", "preencoder": None, "postencoder": None}
+    for key, value in needed.items():
+        if config[key] != value:
+            raise UserError(f"--format hf needs a model with {key} {value or 'none'}, and this one has {config[key]}")
+    if config["normalize"] and (config["normalize"], config["normalize_conf"]) != ("utterance_mvn", _WAVEFORM_NORM):
+        raise UserError("--format hf needs a model with normalize none, or utterance_mvn with eps 1e-7")
+    conf = config["encoder_conf"]
+    theirs = {key: conf[ours] for ours, (key, _) in _SETTINGS.items()}
+    theirs |= {
+        "model_type": "wav2vec2",
+        "architectures": ["Wav2Vec2ForCTC"],
+        "final_dropout": config["ctc_conf"]["dropout_rate"],
+        "ctc_loss_reduction": config["model_conf"]["loss_reduction"],
+        "vocab_size": len(vocabulary),
+        "pad_token_id": vocabulary.blank_id,
+        "bos_token_id": None,
+        "eos_token_id": None,
+    }
+    audio = {
+        "feature_extractor_type": "Wav2Vec2FeatureExtractor",
+        "processor_class": "Wav2Vec2Processor",
+        "feature_size": 1,
+        "sampling_rate": config["sample_rate"],
+        "do_normalize": config["normalize"] is not None,
+        "padding_value": 0.0,
+        "return_attention_mask": conf["conv_norm"] == "layer",
+    }
+    # transformers has no place for an attention decoder, nor for a mask embedding that is never used.
+    weights = {name: tensor for name, tensor in weights.items() if not name.startswith("decoder.")}
+    if not (conf["mask_time_prob"] or conf["mask_channel_prob"]):
+        del weights["acoustic.encoder.mask_embedding"]
+    weights = split_attention(rename(weights, {ours: name for name, ours in _NAMES.items()}, "the model"))
+    write_weights(folder / "model.safetensors", weights)
+    for name, content in {
+        **tokenizer_files(vocabulary),
+        "preprocessor_config.json": audio,
+        CONFIG_FILE: theirs,
+    }.items():
+        write_file(folder / name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")

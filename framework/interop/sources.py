@@ -1,0 +1,48 @@
+"""Whatever names a model, as a config and weights in our own terms."""
+
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from framework.interop import hf_wav2vec2, hub
+from framework.models.storage import StoredModel, find_model_folder, read_model_config, read_model_folder
+from framework.utils.errors import UserError
+
+# By the model_type in config.json. Each has import_config and import_model.
+_IMPORTERS = {"wav2vec2": hf_wav2vec2}
+
+
+def open_model(name: str | os.PathLike[str]) -> StoredModel:
+    folder = _locate(name, with_weights=True)
+    if importer := _importer(folder, name):
+        return importer.import_model(folder, hub.read_checkpoint(folder), name)
+    return read_model_folder(folder)
+
+
+def open_config(name: str | os.PathLike[str]) -> dict[str, Any]:
+    """The architecture alone, which needs no weights to be fetched."""
+    folder = _locate(name, with_weights=False)
+    if importer := _importer(folder, name):
+        return importer.import_config(folder, name)
+    return read_model_config(folder)
+
+
+def _locate(name: str | os.PathLike[str], with_weights: bool) -> Path:
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return path
+    if path.exists():
+        raise UserError(f"{name} is a file; a model is a folder, such as {path.parent}")
+    if not hub.is_hub_name(os.fspath(name)):
+        raise UserError(f"'{name}' is neither a folder nor a Hugging Face name such as facebook/wav2vec2-base-960h")
+    return hub.download(os.fspath(name), with_weights)
+
+
+def _importer(folder: Path, name: object) -> ModuleType | None:
+    if find_model_folder(folder) or not (folder / hub.CONFIG_FILE).exists():
+        return None
+    kind = str(hub.read_json(folder / hub.CONFIG_FILE).get("model_type"))
+    if kind not in _IMPORTERS:
+        raise UserError(f"{name} is a '{kind}' model. From Hugging Face, these load: {', '.join(_IMPORTERS)}.")
+    return _IMPORTERS[kind]

@@ -1,0 +1,151 @@
+"""The base class of every task."""
+
+import argparse
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from framework.config.options import add_options
+from framework.config.parser import CALL_FLAGS, ArgumentParser, ConfAction
+from framework.config.yaml_io import dump_yaml
+from framework.train import optim_choices, scheduler_choices
+from framework.train.options import DataOptions, TrainOptions
+from framework.utils.console import show_logs
+from framework.utils.errors import UserError, exit_on_error, suggest
+from framework.utils.process import limit_thread_spinning
+
+if TYPE_CHECKING:
+    from framework.data.corpus import Corpus
+    from framework.data.loader import CollateFn, PreprocessFn
+    from framework.models.abs_model import AbsModel
+    from framework.models.storage import StoredModel
+
+
+class AbsTask(ABC):
+    """A task defines the four abstract class methods, and starts with ``MyTask.main()``."""
+
+    # The name under which a model folder records its task; by default the class's own.
+    name: str | None = None
+    # ``ID VALUE`` files that every data directory must have. ``text`` is read wherever it exists.
+    data_files: tuple[str, ...] = ()
+    # The task's own flags that a model folder does not need.
+    training_only_flags: tuple[str, ...] = ()
+
+    @classmethod
+    @abstractmethod
+    def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def build_preprocess_fn(cls, args: argparse.Namespace, train: bool) -> "PreprocessFn | None":
+        """Return ``(uid, data) -> data``, applied to each clip."""
+
+    @classmethod
+    @abstractmethod
+    def build_collate_fn(cls, args: argparse.Namespace, train: bool) -> "CollateFn":
+        """Return ``[(uid, data), ...] -> (ids, batch)``."""
+
+    @classmethod
+    @abstractmethod
+    def build_model(cls, args: argparse.Namespace) -> "AbsModel": ...
+
+    @classmethod
+    def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
+        """Optional: defaults that depend on other flags. Whatever the user gave still wins."""
+        return {}
+
+    @classmethod
+    def prepare(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, Any]:
+        """Optional: derive files such as a token list from the training data, and return the flags that name them."""
+        return {}
+
+    @classmethod
+    def initialize_model(cls, args: argparse.Namespace, model: "AbsModel") -> None:
+        """Optional: give a new run's model its starting weights."""
+        return
+
+    @classmethod
+    def get_parser(cls, prog: str | None = None) -> ArgumentParser:
+        parser = ArgumentParser(prog, cls.__doc__)
+        parser.add_argument("--print_config", action="store_true", help="print every setting as YAML, and exit")
+        parser.add_code_flags("import_module", "allow_pipes")
+        add_options(parser, DataOptions, "data")
+        add_options(parser, TrainOptions, "training")
+        group = parser.add_argument_group("optimisation")
+        optim_choices.add_arguments(group)
+        scheduler_choices.add_arguments(group)
+        cls.add_task_arguments(parser)
+        return parser
+
+    @classmethod
+    def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:
+        args = cls.get_parser(prog).parse(cmd)
+        if not (defaults := cls.adjust_defaults(args)):
+            return args
+        parser = cls.get_parser(prog)
+        parser.set_defaults(**defaults)
+        return parser.parse(cmd)
+
+    @classmethod
+    def main(cls, args: argparse.Namespace | None = None, cmd: Sequence[str] | None = None) -> None:
+        """Train. A user's mistake ends in one message and ``SystemExit``."""
+        show_logs(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+        limit_thread_spinning()
+        with exit_on_error():
+            args = cls.parse_args(cmd) if args is None else args
+            if args.print_config:
+                print(dump_yaml(cls.full_config(args)), end="")
+                return
+            if missing := [
+                f"--{name}" for name in ("train_data", "valid_data", "output_dir") if not getattr(args, name)
+            ]:
+                raise UserError(f"training needs {', '.join(missing)}")
+            from framework.tasks.training import train
+
+            train(cls, args)
+
+    @classmethod
+    def full_config(cls, args: argparse.Namespace) -> dict[str, Any]:
+        """Every setting, with each conf checked and completed, so that later changes of a default cannot alter it."""
+        return {
+            flag.dest: flag.registry.complete_conf(args) if isinstance(flag, ConfAction) else getattr(args, flag.dest)
+            for flag in cls.get_parser().flags()
+            if flag.dest not in CALL_FLAGS
+        }
+
+    @classmethod
+    def model_config(cls, args: argparse.Namespace) -> dict[str, Any]:
+        """The part of the config that rebuilds the model."""
+        parser = ArgumentParser()
+        cls.add_task_arguments(parser)
+        names = {"sample_rate", *(flag.dest for flag in parser.flags())} - set(cls.training_only_flags)
+        settings = {key: value for key, value in cls.full_config(args).items() if key in names}
+        return {"task": cls.name or cls.__name__, **settings}
+
+    @classmethod
+    def stored_args(cls, stored: "StoredModel", source: object) -> argparse.Namespace:
+        args = cls.get_parser().defaults()
+        for key, value in stored.config.items():
+            if key not in args and key not in stored.NOTES:
+                raise UserError(f"{source}: its config has the unknown key '{key}'. {suggest(key, vars(args))}")
+            setattr(args, key, value)
+        return args
+
+    @classmethod
+    def restore_model(cls, stored: "StoredModel", source: object) -> Any:
+        """Build a stored model, in evaluation mode."""
+        from framework.models.storage import load_weights
+
+        model = cls.build_model(cls.stored_args(stored, source))
+        load_weights(model, stored.weights, source)
+        return model.eval()
+
+    @classmethod
+    def load_model(cls, folder: str | os.PathLike[str]) -> Any:
+        """The model of an experiment or model folder that this task trained."""
+        from framework.models.storage import read_model_folder
+
+        return cls.restore_model(read_model_folder(Path(folder)), folder)

@@ -1,0 +1,53 @@
+"""The flags and the wiring of the acoustic model, for every task that has one."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from framework.config.argument_types import positive_float, probability
+from framework.config.options import option
+from framework.encoders import encoder_choices
+from framework.frontends import frontend_choices
+from framework.layers import normalize_choices, postencoder_choices, preencoder_choices, specaug_choices
+
+if TYPE_CHECKING:
+    from framework.models.acoustic import AcousticModel
+
+ACOUSTIC_CHOICES = (
+    frontend_choices,
+    normalize_choices,
+    specaug_choices,
+    preencoder_choices,
+    encoder_choices,
+    postencoder_choices,
+)
+
+
+@dataclass(frozen=True)
+class AugmentOptions:
+    speed_perturb: Sequence[float] = option(
+        (), positive_float, "speeds to draw from, such as 0.9 1.0 1.1", nargs="*", metavar="FACTOR"
+    )
+    rir_scp: str | None = option(None, str, "room impulse responses: a folder or an .scp list", metavar="PATH")
+    rir_apply_prob: float = option(0.5, probability, "share of clips that get reverberation", metavar="P")
+    noise_scp: str | None = option(None, str, "noises: a folder or an .scp list", metavar="PATH")
+    noise_apply_prob: float = option(0.5, probability, "share of clips that get noise", metavar="P")
+    noise_db_range: Sequence[float] = option((5.0, 20.0), float, "signal-to-noise ratios", nargs=2, metavar="DB")
+
+
+def add_acoustic_arguments(parser: argparse._ActionsContainer) -> None:
+    for choices in ACOUSTIC_CHOICES:
+        choices.add_arguments(parser)
+
+
+def build_acoustic_model(args: argparse.Namespace) -> "AcousticModel":
+    from framework.models.acoustic import AcousticModel
+
+    frontend = frontend_choices.build(args, sample_rate=args.sample_rate)
+    size = 1 if frontend is None else frontend.output_size()
+    parts = {}
+    for choices in ACOUSTIC_CHOICES[1:]:
+        parts[choices.name] = part = choices.build(args, input_size=size)
+        size = size if part is None else part.output_size()
+    return AcousticModel(sample_rate=args.sample_rate, frontend=frontend, **parts)

@@ -1,0 +1,91 @@
+"""Speech recognition."""
+
+import argparse
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from framework.config.argument_types import positive_int
+from framework.config.options import add_options, option_names, read_options
+from framework.decoders import ctc_choices, decoder_choices
+from framework.models import asr_model_choices
+from framework.tasks.abs_task import AbsTask
+from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
+from framework.tasks.pretrained import add_pretrained_argument, load_pretrained, pretrained_defaults
+from framework.tasks.text import TextOptions, derive_token_files
+from framework.utils.errors import UserError
+
+if TYPE_CHECKING:
+    from framework.data.corpus import Corpus
+    from framework.data.loader import CollateFn, PreprocessFn
+    from framework.models.asr import ASRModel
+
+
+class ASRTask(AbsTask):
+    """Train a speech recogniser with CTC, alone or jointly with an attention decoder."""
+
+    name = "asr"
+    data_files = ("text",)
+    training_only_flags = (*option_names(AugmentOptions), "nbpe", "pretrained")
+
+    @classmethod
+    def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
+        group = parser.add_argument_group("model")
+        add_pretrained_argument(group)
+        add_acoustic_arguments(group)
+        for choices in (decoder_choices, ctc_choices, asr_model_choices):
+            choices.add_arguments(group)
+        group = add_options(parser, TextOptions, "text")
+        group.add_argument("--nbpe", type=positive_int, default=500, metavar="N", help="most BPE units to train")
+        add_options(parser, AugmentOptions, "augmentation")
+
+    @classmethod
+    def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
+        return pretrained_defaults(args)
+
+    @classmethod
+    def initialize_model(cls, args: argparse.Namespace, model: Any) -> None:
+        if args.pretrained:
+            load_pretrained(args.pretrained, model)
+
+    @classmethod
+    def prepare(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, Any]:
+        options = read_options(TextOptions, args)
+        if args.use_preprocessor:
+            return derive_token_files(
+                {clip.id: clip.text or "" for clip in corpus.utterances}, options, args.nbpe, folder
+            )
+        if options.token_list is None:
+            raise UserError("with --use_preprocessor false, `text` holds token ids, so --token_list is needed")
+        return {}
+
+    @classmethod
+    def build_preprocess_fn(cls, args: argparse.Namespace, train: bool) -> "PreprocessFn | None":
+        from framework.data.preprocessor import CommonPreprocessor
+
+        if not args.use_preprocessor:
+            return None
+        options = asdict(read_options(TextOptions, args)) | asdict(read_options(AugmentOptions, args))
+        return CommonPreprocessor(train, sample_rate=args.sample_rate, reference_name="reference", **options)
+
+    @classmethod
+    def build_collate_fn(cls, args: argparse.Namespace, train: bool) -> "CollateFn":
+        from framework.data.collate import CommonCollateFn, TokenIdCollateFn
+        from framework.text.vocabulary import Vocabulary
+
+        if args.use_preprocessor:
+            return CommonCollateFn(float_pad_value=0.0, int_pad_value=-1)
+        return TokenIdCollateFn(Vocabulary.read(Path(args.token_list)))
+
+    @classmethod
+    def build_model(cls, args: argparse.Namespace) -> "ASRModel":
+        from framework.text.codec import TextCodec
+
+        if args.token_list is None:
+            raise UserError("building a recogniser needs --token_list")
+        codec = TextCodec(**asdict(read_options(TextOptions, args)))
+        acoustic = build_acoustic_model(args)
+        size = acoustic.output_size()
+        decoder = decoder_choices.build(args, vocab_size=len(codec.vocabulary), encoder_output_size=size)
+        ctc = ctc_choices.build(args, vocabulary=codec.vocabulary, encoder_output_size=size)
+        return asr_model_choices.build(args, acoustic=acoustic, codec=codec, ctc=ctc, decoder=decoder)

@@ -1,0 +1,67 @@
+"""The flags of a task that predicts text, and the token list that it derives from its data."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from framework.config.argument_types import optional
+from framework.config.options import option
+from framework.utils.errors import UserError, first_few
+from framework.utils.files import write_file
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CleanerOptions:
+    cleaner: str | None = option("default", optional(str), "text normaliser: default or none", metavar="NAME")
+    language: str | None = option(None, str, "spell out numbers and follow this language's rules", metavar="CODE")
+    non_linguistic_symbols: str | None = option(
+        None, str, "a file of symbols such as [noise], one a line: kept whole, and not scored", metavar="FILE"
+    )
+
+
+@dataclass(frozen=True)
+class TextOptions(CleanerOptions):
+    token_type: str = option("char", str, "the output units", choices=("char", "word", "bpe"))
+    token_list: str | None = option(None, str, "one token a line; by default built from the text", metavar="FILE")
+    bpemodel: str | None = option(None, str, "a sentencepiece model; by default trained on the text", metavar="FILE")
+
+
+def derive_token_files(transcripts: Mapping[str, str], options: TextOptions, nbpe: int, folder: Path) -> dict[str, str]:
+    """Write the BPE model and the token list unless they are given, and return the flags that name them."""
+    from framework.text.cleaner import TextCleaner
+    from framework.text.codec import read_symbols
+    from framework.text.tokenizers import build_tokenizer, train_bpe
+    from framework.text.vocabulary import Vocabulary
+
+    cleaner = TextCleaner(options.cleaner, options.language, read_symbols(options.non_linguistic_symbols))
+    texts = {uid: cleaner(text) for uid, text in transcripts.items()}
+    if not any(texts.values()):
+        raise UserError("every training transcript is empty. Each line of `text` should be 'ID TEXT'.")
+    if with_digits := [uid for uid, text in texts.items() if cleaner.enabled and re.search(r"\d", text)]:
+        advice = "Write them as words" if options.language else "Give --language to spell them out"
+        logger.warning("%d transcripts keep their digits: %s. %s.", len(with_digits), first_few(with_digits), advice)
+
+    flags = {}
+    if options.token_type == "bpe" and options.bpemodel is None:
+        flags["bpemodel"] = str(folder / "bpe.model")
+        write_file(folder / "bpe.model", train_bpe(texts.values(), nbpe, cleaner.symbols))
+    tokenizer = build_tokenizer(options.token_type, cleaner, flags.get("bpemodel", options.bpemodel))
+    counts = Counter(token for text in texts.values() for token in tokenizer.tokenize(text))
+    if options.token_list is None:
+        flags["token_list"] = str(folder / "tokens.txt")
+        write_file(folder / "tokens.txt", Vocabulary.from_tokens_seen(counts).to_text())
+        return flags
+
+    vocabulary = Vocabulary.read(Path(options.token_list))
+    if unknown := [token for token, _ in counts.most_common() if vocabulary.find(token) is None]:
+        share = sum(counts[token] for token in unknown) / counts.total()
+        message = f"{options.token_list} lacks {share:.1%} of the training tokens: {first_few(unknown, 10)}"
+        if share > 0.5:
+            raise UserError(f"{message}. Is it a list for --token_type {options.token_type}?")
+        logger.warning(message)
+    return flags

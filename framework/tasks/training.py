@@ -1,0 +1,123 @@
+"""Assembling a run from a task's parts."""
+
+import argparse
+import copy
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+
+from framework.config.options import read_options
+from framework.data.corpus import Corpus, read_corpus
+from framework.data.loader import BatchLoader, to_device
+from framework.models.abs_model import AbsModel
+from framework.models.storage import StoredModel, Weights, write_model_folder
+from framework.tasks.abs_task import AbsTask
+from framework.train import optim_choices, scheduler_choices
+from framework.train.checkpoints import Progress
+from framework.train.data import DataSplit
+from framework.train.distributed import World, join_world
+from framework.train.engine import Engine
+from framework.train.experiment import Experiment
+from framework.train.health import DroppedClips
+from framework.train.options import DataOptions, TrainOptions
+from framework.train.parameters import load_initial_weights
+from framework.train.trainer import Trainer, total_steps
+from framework.utils.errors import UserError
+from framework.utils.lazy import require_extra
+from framework.utils.process import reuse_freed_memory
+from framework.utils.seeding import seed_everything
+
+logger = logging.getLogger(__name__)
+
+_SPLITS = {"train_data": "training", "valid_data": "validation"}
+
+
+def train(task: type[AbsTask], args: argparse.Namespace) -> None:
+    args = copy.copy(args)
+    options, config = read_options(TrainOptions, args), task.full_config(args)
+    for extra in ("tensorboard", "wandb"):
+        if getattr(options, f"use_{extra}"):
+            require_extra(extra)
+    reuse_freed_memory()
+    experiment = Experiment(Path(args.output_dir))
+
+    with join_world(options.device) as world, ExitStack() as held:
+
+        def open_experiment() -> dict[str, Corpus]:
+            held.enter_context(experiment.lock())
+            experiment.check_config(config)
+            corpora = {flag: _read_corpus(task, args, flag, experiment) for flag in _SPLITS}
+            experiment.claim(config, {flag: corpus.fingerprint() for flag, corpus in corpora.items()})
+            return corpora
+
+        corpora = world.on_main(open_experiment)
+        dropped = {flag: _dropped_clips(flag, corpus, experiment, world) for flag, corpus in corpora.items()}
+        vars(args).update(world.on_main(lambda: task.prepare(args, corpora["train_data"], experiment.cache_folder)))
+        train_split, valid_split = (_split(task, args, flag, corpora[flag], dropped[flag], world) for flag in _SPLITS)
+
+        seed_everything(options.seed, device=world.device)
+        model = task.build_model(args)
+        if not isinstance(model, AbsModel):
+            raise UserError(f"{task.__name__}.build_model must return an AbsModel, not {type(model).__name__}")
+        model.to(world.device)
+        checkpoint = experiment.checkpoints.load_newest()
+        if checkpoint is None:
+            task.initialize_model(args, model)
+            for spec in options.init_param:
+                load_initial_weights(model, spec)
+            with torch.no_grad():
+                model.eval().initialize(to_device(b.inputs, world.device) for b in train_split.sample(like=valid_split))
+        engine = Engine(model, lambda params: optim_choices.build(args, params=params), options, world)
+        progress = Progress()
+        if checkpoint is not None:
+            engine.load_state_dict(checkpoint[0])
+            progress = checkpoint[1]
+            del checkpoint
+            logger.info("Resuming after step %d.", progress.step)
+
+        steps = total_steps(options, train_split)
+        schedule = scheduler_choices.build(args, total_steps=steps) or (lambda step: 1.0)
+        model_config = task.model_config(args)
+        model_config["longest_training_clip"] = round(float(corpora["train_data"].durations.max()), 2)
+
+        def publish(weights: Weights) -> None:
+            write_model_folder(experiment.model_folder, StoredModel(model_config, weights))
+
+        logger.info(
+            "Training %.2fM of %.2fM parameters for %d steps on %d x %s in %s.",
+            sum(p.numel() for p in engine.parameters) / 1e6,
+            sum(p.numel() for p in model.parameters()) / 1e6,
+            *(steps, world.size, world.device.type, str(engine.dtype).removeprefix("torch.")),
+        )
+        Trainer(engine, schedule, train_split, valid_split, experiment, publish, progress).run(config)
+
+
+def _read_corpus(task: type[AbsTask], args: argparse.Namespace, flag: str, experiment: Experiment) -> Corpus:
+    folders = [Path(folder) for folder in getattr(args, flag)]
+    cache_path = experiment.cache_folder / f"{flag}_durations.json"
+    corpus = read_corpus(folders, cache_path, (args.min_duration, args.max_duration), task.data_files, args.allow_pipes)
+    logger.info("%s data: %d clips, %.1f minutes", _SPLITS[flag].capitalize(), len(corpus), corpus.durations.sum() / 60)
+    return corpus
+
+
+def _dropped_clips(flag: str, corpus: Corpus, experiment: Experiment, world: World) -> DroppedClips:
+    path = experiment.folder / f"dropped_{flag.removesuffix('_data')}.txt"
+    return DroppedClips(_SPLITS[flag], len(corpus) + len(corpus.dropped), corpus.dropped, path, world)
+
+
+def _split(
+    task: type[AbsTask], args: argparse.Namespace, flag: str, corpus: Corpus, dropped: DroppedClips, world: World
+) -> DataSplit:
+    options, is_training, on_gpu = read_options(DataOptions, args), flag == "train_data", world.device.type == "cuda"
+    loader = BatchLoader(
+        corpus,
+        options.sample_rate,
+        task.build_preprocess_fn(args, is_training) if options.use_preprocessor else None,
+        task.build_collate_fn(args, is_training),
+        seed=args.seed,
+        num_workers=(4 if on_gpu else 0) if options.num_workers is None else options.num_workers,
+        pin_memory=on_gpu,
+    )
+    return DataSplit(loader, dropped, options, world)

@@ -1,0 +1,73 @@
+"""The processes of one run. Without torchrun there is one, and every collective is trivial."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from framework.utils.devices import choose_device
+from framework.utils.errors import UserError
+
+T = TypeVar("T")
+
+_SET_UP_TIMEOUT = timedelta(hours=24)  # the others wait while rank 0 measures a large corpus
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    control_group: Any = None  # gloo, for Python objects
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, values: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def gather(self, item: T) -> list[T]:
+        """Every rank's item, on every rank."""
+        items = [item] * self.size
+        if self.size > 1:
+            dist.all_gather_object(items, item, self.control_group)
+        return items
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Do something on rank 0 alone. All ranks get its result, or its error."""
+        outcome: list[Any] = [None, None]
+        if self.is_main:
+            try:
+                outcome[0] = work()
+            except (UserError, OSError) as error:
+                outcome[1] = error
+        if self.size > 1:
+            dist.broadcast_object_list(outcome, 0, self.control_group)
+        if outcome[1] is not None:
+            raise outcome[1]
+        return outcome[0]
+
+
+@contextmanager
+def join_world(device_name: str) -> Iterator[World]:
+    """Join the processes that torchrun started: over NCCL on GPUs, and gloo on CPUs."""
+    device = choose_device(device_name, int(os.environ.get("LOCAL_RANK", 0)))
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield World(device)
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield World(device, dist.get_rank(), dist.get_world_size(), dist.new_group(None, _SET_UP_TIMEOUT, "gloo"))
+    finally:
+        dist.destroy_process_group()

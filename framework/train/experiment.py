@@ -1,0 +1,73 @@
+"""An experiment folder, and the guard that keeps one run from overwriting another."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from framework.config.yaml_io import dump_yaml, plain, read_yaml_mapping
+from framework.train.checkpoints import Checkpoints
+from framework.train.options import FREE_ON_RESUME
+from framework.utils.errors import UserError, first_few
+from framework.utils.files import read_text, write_file
+
+_CONFIG_HEADER = "# Written by speechtask train. Pass it to --config to repeat or resume the run.\n"
+
+
+class Experiment:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.config_path = folder / "config.yaml"
+        self.model_folder = folder / "model"
+        self.cache_folder = folder / "cache"
+        self.checkpoints = Checkpoints(folder / "checkpoints")
+        self._data_path = self.checkpoints.folder / "data.json"
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"another run is training in {self.folder}. Choose another --output_dir.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def check_config(self, config: Mapping[str, Any]) -> None:
+        """Refuse unless the folder is free, or holds this same run."""
+        advice = "Choose another --output_dir, or delete this one to start again."
+        if self.config_path.exists() and not read_text(self.config_path).startswith(_CONFIG_HEADER):
+            raise UserError(f"training would overwrite {self.config_path}. Move it, or choose another --output_dir.")
+        if not self.checkpoints.existing():
+            if self.model_folder.exists():
+                raise UserError(f"{self.folder} holds a model, but no checkpoint to resume from. {advice}")
+            return
+        old, new = _flatten(read_yaml_mapping(self.config_path)), _flatten(plain(dict(config)))
+        keys = [key for key in old if key not in FREE_ON_RESUME]
+        if changes := [f"{key} was {old[key]} and is {new.get(key)}" for key in keys if old[key] != new.get(key)]:
+            raise UserError(f"{self.folder} holds a run with another config: {first_few(changes)}. {advice}")
+
+    def claim(self, config: Mapping[str, Any], data_fingerprints: Mapping[str, str]) -> None:
+        """Record what this run is, after making sure that a resumed one still has its data."""
+        if self.checkpoints.existing():
+            for name, fingerprint in json.loads(read_text(self._data_path)).items():
+                if data_fingerprints[name] != fingerprint:
+                    raise UserError(
+                        f"--{name} has changed since the run in {self.folder} began. Choose another --output_dir; "
+                        f"to go on from its weights, add --init_param {self.folder}."
+                    )
+        write_file(self._data_path, json.dumps(data_fingerprints))
+        write_file(self.config_path, _CONFIG_HEADER + dump_yaml(dict(config)))
+
+
+def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
+    return flat

@@ -1,0 +1,97 @@
+"""Noticing, early, that a run is going nowhere."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from framework.train.distributed import World
+from framework.utils.errors import TrainingError
+from framework.utils.files import read_lines
+
+logger = logging.getLogger(__name__)
+
+_WARNINGS_SHOWN = 20
+_CLIPS_BEFORE_JUDGING = 200
+_PATIENCE_STEPS = 500
+_PATIENCE_VALIDATIONS = 3
+
+
+class DroppedClips:
+    """Reports each unusable clip once, by id, and stops the run when they are the majority."""
+
+    def __init__(self, name: str, total: int, known: Mapping[str, str], path: Path, world: World) -> None:
+        self.name = name
+        self.total = total
+        self.path = path
+        self.world = world
+        self.reasons = dict(known)
+        self._dropped_ahead = len(known)
+        self._pending: dict[str, str] = {}
+        # This process's count of attempts and failures. A clip may fit at one speed and not at another.
+        self._tried = self._failed = 0
+        self._announced = 0
+        self._record(known)
+        if 2 * len(known) > total:
+            self._stop(f"{len(known)} of {total}")
+
+    def note(self, uid: str, reason: str) -> None:
+        self._pending[uid] = reason
+        self._failed += 1
+
+    def count(self, clips: int) -> None:
+        self._tried += clips
+
+    def review(self, final: bool = False) -> None:
+        """Share what each rank has noted. ``final`` judges even a small sample. Every rank must call it."""
+        reports = self.world.gather((self._pending, self._tried, self._failed))
+        self._pending = {}
+        new = {uid: reason for pending, _, _ in reports for uid, reason in pending.items() if uid not in self.reasons}
+        self.reasons |= new
+        self._record(new)
+        tried, failed = sum(report[1] for report in reports), sum(report[2] for report in reports)
+        candidates = self.total - self._dropped_ahead
+        if tried and (final or tried >= min(candidates, _CLIPS_BEFORE_JUDGING)):
+            lost = self._dropped_ahead + round(candidates * failed / tried)
+            if 2 * lost > self.total:
+                self._stop(f"{'' if tried >= candidates else 'about '}{lost} of {self.total}")
+        if final and self._announced < len(self.reasons):
+            self._announced = len(self.reasons)
+            logger.warning(
+                "dropped %d of %d %s clips; %s lists them", self._announced, self.total, self.name, self.path
+            )
+
+    def _record(self, new: Mapping[str, str]) -> None:
+        if not (new and self.world.is_main):
+            return
+        for uid in list(new)[: max(_WARNINGS_SHOWN - len(self.reasons) + len(new), 0)]:
+            logger.warning("dropped %s: %s", uid, new[uid])
+        listed = {line.split()[0] for _, line in read_lines(self.path)} if self.path.exists() else set()
+        with self.path.open("a", encoding="utf-8") as file:
+            file.writelines(f"{uid} {' '.join(reason.split())}\n" for uid, reason in new.items() if uid not in listed)
+
+    def _stop(self, share: str) -> None:
+        uid, reason = next(reversed(self.reasons.items()))
+        raise TrainingError(
+            f"most of the {self.name} data is unusable: {share} clips were dropped. For example, {uid}: {reason}. "
+            f"{self.path} lists the reasons."
+        )
+
+
+class Watchdog:
+    """Passes on a model's diagnosis once it has lasted, since most runs begin with a bad phase."""
+
+    def __init__(self) -> None:
+        self._since_step: int | None = None
+        self._validations = 0
+        self._has_warned = False
+
+    def observe(self, diagnosis: str | None, step: int, is_validation: bool) -> None:
+        if diagnosis is None:
+            self._since_step, self._validations = None, 0
+            return
+        self._since_step = step if self._since_step is None else self._since_step
+        self._validations += is_validation
+        has_lasted = step - self._since_step >= _PATIENCE_STEPS or self._validations >= _PATIENCE_VALIDATIONS
+        if has_lasted and not self._has_warned:
+            logger.warning("since step %d, %s", self._since_step, diagnosis)
+            self._has_warned = True

@@ -1,0 +1,70 @@
+"""The flags that every task shares."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from framework.config.argument_types import boolean, non_negative_float, non_negative_int, positive_float, positive_int
+from framework.config.options import option
+
+DEFAULT_BATCH_SECONDS = 60.0
+DEFAULT_EPOCHS = 30
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    train_data: Sequence[str] = option((), str, "data directories to train on", nargs="+", metavar="DIR")
+    valid_data: Sequence[str] = option((), str, "data directories to validate on", nargs="+", metavar="DIR")
+    sample_rate: int = option(16000, positive_int, "audio is resampled to this rate", metavar="HZ")
+    use_preprocessor: bool = option(True, boolean, "apply the task's preprocess function")
+    min_duration: float = option(0.05, positive_float, "shorter clips are dropped", metavar="SECONDS")
+    max_duration: float = option(60.0, positive_float, "longer clips are dropped", metavar="SECONDS")
+    batch_size: int | None = option(None, positive_int, "most clips in a batch, over all ranks")
+    batch_seconds: float | None = option(
+        None,
+        positive_float,
+        f"most padded audio in a batch, over all ranks; {DEFAULT_BATCH_SECONDS:g} if --batch_size is not given either",
+        metavar="SECONDS",
+    )
+    num_workers: int | None = option(None, non_negative_int, "loader processes; by default 4 for a GPU, 0 for a CPU")
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    output_dir: str | None = option(None, str, "the experiment folder; a run found there is resumed", metavar="DIR")
+    seed: int = option(0, non_negative_int, "seed of the weights, the data order and the augmentation")
+    device: str = option("auto", str, "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))
+    precision: str = option(
+        "auto", str, "auto is bf16 on a GPU that has it, and otherwise fp32", choices=("auto", "fp32", "bf16", "fp16")
+    )
+    max_epoch: int | None = option(None, positive_int, f"epochs; {DEFAULT_EPOCHS} if --max_steps is not given either")
+    max_steps: int | None = option(None, positive_int, "optimiser steps")
+    accum_grad: int = option(1, positive_int, "batches in one optimiser step")
+    grad_clip: float = option(5.0, non_negative_float, "largest gradient norm; 0 for no clipping")
+    gradient_checkpointing: bool = option(False, boolean, "recompute activations to save memory")
+    max_bad_steps: int = option(25, positive_int, "stop after this many non-finite gradients in a row")
+    init_param: Sequence[str] = option(
+        (), str, "weights to start from", nargs="*", metavar="PATH[:FROM[:TO[:EXCLUDE,...]]]"
+    )
+    freeze_param: Sequence[str] = option(
+        (), str, "parts to leave untrained, such as encoder", nargs="*", metavar="NAME"
+    )
+    unfreeze_step: int | None = option(None, non_negative_int, "train the frozen parts too after this many steps")
+    valid_interval: int | None = option(None, positive_int, "steps between validations; by default an epoch")
+    save_interval: int | None = option(None, positive_int, "steps between checkpoints, besides each validation's")
+    log_interval: int = option(50, positive_int, "steps between lines of the log")
+    best_model_criterion: str | None = option(
+        None, str, "the validation statistic to minimise, or STAT:max; by default the model's own", metavar="STAT"
+    )
+    keep_nbest_models: int = option(5, positive_int, "how many of the best weights to keep and average")
+    patience: int | None = option(None, positive_int, "stop after this many validations without improvement")
+    use_tensorboard: bool | None = option(None, boolean, "by default, if tensorboard is installed")
+    use_wandb: bool = option(False, boolean, "also log to Weights & Biases")
+    wandb_project: str = option("speechtask", str, "the W&B project", metavar="NAME")
+
+
+# A run may be resumed with other values of these. The data is compared by content, not by its path.
+FREE_ON_RESUME = (
+    *("output_dir", "train_data", "valid_data", "num_workers", "device", "gradient_checkpointing"),
+    *("max_epoch", "max_steps", "max_bad_steps", "patience", "save_interval", "log_interval"),
+    *("use_tensorboard", "use_wandb", "wandb_project"),
+)

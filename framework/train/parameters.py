@@ -1,0 +1,55 @@
+"""Choosing parameters by name: to start from stored weights, or to freeze."""
+
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from torch import nn
+
+from framework.models.storage import WEIGHTS_FILE, find_model_folder, load_weights, read_weights
+from framework.utils.errors import UserError, suggest
+
+logger = logging.getLogger(__name__)
+
+
+def _full_prefix(part: str, names: Iterable[str], label: str) -> str:
+    """Resolve ``encoder`` to ``acoustic.encoder.``: the outermost place where the model has such a part."""
+    if not part:
+        return ""
+    names = list(names)
+    pattern = re.compile(rf"(.*?\.)??{re.escape(part.rstrip('.'))}\.")
+    prefixes = {match[0] for name in names if (match := pattern.match(name + "."))}
+    if not prefixes:
+        pieces = {piece for name in names for piece in name.split(".")[:2]}
+        raise UserError(f"{label}: there is no part called '{part}'. {suggest(part, pieces)}")
+    outermost, *others = sorted(prefixes, key=lambda prefix: (prefix.count("."), prefix))
+    if others and others[0].count(".") == outermost.count("."):
+        raise UserError(f"{label}: '{part}' could be {outermost[:-1]} or {others[0][:-1]}. Give the longer name.")
+    return outermost
+
+
+def select_parameters(model: nn.Module, parts: Sequence[str]) -> list[nn.Parameter]:
+    """The trainable parameters inside the named parts."""
+    prefixes = tuple(_full_prefix(part, model.state_dict(), "--freeze_param") for part in parts)
+    return [p for name, p in model.named_parameters() if p.requires_grad and f"{name}.".startswith(prefixes)]
+
+
+def load_initial_weights(model: nn.Module, spec: str) -> None:
+    """Act on ``PATH[:FROM[:TO[:EXCLUDE,...]]]``. TO defaults to FROM."""
+    location, source, target, excluded = [*spec.split(":", 3), "", "", ""][:4]
+    path = Path(location)
+    if path.is_dir():
+        path = (find_model_folder(path) or path) / WEIGHTS_FILE
+    label = f"--init_param {spec}"
+    stored = read_weights(path)
+    old_prefix = _full_prefix(source, stored, label)
+    new_prefix = _full_prefix(target or source, model.state_dict(), label)
+    left_out = tuple(_full_prefix(part, stored, label) for part in excluded.split(",") if part)
+    weights = {
+        (new_prefix + f"{name}.".removeprefix(old_prefix))[:-1]: tensor
+        for name, tensor in stored.items()
+        if f"{name}.".startswith(old_prefix) and not f"{name}.".startswith(left_out)
+    }
+    load_weights(model, weights, label, partial=True)
+    logger.info("%s: loaded %d of the model's %d tensors", label, len(weights), len(model.state_dict()))
