@@ -1,0 +1,92 @@
+"""Write an experiment's section of RESULTS.md, and print it. Other experiments' sections are kept."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import shlex
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+from framework import __version__
+from framework.config.yaml_io import read_yaml_mapping
+from framework.text.cleaner import primary_language
+from framework.text.scripts import UNSPACED_LANGUAGES
+from framework.utils.files import read_text, write_file
+
+
+def commit() -> str:
+    def git(*words: str) -> str:
+        return subprocess.run(
+            ["git", *words], cwd=Path(__file__).parents[2], capture_output=True, text=True
+        ).stdout.strip()
+
+    try:
+        name, changes = git("rev-parse", "--short", "HEAD"), git("status", "--porcelain", "-uno", ":!*.md")
+    except FileNotFoundError:
+        return "unknown"
+    return (name or "unknown") + (" with changes" if changes else "")
+
+
+def hardware(ngpu: str) -> str:
+    import torch
+
+    if ngpu != "0" and torch.cuda.is_available():
+        return f"{1 if ngpu == 'auto' else ngpu} x {torch.cuda.get_device_name()}"
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{os.cpu_count()} CPU cores, {model[1] if model else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+def shown_command(words: list[str]) -> str:
+    """Absolute paths mean nothing on another machine, so only their last part is kept."""
+    return shlex.join(["./run.sh", *(re.sub(r"(^|=)(/|\.\./).*/(?=.)", r"\1.../", word) for word in words)])
+
+
+def error_table(args: argparse.Namespace) -> list[str]:
+    language = primary_language(read_yaml_mapping(args.exp / "config.yaml").get("language"))
+    metrics = ["cer"] if language in UNSPACED_LANGUAGES else ["wer", "cer"]
+    models = {"baseline": args.baseline, "decode": "trained"} if args.baseline else {"decode": "trained"}
+    lines = [
+        "| set | model | clips | " + " | ".join(f"{m.upper()} %" for m in metrics) + " |",
+        "|---" * (3 + len(metrics)) + "|",
+    ]
+    for name in args.sets:
+        for folder, model in models.items():
+            scores = [json.loads(read_text(args.exp / folder / name / f"{metric}.json")) for metric in metrics]
+            rates = " | ".join(f"{100 * score['error_rate']:.2f}" for score in scores)
+            lines.append(f"| {name} | {model} | {scores[0]['utterances']} | {rates} |")
+    return lines
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for flag in ("--exp", "--data", "--output"):
+        parser.add_argument(flag, type=Path, required=True)
+    parser.add_argument("--sets", nargs="+", required=True)
+    parser.add_argument("--baseline", default="")
+    parser.add_argument("--ngpu", default="auto")
+    parser.add_argument("command", nargs="*", help="the recipe's own arguments")
+    args = parser.parse_args()
+
+    # Each finished stage leaves its seconds on the first line of a stamp.
+    stamps = [args.data / ".done", args.data / ".checked", args.exp / ".done", *args.exp.glob("*/*/.done")]
+    seconds = sum(int(read_text(stamp).split()[0]) for stamp in stamps if stamp.exists())
+    heading = f"## {args.exp.name}\n"
+    lines = [
+        *(heading, *error_table(args), ""),
+        f"- Command: `{shown_command(args.command)}`",
+        f"- Time: {seconds / 60:.1f} minutes for stages 1 to 4, on {hardware(args.ngpu)}",
+        f"- Commit {commit()}; speechtask {__version__}, Python {platform.python_version()}, torch {version('torch')}",
+    ]
+    section = "\n".join(lines) + "\n"
+    sections = re.split(r"\n(?=## )", read_text(args.output) if args.output.exists() else "# Results\n")
+    updated = [section if old.startswith(heading) else old for old in sections]
+    write_file(args.output, "\n".join(updated if section in updated else [*updated, section]))
+    print(f"{section}\nSaved in {args.output}. The model, its learning curves and error reports are in {args.exp}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+# The stages of every recipe. A run.sh sources this file, changes some settings, defines prepare_data,
+# and calls run_recipe "$@". docs/recipes.md describes it.
+set -euo pipefail
+
+template=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+recipe=$(cd "$(dirname "$0")" && pwd)
+
+# Settings that are also flags. A recipe adds its own with `flag`.
+flags=() flag_help=""
+flag() { # NAME DEFAULT HELP
+    flags+=("$1")
+    printf -v "$1" %s "$2"
+    flag_help+=$(printf '  --%-18s %s' "$1" "$3${2:+ (default: ${2#"$recipe"/})}")$'\n'
+}
+flag stage 1 "first stage: 1 data, 2 check, 3 train, 4 decode, 5 score"
+flag stop_stage 5 "last stage"
+flag ngpu auto "GPUs to train on; 0 for the CPU; auto takes one if there is one"
+flag corpus "" "the corpus folder; without it, the corpus is downloaded"
+flag config "$recipe/conf/train.yaml" "the training config"
+flag tag "" "the experiment's name; by default the config's"
+flag work_dir "$recipe" "where data/, exp/ and RESULTS.md go"
+
+task=$(basename "$recipe")
+test_sets=(test)  # folders under $data
+language=""       # for cleaning and scoring
+variant=""        # names the data folder, where a recipe's flags change the data
+data_key=""       # anything else that the data depends on
+baseline=""       # a model to score beside the trained one
+train_flags=()
+configure() { :; } # a recipe's chance to derive settings from its flags
+
+fail() { echo "error: $*" >&2; exit 2; }
+speechtask() { "$python" -m framework "$@"; }
+checksum() { cat "$@" | cksum; }
+
+download() { # URL FOLDER: fetch an archive, and unpack it into FOLDER
+    "$python" "$template/download.py" "$1" "$2"
+}
+
+parse_flags() {
+    while [ $# -gt 0 ]; do
+        local name=${1#--}
+        name=${name%%=*}
+        name=${name//-/_}
+        if [ "$1" = -- ]; then
+            shift
+            train_flags+=("$@")
+            return
+        elif [ "$1" = --help ] || [ "$1" = -h ]; then
+            printf 'usage: %s [flags] [-- flags of `speechtask train`]\n\n%s' "$0" "$flag_help"
+            exit 0
+        elif [[ $1 != --* || " ${flags[*]} " != *" $name "* ]]; then
+            fail "unknown flag $1. See --help; flags for training go after a lone --."
+        elif [[ $1 == *=* ]]; then
+            printf -v "$name" %s "${1#*=}"
+            shift
+        else
+            [ $# -ge 2 ] || fail "$1 needs a value"
+            printf -v "$name" %s "$2"
+            shift 2
+        fi
+    done
+}
+
+# once STAMP KEY COMMAND...: run the command unless it has already finished with the same key.
+once() {
+    local stamp=$1 key=$2 started=$SECONDS
+    shift 2
+    if [ -e "$stamp" ] && [ "$(tail -n +2 "$stamp")" = "$key" ]; then
+        echo "Already done; delete $stamp to do it again." >&2
+        return
+    fi
+    "$@"
+    mkdir -p "$(dirname "$stamp")"
+    printf '%s\n%s\n' $((SECONDS - started)) "$key" >"$stamp"
+}
+
+# Status 1 means that some clips failed. They have been named, and are dropped or count as deletions.
+allow_bad_clips() { "$@" || [ $? -eq 1 ]; }
+
+check_data() {
+    for name in $(printf '%s\n' train valid "${test_sets[@]}" | sort -u); do
+        allow_bad_clips speechtask check "$data/$name" ${language:+--language "$language"} >"$data/$name.check"
+        tail -n 6 "$data/$name.check" >&2
+    done
+}
+
+train_model() {
+    local launcher=("$python" -m framework)
+    if [ "$ngpu" != auto ] && [ "$ngpu" -gt 1 ]; then
+        launcher=("$python" -m torch.distributed.run --standalone --nproc_per_node "$ngpu" -m framework)
+    fi
+    "${launcher[@]}" train "$task" --config "$config" --train_data "$data/train" --valid_data "$data/valid" \
+        --output_dir "$exp" --device "$device" ${language:+--language "$language"} ${train_flags[@]+"${train_flags[@]}"}
+}
+
+decode() { # MODEL SET FOLDER
+    mkdir -p "$3"
+    allow_bad_clips speechtask transcribe --model "$1" "$data/$2" --device "$device" \
+        ${module_flags[@]+"${module_flags[@]}"} >"$3/hyp.txt"
+    [ -s "$3/hyp.txt" ] || fail "nothing in $data/$2 could be transcribed"
+}
+
+decode_all() {
+    [ -e "$exp/model/model.safetensors" ] || fail "$exp holds no model yet. Run stage 3."
+    for name in "${test_sets[@]}"; do
+        once "$exp/decode/$name/.done" "$(checksum "$exp/model/model.safetensors" "$data/$name"/*)" \
+            decode "$exp" "$name" "$exp/decode/$name"
+        [ -z "$baseline" ] || once "$exp/baseline/$name/.done" "$baseline $(checksum "$data/$name"/*)" \
+            decode "$baseline" "$name" "$exp/baseline/$name"
+    done
+}
+
+score() {
+    for name in "${test_sets[@]}"; do
+        for folder in "$exp/decode/$name" ${baseline:+"$exp/baseline/$name"}; do
+            local evaluate=(speechtask evaluate --ref "$data/$name" --hyp "$folder/hyp.txt" --format json)
+            "${evaluate[@]}" ${language:+--language "$language"} --unit word --report "$folder/wer.html" >"$folder/wer.json"
+            "${evaluate[@]}" ${language:+--language "$language"} --unit char --report "$folder/cer.html" >"$folder/cer.json"
+        done
+    done
+    "$python" "$template/results.py" --exp "$exp" --data "$data" --sets "${test_sets[@]}" --baseline "$baseline" \
+        --ngpu "$ngpu" --output "$work_dir/RESULTS.md" -- "$@"
+}
+
+begin() { # NUMBER TITLE: true if that stage is to run
+    [ "$stage" -le "$1" ] && [ "$stop_stage" -ge "$1" ] && echo "== Stage $1: $2" >&2
+}
+
+run_recipe() {
+    parse_flags "$@"
+    [[ $stage$stop_stage =~ ^[0-9]+$ && $ngpu =~ ^([0-9]+|auto)$ ]] || fail "--stage, --stop_stage and --ngpu take numbers"
+    [ -f "$config" ] || config=$recipe/$config
+    [ -f "$config" ] || fail "the config ${config#"$recipe"/} does not exist"
+    if [ -n "$corpus" ]; then
+        [ -d "$corpus" ] || fail "--corpus $corpus is not a folder"
+        corpus=$(cd "$corpus" && pwd)
+    fi
+    configure
+    case $ngpu in auto) device=auto ;; 0) device=cpu ;; *) device=cuda ;; esac
+    mkdir -p "$work_dir"
+    work_dir=$(cd "$work_dir" && pwd)
+    data=$work_dir/data${variant:+/$variant}
+    exp=$work_dir/exp/${tag:-$(basename "$config" .yaml)${variant:+_$variant}}
+    # A model with classes of the user's own needs them for decoding too.
+    module_flags=()
+    local previous=""
+    for word in ${train_flags[@]+"${train_flags[@]}"}; do
+        [ "$previous" != --import_module ] || module_flags+=(--import_module "$word")
+        previous=$word
+    done
+    source "$template/../../tools/environment.sh"
+
+    if begin 1 "prepare the data"; then once "$data/.done" "$corpus $data_key" prepare_data; fi
+    [ -e "$data/.done" ] || fail "$data has not been prepared. Run stage 1."
+    local data_sum
+    data_sum=$(checksum "$data"/{train,valid}/*)
+    if begin 2 "check the data"; then once "$data/.checked" "$data_sum" check_data; fi
+    if begin 3 train; then once "$exp/.done" "$data_sum $(checksum "$config") $language ${train_flags[*]-}" train_model; fi
+    if begin 4 decode; then decode_all; fi
+    if begin 5 score; then score "$@"; fi
+}
