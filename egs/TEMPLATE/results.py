@@ -37,7 +37,8 @@ def hardware(ngpu: str) -> str:
         return f"{1 if ngpu == 'auto' else ngpu} x {torch.cuda.get_device_name()}"
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{os.cpu_count()} CPU cores, {model[1] if model else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
+    name = model[1] if model else platform.machine()
+    return f"{os.cpu_count()} CPU cores, {name} ({torch.backends.cpu.get_cpu_capability()})"
 
 
 def shown_command(words: list[str]) -> str:

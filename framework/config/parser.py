@@ -62,7 +62,7 @@ class _ConfigReader(configargparse.ConfigFileParser):
                 action.default = action.default | (value if isinstance(value, dict) else {})
             elif isinstance(value, dict):
                 raise UserError(f"{stream.name}: {key} takes a value, not 'key: value' lines")
-            elif action.nargs == "*" and (value == [] or means_none(value)):
+            elif action.nargs in ("*", "+") and (value == [] or means_none(value)):
                 action.default = []
             elif value is not None or action.default is not None:
                 values[key] = [str(item) for item in value] if isinstance(value, list) else str(value)

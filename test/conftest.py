@@ -1,0 +1,54 @@
+import os
+
+# Before torch is imported: the test workers, and the processes that they start, share the cores.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+from pathlib import Path  # noqa: E402
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+import helpers  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    """Real speech that is not part of the repository; see docs/development.md."""
+    if "SPEECHTASK_CORPORA" not in os.environ:
+        pytest.skip("SPEECHTASK_CORPORA is not set")
+    return Path(os.environ["SPEECHTASK_CORPORA"])
+
+
+@pytest.fixture(scope="session")
+def tones(tmp_path_factory):
+    """Training and validation directories in which each letter is a tone."""
+    root = tmp_path_factory.mktemp("tones")
+    helpers.write_tone_data(root / "train", 40, seed=0)
+    helpers.write_tone_data(root / "valid", 8, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def tone_model(tones, tmp_path_factory):
+    """An experiment whose model reads the tones without errors."""
+    exp = tmp_path_factory.mktemp("tone_model")
+    flags = ["--max_steps", 200, "--valid_interval", 100, "--batch_size", 8, "--optim_conf", "lr=5e-3"]
+    helpers.train(tones, exp, *flags, "--specaug", "none").check()
+    return exp
+
+
+@pytest.fixture(scope="session")
+def english_model():
+    """The real facebook/wav2vec2-base-960h, where the hub can be reached."""
+    from framework import UserError
+    from framework.interop.hub import download
+
+    try:
+        return download("facebook/wav2vec2-base-960h", with_weights=True)
+    except UserError as error:
+        if "CI" in os.environ:
+            raise
+        pytest.skip(str(error))

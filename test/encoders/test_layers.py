@@ -1,0 +1,77 @@
+import pytest
+import torch
+import torchaudio
+
+from framework.encoders.wav2vec2 import Wav2Vec2Encoder
+from framework.frontends.log_mel import LogMel
+from framework.layers.dropout import Dropout
+from framework.layers.normalize import GlobalMVN
+from framework.layers.positions import rotary_table, rotate
+from framework.layers.span_masks import random_span_mask
+from framework.layers.stack import LayerStack
+from helpers import TINY_WAV2VEC2
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def test_log_mel_matches_torchaudio():
+    speech = torch.randn(1, 5000)
+    oracle = torchaudio.transforms.MelSpectrogram(
+        16000, 512, 400, 160, n_mels=80, pad_mode="constant", mel_scale="slaney"
+    )
+    torch.testing.assert_close(
+        LogMel()(speech, torch.tensor([5000]))[0], (oracle(speech) + 1e-7).log().mT, rtol=0, atol=1e-3
+    )
+
+
+def test_global_statistics_leave_out_padding():
+    x = torch.randn(2, 50, 3) * 4 + 7
+    x[1, 20:] = 1e6
+    normalize, lengths = GlobalMVN(3), torch.tensor([50, 20])
+    normalize.fit([(x, lengths)])
+    out = normalize(x, lengths)[0]
+    std, mean = torch.std_mean(torch.cat([out[0], out[1, :20]]), dim=0, correction=0)
+    torch.testing.assert_close((mean, std), (torch.zeros(3), torch.ones(3)))
+
+
+def test_dropout_keeps_its_share_and_the_mean():
+    out = Dropout(0.3)(torch.ones(100_001, 4))
+    assert (out == 0).float().mean(dim=0).tolist() == pytest.approx([0.3] * 4, abs=0.01)
+    assert out.mean().item() == pytest.approx(1, abs=0.01)
+
+
+def test_rotary_scores_depend_on_distance_alone():
+    query, key = (rotate(torch.randn(8).expand(20, 8), rotary_table(20, 8, "cpu")) for _ in range(2))
+    scores = query @ key.T
+    torch.testing.assert_close(scores[3:, 3:], scores[:-3, :-3], rtol=0, atol=1e-5)
+    assert scores[0].std() > 0.1
+
+
+def test_layer_drop_skips_its_share_of_layers_in_training_only():
+    class AddOne(torch.nn.Module):
+        def forward(self, x):
+            return x + 1
+
+    stack = LayerStack((AddOne() for _ in range(1000)), layer_drop_rate=0.2)
+    assert 750 < stack(torch.zeros(()))[0] < 850 and stack.eval()(torch.zeros(()))[0] == 1000
+
+
+def test_span_masks_stay_inside_their_clips():
+    mask = random_span_mask(torch.tensor([5, 10, 300] * 200), 320, share=0.1, span=10, min_spans=1)
+    assert not mask[0::3].any() and mask[1::3, :10].all() and not mask[1::3, 10:].any() and not mask[:, 300:].any()
+    assert mask[2::3, :300].float().mean().item() == pytest.approx(0.097, abs=0.01)
+
+
+def test_wav2vec2_masks_time_and_channels_in_training():
+    encoder = Wav2Vec2Encoder(**TINY_WAV2VEC2, mask_time_prob=0.3, mask_channel_prob=0.4, mask_channel_length=4)
+    x = encoder.embed(torch.randn(1, 32000, 1), torch.tensor([32000]))[0][0]
+    kept = (x != 0).any(dim=0)
+    assert 4 <= (~kept).sum() <= 16 and 10 <= (x[:, kept] == encoder.mask_embedding[kept]).all(dim=1).sum() <= 30
+
+
+def test_wav2vec2_freezes_its_lower_part():
+    encoder = Wav2Vec2Encoder(**TINY_WAV2VEC2, freeze_layers=1)
+    assert {name[:8] for name, parameter in encoder.named_parameters() if parameter.requires_grad} == {"layers.1"}

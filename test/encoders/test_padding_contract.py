@@ -1,0 +1,117 @@
+"""A clip's result never depends on its batch. This runs over whatever is registered."""
+
+import argparse
+
+import pytest
+import torch
+
+from framework.config.conf import conf_parameters
+from framework.decoders import decoder_choices
+from framework.encoders import AbsEncoder, encoder_choices
+from framework.frontends import frontend_choices
+from framework.layers import normalize_choices, postencoder_choices, preencoder_choices, specaug_choices
+from helpers import TINY_WAV2VEC2
+
+SMALL = {**TINY_WAV2VEC2, "subsampling_channels": 4}
+WAVEFORM_ENCODERS = {"wav2vec2"}
+VARIANTS = [
+    ("wav2vec2", dict(conv_norm="layer", conv_bias=True, normalize_before=True)),
+    *(("conformer", dict(input_layer=kind)) for kind in ("linear", "conv2d2", "conv2d8")),
+]
+ENCODERS = [(name, {}) for name in encoder_choices.choices()] + VARIANTS
+TRANSFORMS = (normalize_choices, preencoder_choices, postencoder_choices)
+
+
+def build(choices, name, conf=(), **given):
+    """A small instance with random weights, and nothing random left in training."""
+    torch.manual_seed(0)
+    keys = conf_parameters(choices.get_class(name))[0].keys() - given.keys()
+    settings = {key: value for key, value in SMALL.items() if key in keys} | dict(conf)
+    settings |= {key: 0.0 for key in keys if key.endswith(("_rate", "_prob"))}
+    part = choices.build(argparse.Namespace(**{choices.name: name, f"{choices.name}_conf": settings}), **given)
+    for parameter in part.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    return part
+
+
+def assert_batch_does_not_matter(part, lengths, *frame_shape):
+    clips = [torch.randn(length, *frame_shape) for length in lengths]
+    batch = 1000 * torch.randn(len(clips), max(lengths) + 3, *frame_shape)
+    for row, clip in enumerate(clips):
+        batch[row, : len(clip)] = clip
+    together, counts = part(batch, torch.tensor(lengths))[:2]
+    assert together.shape[-1] == part.output_size()
+    for row, clip in enumerate(clips):
+        alone, count = part(clip[None], torch.tensor([len(clip)]))[:2]
+        assert count.item() == counts[row] == alone.shape[1] > 0
+        torch.testing.assert_close(together[row, : count.item()], alone[0], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize(("name", "conf"), ENCODERS, ids=str)
+def test_encoders(name, conf, training):
+    size, per_second = (1, 16000) if name in WAVEFORM_ENCODERS else (80, 100)
+    encoder = build(encoder_choices, name, conf, input_size=size).train(training)
+    lengths = [int(0.7 * per_second), 20 * per_second, 1, 2, per_second + 1, per_second + 3]
+    assert_batch_does_not_matter(encoder, lengths, size)
+
+
+@pytest.mark.parametrize("norm", ["group", "layer"])
+def test_the_waveform_cnn_on_a_whole_batch_as_a_gpu_runs_it(norm):
+    cnn = build(encoder_choices, "wav2vec2", dict(conv_norm=norm), input_size=1).cnn
+    speech, lengths = torch.randn(2, 9000), torch.tensor([9000, 3001])
+    speech[1, 3001:] *= 1000
+    expected, frames = cnn(speech, lengths)
+    torch.testing.assert_close(
+        cnn.convolve(speech, lengths)[1, : frames[1]], expected[1, : frames[1]], rtol=0, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("name", frontend_choices.classes)
+def test_frontends(name):
+    assert_batch_does_not_matter(build(frontend_choices, name, sample_rate=16000), [11200, 320000, 1, 159, 160, 161])
+
+
+@pytest.mark.parametrize(("choices", "name"), [(c, name) for c in TRANSFORMS for name in c.choices() if name])
+def test_transforms(choices, name):
+    assert_batch_does_not_matter(build(choices, name, input_size=8), [70, 2000, 1], 8)
+
+
+@pytest.mark.parametrize("name", specaug_choices.classes)
+def test_specaug_masks_by_a_clips_own_length_and_only_in_training(name):
+    specaug, lengths = build(specaug_choices, name, input_size=80), torch.tensor([100, 4000] * 8)
+    hidden_frames = (specaug(torch.ones(16, 4000, 80), lengths)[0] == 0).all(dim=2)
+    assert 0 < hidden_frames[::2].sum(dim=1).max() <= 20 and not hidden_frames[::2, 100:].any()
+    assert_batch_does_not_matter(specaug.eval(), [70, 2000], 80)
+
+
+@pytest.mark.parametrize("name", decoder_choices.classes)
+def test_decoders_see_neither_padding_nor_later_tokens(name):
+    decoder = build(decoder_choices, name, vocab_size=9, encoder_output_size=16)
+    memory, tokens = torch.randn(2, 30, 16), torch.randint(9, (2, 7))
+    memory[0, 11:] *= 1000
+    alone = decoder(memory[:1, :11], torch.tensor([11]), tokens[:1, :4])
+    torch.testing.assert_close(decoder(memory, torch.tensor([11, 30]), tokens)[:1, :4], alone, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", encoder_choices.choices())
+def test_layer_outputs_and_the_masking_point(name):
+    size, length = (1, 4000) if name in WAVEFORM_ENCODERS else (80, 40)
+    encoder = build(encoder_choices, name, input_size=size).eval()
+    first, second, lengths = torch.randn(1, length, size), torch.randn(1, length, size), torch.tensor([length])
+    layers, _ = encoder.layer_outputs(first, lengths)
+    assert len(layers) == 2 and torch.equal(layers[-1], encoder(first, lengths)[0])
+    hidden = [encoder.layer_outputs(x, lengths, lambda frames, _: torch.ones_like(frames))[0] for x in (first, second)]
+    assert torch.equal(hidden[0][-1], hidden[1][-1])
+
+
+def test_the_base_class_falls_back_to_the_input_and_the_last_layer():
+    class Doubler(AbsEncoder):
+        def output_size(self):
+            return 1
+
+        def forward(self, xs_pad, ilens, prev_states=None):
+            return 2 * xs_pad, ilens, None
+
+    layers, _ = Doubler().layer_outputs(torch.ones(1, 2, 1), torch.tensor([2]), lambda x, _: x + 1)
+    assert [layer.flatten().tolist() for layer in layers] == [[4, 4]]

@@ -1,0 +1,145 @@
+"""Small data, and ways to run the commands."""
+
+import contextlib
+import io
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+
+from framework.cli.main import main
+
+ROOT = Path(__file__).parents[1]
+RATE = 16000
+PITCHES = {"a": 400, "b": 900, "c": 1700, " ": 3000}
+LETTER_SECONDS = 0.2
+TINY = [
+    *("--encoder_conf", "{output_size: 32, linear_units: 48, num_blocks: 2, subsampling_channels: 4}"),
+    *("--frontend_conf", "n_mels=20", "--batch_size", "4", "--use_tensorboard", "false", "--device", "cpu"),
+]
+TINY_WAV2VEC2 = dict(
+    output_size=32,
+    attention_heads=2,
+    linear_units=48,
+    num_blocks=2,
+    conv_channels=[16] * 7,
+    position_kernel=16,
+    position_groups=4,
+)
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    def check(self):
+        assert self.status == 0, self.err
+        return self
+
+    def refused(self, *phrases, status=2):
+        assert self.status == status and "Traceback" not in self.err, self.err
+        assert all(phrase in self.err for phrase in phrases), self.err
+        return self
+
+    def json(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+def run(*words):
+    """Run `speechtask ...` in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            main([str(word) for word in words])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+    return Outcome(status, out.getvalue(), err.getvalue())
+
+
+def run_process(*words, **options):
+    done = subprocess.run([str(word) for word in words], capture_output=True, text=True, timeout=600, **options)
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def torchrun(*words, ranks=2):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node", ranks, "--local_addr", "127.0.0.1"]
+    return run_process(*launcher, "--rdzv_backend", "c10d", "--rdzv_endpoint", "127.0.0.1:0", *words)
+
+
+def data_flags(data, exp):
+    return ["--train_data", data / "train", "--valid_data", data / "valid", "--output_dir", exp]
+
+
+def train_words(data, exp, *flags):
+    return [str(word) for word in ("train", "asr", *data_flags(data, exp), *TINY, *flags)]
+
+
+def train(data, exp, *flags):
+    return run(*train_words(data, exp, *flags))
+
+
+def tone_speech(text, seed=0, rate=RATE):
+    """Each letter is a beep that fills the middle of its 0.2 s, over faint noise."""
+    time = np.arange(int(LETTER_SECONDS * rate)) / rate
+    envelope = np.sin(np.pi * np.clip((time - 0.04) / 0.12, 0, 1))
+    beeps = [0.3 * envelope * np.sin(2 * np.pi * PITCHES.get(letter, 0) * time) for letter in text]
+    samples = np.concatenate(beeps)
+    return (samples + 0.002 * np.random.default_rng(seed).standard_normal(len(samples))).astype(np.float32)
+
+
+def tone_text(random, words):
+    return " ".join("".join(random.choice(list("abc"), random.integers(1, 4))) for _ in range(words))
+
+
+def write_wav(path, samples, rate=RATE, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, samples, rate, **options)
+    return path
+
+
+def write_files(folder, **files):
+    """Keyword names are file names, with `wav_scp` for wav.scp."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name.replace("wav_scp", "wav.scp")).write_bytes(content.encode())
+    return folder
+
+
+def write_tone_data(folder, count, seed):
+    random = np.random.default_rng(seed)
+    texts = {f"s{seed}_{index:03d}": tone_text(random, random.integers(1, 4)) for index in range(count)}
+    for index, (uid, text) in enumerate(texts.items()):
+        pauses = "." * random.integers(3), "." * random.integers(3)
+        write_wav(folder / f"{uid}.wav", tone_speech(text.join(pauses), index))
+    return write_files(
+        folder,
+        wav_scp="".join(f"{uid} {uid}.wav\n" for uid in texts),
+        text="".join(f"{uid} {text}\n" for uid, text in texts.items()),
+    )
+
+
+def last_checkpoint(exp):
+    return torch.load(sorted((exp / "checkpoints").glob("step_*.pt"))[-1], weights_only=True)
+
+
+def read_log(exp, phase):
+    records = [json.loads(line) for line in (exp / "log.jsonl").read_text().splitlines()]
+    return [record for record in records if record["phase"] == phase]
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    torch.testing.assert_close(first, second, rtol=0, atol=tolerance)
+
+
+def peak_megabytes(code):
+    """The peak resident memory of a fresh interpreter that runs some code."""
+    report = "\nprint([line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')][0])"
+    return int(run_process(sys.executable, "-c", code + report).check().out.split()[-1]) / 1024
