@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -88,8 +88,23 @@ class ArgumentParser(configargparse.ArgumentParser):
     def flags(self) -> list[argparse.Action]:
         return [action for action in self._actions if action.option_strings]
 
-    def defaults(self) -> argparse.Namespace:
-        return argparse.Namespace(**{flag.dest: flag.default for flag in self.flags()})
+    def from_stored(self, values: Mapping[str, Any], source: object) -> argparse.Namespace:
+        """The defaults, overlaid with a stored config whose values are checked as their flags would be."""
+        flags = {flag.dest: flag for flag in self.flags() if flag.dest not in CALL_FLAGS}
+        args = argparse.Namespace(**{name: flag.default for name, flag in flags.items()})
+        for key, value in values.items():
+            if key not in flags:
+                raise UserError(f"{source}: its config has the unknown key '{key}'. {suggest(key, flags)}")
+            flag = flags[key]
+            try:
+                if isinstance(flag, ConfAction) and not isinstance(value, dict):
+                    raise ValueError("expected 'key: value' lines")
+                if callable(flag.type) and not isinstance(value, list):
+                    value = flag.type(str(value)) if value is not None or flag.default is not None else None
+            except (argparse.ArgumentTypeError, ValueError) as error:
+                raise UserError(f"{source}: {key} in its config: {error}") from None
+            setattr(args, key, value)
+        return args
 
     def add_code_flags(self, *names: str) -> None:
         """Add those of the flags that run code which the command needs."""

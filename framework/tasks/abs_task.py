@@ -14,7 +14,7 @@ from framework.config.yaml_io import dump_yaml
 from framework.train import optim_choices, scheduler_choices
 from framework.train.options import DataOptions, TrainOptions
 from framework.utils.console import show_logs
-from framework.utils.errors import UserError, exit_on_error, suggest
+from framework.utils.errors import UserError, exit_on_error
 from framework.utils.process import limit_thread_spinning
 
 if TYPE_CHECKING:
@@ -127,12 +127,8 @@ class AbsTask(ABC):
 
     @classmethod
     def stored_args(cls, stored: "StoredModel", source: object) -> argparse.Namespace:
-        args = cls.get_parser().defaults()
-        for key, value in stored.config.items():
-            if key not in args and key not in stored.NOTES:
-                raise UserError(f"{source}: its config has the unknown key '{key}'. {suggest(key, vars(args))}")
-            setattr(args, key, value)
-        return args
+        flags = {key: value for key, value in stored.config.items() if key not in stored.NOTES}
+        return cls.get_parser().from_stored(flags, source)
 
     @classmethod
     def restore_model(cls, stored: "StoredModel", source: object) -> Any:

@@ -34,7 +34,10 @@ class TrainOptions:
     seed: int = option(0, non_negative_int, "seed of the weights, the data order and the augmentation")
     device: str = option("auto", str, "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))
     precision: str = option(
-        "auto", str, "auto is bf16 on a GPU that has it, and otherwise fp32", choices=("auto", "fp32", "bf16", "fp16")
+        "auto",
+        str,
+        "auto is bf16 on a GPU that has it, and otherwise fp32; fastest also takes bf16 on a CPU that has it",
+        choices=("auto", "fastest", "fp32", "bf16", "fp16"),
     )
     max_epoch: int | None = option(None, positive_int, f"epochs; {DEFAULT_EPOCHS} if --max_steps is not given either")
     max_steps: int | None = option(None, positive_int, "optimiser steps")

@@ -14,7 +14,10 @@ def choose_device(name: str = "auto", index: int = 0) -> torch.device:
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
-    if precision == "auto":
-        has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        precision = "bf16" if has_bf16 else "fp32"
+    if precision in ("auto", "fastest"):
+        if device.type == "cuda":
+            use_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            use_bf16 = precision == "fastest" and torch.cpu._is_avx512_bf16_supported()
+        precision = "bf16" if use_bf16 else "fp32"
     return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]

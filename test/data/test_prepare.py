@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 import pytest
 
 from framework.data.kaldi import read_data_dir
@@ -39,7 +40,7 @@ def rows(folder):
         ),
     ],
     ids=range(6),
-)  # noqa: E501
+)
 def test_manifests_as_people_save_them(corpus, name, content):
     prepare(corpus, name, content).check()
     assert rows(corpus.parent / "out") == EXPECTED
