@@ -11,7 +11,16 @@ from tqdm import tqdm
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        write = tqdm.write if sys.stderr.isatty() else print
+        write(prefix + record.getMessage(), file=sys.stderr)
+
+
+class _WholeLines:
+    """Takes a bar's redrawing, and writes each state as a line, as suits a log file."""
+
+    def write(self, text: str) -> None:
+        if text := text.replace("\x1b[A", "").strip():
+            print(text, file=sys.stderr)
 
 
 def show_logs(level: int = logging.INFO) -> None:
@@ -23,6 +32,6 @@ def show_logs(level: int = logging.INFO) -> None:
 
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> tqdm:
     """A progress bar that appears only for slow work, and updates rarely when redirected to a file."""
-    interval = 0.5 if sys.stderr.isatty() else 20.0
-    options.setdefault("disable", not logging.getLogger("framework").isEnabledFor(logging.INFO))
-    return tqdm(items, desc=description, mininterval=interval, delay=interval, leave=False, **options)
+    interval, file = (0.5, sys.stderr) if sys.stderr.isatty() else (20.0, _WholeLines())
+    options |= {"disable": not logging.getLogger("framework").isEnabledFor(logging.INFO), "file": file}
+    return tqdm(items, desc=description, mininterval=interval, maxinterval=60, delay=interval, leave=False, **options)
