@@ -28,6 +28,7 @@ data_key=""       # anything else that the data depends on
 baseline=""       # a model to score beside the trained one
 train_flags=()
 configure() { :; } # a recipe's chance to derive settings from its flags
+data_flags() { :; } # and to add training flags that name files under $data
 
 fail() { echo "error: $*" >&2; exit 2; }
 speechtask() { "$python" -m framework "$@"; }
@@ -142,6 +143,7 @@ run_recipe() {
     work_dir=$(cd "$work_dir" && pwd)
     data=$work_dir/data${variant:+/$variant}
     exp=$work_dir/exp/${tag:-$(basename "$config" .yaml)${variant:+_$variant}}
+    data_flags
     # A model with classes of the user's own needs them for decoding too.
     module_flags=()
     local previous=""

@@ -7,7 +7,9 @@ from framework.inference.emissions import Emitter
 from framework.inference.recognizer import Recognizer
 from framework.interop.sources import open_model
 from framework.models.asr import ASRModel
+from framework.models.pronunciation import PronunciationModel
 from framework.models.storage import StoredModel
+from framework.pronunciation.assessor import Assessor
 from framework.tasks import task_choices
 from framework.utils.devices import choose_device
 from framework.utils.errors import UserError
@@ -22,8 +24,10 @@ def load(
     batch_size: int = 8,
     window_seconds: float | None = None,
     pad_seconds: float = 0.0,
-) -> Recognizer:
-    """Open an experiment folder, a model folder, or a Hugging Face model by its name or folder.
+) -> Any:
+    """Open an experiment folder, a model folder, a bundled model, or a Hugging Face model by its name or folder.
+
+    The result has ``transcribe`` and ``align``, and for a pronunciation model ``assess``.
 
     Args:
         device: ``auto``, ``cpu`` or ``cuda``.
@@ -37,7 +41,8 @@ def load(
     if window_seconds is None:
         shortest, longest = _WINDOW_RANGE
         window_seconds = min(max(stored.config.get("longest_training_clip", longest), shortest), longest)
-    return Recognizer(model, Emitter(model, window_seconds, pad_seconds, batch_size))
+    emitter = Emitter(model, window_seconds, pad_seconds, batch_size)
+    return Assessor(model, emitter) if isinstance(model, PronunciationModel) else Recognizer(model, emitter)
 
 
 def restore(stored: StoredModel, source: object) -> ASRModel:

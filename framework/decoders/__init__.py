@@ -19,7 +19,7 @@ decoder_choices = ClassChoices(
 )
 ctc_choices = ClassChoices(
     "ctc",
-    classes=dict(linear="framework.decoders.ctc:LinearCTC"),
+    classes=dict(linear="framework.decoders.ctc:LinearCTC", syllable="framework.decoders.syllable_ctc:SyllableCTC"),
     type_check="framework.decoders.ctc:AbsCTC",
     default="linear",
     supplied=("vocabulary", "encoder_output_size"),

@@ -16,6 +16,7 @@ encoder_choices = ClassChoices(
         conformer="framework.encoders.conformer:ConformerEncoder",
         transformer="framework.encoders.transformer:TransformerEncoder",
         wav2vec2="framework.encoders.wav2vec2:Wav2Vec2Encoder",
+        whisper="framework.encoders.whisper:WhisperEncoder",
     ),
     type_check="framework.encoders.abs_encoder:AbsEncoder",
     default="conformer",

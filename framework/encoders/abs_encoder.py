@@ -42,12 +42,18 @@ class LayeredEncoder(AbsEncoder):
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
         """The final output in a list, after every earlier layer's if ``keep_all``."""
 
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        """Override this if the layers change the frame rate."""
+        return lengths
+
     def forward(self, xs_pad: Tensor, ilens: Tensor, prev_states: Any = None) -> tuple[Tensor, Tensor, None]:
         x, lengths = self.embed(xs_pad, ilens)
-        return self.run_layers(x, lengths, keep_all=False)[-1], lengths, None
+        return self.run_layers(x, lengths, keep_all=False)[-1], self.output_lengths(lengths), None
 
     def layer_outputs(
         self, xs_pad: Tensor, ilens: Tensor, mask_fn: MaskFn | None = None
     ) -> tuple[list[Tensor], Tensor]:
         x, lengths = self.embed(xs_pad, ilens)
-        return self.run_layers(mask_fn(x, lengths) if mask_fn else x, lengths, keep_all=True), lengths
+        return self.run_layers(mask_fn(x, lengths) if mask_fn else x, lengths, keep_all=True), self.output_lengths(
+            lengths
+        )

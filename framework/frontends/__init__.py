@@ -12,7 +12,7 @@ __getattr__ = lazy_exports(AbsFrontend="framework.frontends.abs_frontend")
 
 frontend_choices = ClassChoices(
     "frontend",
-    classes=dict(log_mel="framework.frontends.log_mel:LogMel"),
+    classes=dict(log_mel="framework.frontends.log_mel:LogMel", whisper="framework.frontends.whisper:WhisperLogMel"),
     type_check="framework.frontends.abs_frontend:AbsFrontend",
     default="log_mel",
     optional=True,

@@ -5,12 +5,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from framework.interop import hf_wav2vec2, hub
+from framework.interop import hf_wav2vec2, hf_whisper, hub
 from framework.models.storage import StoredModel, find_model_folder, read_model_config, read_model_folder
 from framework.utils.errors import UserError
 
 # By the model_type in config.json. Each has import_config and import_model.
-_IMPORTERS = {"wav2vec2": hf_wav2vec2}
+_IMPORTERS = {"wav2vec2": hf_wav2vec2, "whisper": hf_whisper}
+BUNDLED = Path(__file__).parents[1] / "bundled"
 
 
 def open_model(name: str | os.PathLike[str]) -> StoredModel:
@@ -32,10 +33,16 @@ def _locate(name: str | os.PathLike[str], with_weights: bool) -> Path:
     path = Path(name).expanduser()
     if path.is_dir():
         return path
+    bundled = sorted(folder.parent.name for folder in BUNDLED.glob("*/config.yaml"))
+    if name in bundled:
+        return BUNDLED / path
     if path.exists():
         raise UserError(f"{name} is a file; a model is a folder, such as {path.parent}")
     if not hub.is_hub_name(os.fspath(name)):
-        raise UserError(f"'{name}' is neither a folder nor a Hugging Face name such as facebook/wav2vec2-base-960h")
+        raise UserError(
+            f"'{name}' is neither a folder nor a Hugging Face name such as facebook/wav2vec2-base-960h. "
+            f"The bundled models are {' and '.join(bundled)}."
+        )
     return hub.download(os.fspath(name), with_weights)
 
 

@@ -18,10 +18,10 @@ class LayerStack(nn.ModuleList):
         self.layer_drop_rate = layer_drop_rate
         self.gradient_checkpointing = False  # the trainer sets this on every module that has it
 
-    def forward(self, x: Tensor, *context: Any, keep_all: bool = False) -> list[Tensor]:
+    def forward(self, x: Tensor, *context: Any, keep_all: bool = False, part: slice = slice(None)) -> list[Tensor]:
         """Return the last layer's output, or with ``keep_all`` each layer's. A dropped layer passes its input on."""
         outputs = []
-        for layer in self:
+        for layer in list(self)[part]:
             if not (self.training and self.layer_drop_rate and torch.rand(()) < self.layer_drop_rate):
                 if self.gradient_checkpointing and torch.is_grad_enabled():
                     x = checkpoint(layer, x, *context, use_reentrant=False)

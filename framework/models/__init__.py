@@ -17,3 +17,10 @@ asr_model_choices = ClassChoices(
     default="ctc_attention",
     supplied=("acoustic", "codec", "ctc", "decoder"),
 )
+pronunciation_model_choices = ClassChoices(
+    "model",
+    classes=dict(ctc="framework.models.pronunciation:PronunciationModel"),
+    type_check="framework.models.pronunciation:PronunciationModel",
+    default="ctc",
+    supplied=("acoustic", "codec", "ctc"),
+)

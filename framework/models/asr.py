@@ -94,7 +94,7 @@ class ASRModel(AbsModel):
         if not self.training:
             hypotheses = [collapse(row[:count], blank) for row, count in zip(best.cpu(), lengths.tolist(), strict=True)]
             written = reference or [self.codec.decode(row[row >= 0].tolist()) for row in text]
-            stats |= self._error_rates(written, [self.codec.decode(ids) for ids in hypotheses])
+            stats |= self.error_rates(written, [self.codec.decode(ids) for ids in hypotheses])
         return loss, stats, weight
 
     def diagnose(self, stats: Mapping[str, float]) -> str | None:
@@ -123,7 +123,7 @@ class ASRModel(AbsModel):
         )
         return losses.view_as(targets).sum(dim=1), ((logits.argmax(dim=-1) == targets).sum(), (text_lengths + 1).sum())
 
-    def _error_rates(self, references: list[str], hypotheses: list[str]) -> Stats:
+    def error_rates(self, references: list[str], hypotheses: list[str]) -> Stats:
         clean = self.codec.cleaner.for_scoring
         pairs = [(clean(said), clean(heard)) for said, heard in zip(references, hypotheses, strict=True)]
         stats = {}

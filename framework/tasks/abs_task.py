@@ -4,7 +4,7 @@ import argparse
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +65,11 @@ class AbsTask(ABC):
     @classmethod
     def initialize_model(cls, args: argparse.Namespace, model: "AbsModel") -> None:
         """Optional: give a new run's model its starting weights."""
+        return
+
+    @classmethod
+    def finish_model(cls, model: "AbsModel", valid_batches: Iterable[dict[str, Any]]) -> None:
+        """Optional: adjust the final model on a sample of the validation data, just before it is written."""
         return
 
     @classmethod

@@ -63,10 +63,16 @@ def _keep_rows(stored: "StoredModel", model: "ASRModel") -> int:
     from framework.text.vocabulary import UNKNOWN, Vocabulary
 
     own = model.ctc.state_dict()
-    weight, bias = stored.weights.get("ctc.output.weight"), stored.weights.get("ctc.output.bias")
-    if weight is None or bias is None or "output.weight" not in own or weight.shape[1] != own["output.weight"].shape[1]:
+    theirs = {key.removeprefix("ctc."): tensor for key, tensor in stored.weights.items() if key.startswith("ctc.")}
+    if not theirs:
         return 0
     known = Vocabulary.load(stored.config["token_list"])
+    if known.tokens == model.codec.vocabulary.tokens and _shapes(theirs) == _shapes(own):
+        model.ctc.load_state_dict(theirs)
+        return len(known)
+    weight, bias = theirs.get("output.weight"), theirs.get("output.bias")
+    if weight is None or bias is None or "output.weight" not in own or weight.shape[1] != own["output.weight"].shape[1]:
+        return 0
     rows = {
         new: old for new, token in enumerate(model.codec.vocabulary.tokens) if (old := known.find(token)) is not None
     }
@@ -77,3 +83,7 @@ def _keep_rows(stored: "StoredModel", model: "ASRModel") -> int:
             target.copy_(source[ordinary].float().mean(dim=0))
             target[list(rows)] = source[list(rows.values())].to(target)
     return len(rows)
+
+
+def _shapes(weights: dict[str, Any]) -> dict[str, Any]:
+    return {name: tensor.shape for name, tensor in weights.items()}

@@ -10,7 +10,7 @@ import torch
 
 from framework.config.options import read_options
 from framework.data.corpus import Corpus, read_corpus
-from framework.data.loader import BatchLoader, to_device
+from framework.data.loader import BatchLoader
 from framework.models.abs_model import AbsModel
 from framework.models.storage import StoredModel, Weights, write_model_folder
 from framework.tasks.abs_task import AbsTask
@@ -68,7 +68,7 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
             for spec in options.init_param:
                 load_initial_weights(model, spec)
             with torch.no_grad():
-                model.eval().initialize(to_device(b.inputs, world.device) for b in train_split.sample(like=valid_split))
+                model.eval().initialize(train_split.sample(like=valid_split))
         engine = Engine(model, lambda params: optim_choices.build(args, params=params), options, world)
         progress = Progress()
         if checkpoint is not None:
@@ -92,6 +92,13 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
             *(steps, world.size, world.device.type, str(engine.dtype).removeprefix("torch.")),
         )
         Trainer(engine, schedule, train_split, valid_split, experiment, publish, progress).run(config)
+
+        def finish() -> None:
+            task.finish_model(model.eval(), valid_split.sample(like=valid_split))
+            publish(model.state_dict())
+            logger.info("Wrote %s.", experiment.model_folder)
+
+        world.on_main(finish)
 
 
 def _read_corpus(task: type[AbsTask], args: argparse.Namespace, flag: str, experiment: Experiment) -> Corpus:

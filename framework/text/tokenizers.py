@@ -4,12 +4,19 @@ import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import sentencepiece
 
 from framework.text.cleaner import TextCleaner
 from framework.text.vocabulary import SPACE, escape, unescape
 from framework.utils.errors import UserError, first_line
+from framework.utils.lazy import import_object
+
+if TYPE_CHECKING:
+    from framework.text.phonology import Phonology
+
+PHONOLOGIES = {"pinyin": "framework.text.mandarin:Mandarin", "arpabet": "framework.text.english:English"}
 
 
 class Tokenizer(ABC):
@@ -57,7 +64,14 @@ class BpeTokenizer(Tokenizer):
         return unescape(token).replace("▁", " ")
 
 
+def build_phonology(token_type: str) -> "Phonology":
+    # Imported here, because the dictionaries are slow to load.
+    return import_object(PHONOLOGIES[token_type])()
+
+
 def build_tokenizer(token_type: str, cleaner: TextCleaner, bpemodel: str | Path | None) -> Tokenizer:
+    if token_type in PHONOLOGIES:
+        return build_phonology(token_type)
     if token_type == "char":
         return CharTokenizer(cleaner)
     if token_type == "word":

@@ -4,11 +4,12 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from framework.data.batching import BatchPlan
-from framework.data.loader import Batch, BatchLoader
+from framework.data.loader import Batch, BatchLoader, to_device
 from framework.train.distributed import World
 from framework.train.health import DroppedClips
 from framework.train.options import DEFAULT_BATCH_SECONDS, DataOptions
@@ -46,12 +47,12 @@ class DataSplit:
     def in_order(self) -> Iterator[Batch]:
         return self._load(self.plan.in_order(), epoch=0)
 
-    def sample(self, like: "DataSplit") -> Iterator[Batch]:
+    def sample(self, like: "DataSplit") -> Iterator[dict[str, Any]]:
         """About a thousand clips in whole batches, preprocessed as ``like``'s are, and the same on every rank."""
         batches = self.plan.shuffled(seed=0, epoch=0)
         count = int(np.searchsorted(np.cumsum([len(batch) for batch in batches]), _STATISTICS_CLIPS)) + 1
         loader = replace(like.loader, corpus=self.loader.corpus)
-        return (batch for batch in loader.batches(batches[:count]) if batch.ids)
+        return (to_device(batch.inputs, self.world.device) for batch in loader.batches(batches[:count]) if batch.ids)
 
     def _load(self, plan: list[np.ndarray], epoch: int) -> Iterator[Batch]:
         for batch in self.loader.batches([indices[self.world.rank :: self.world.size] for indices in plan], epoch):

@@ -14,7 +14,7 @@ from framework.data.loader import Batch, to_device
 from framework.models.abs_model import AbsModel
 from framework.train.distributed import World
 from framework.train.options import TrainOptions
-from framework.train.parameters import select_parameters
+from framework.train.parameters import parameter_groups, select_parameters
 from framework.train.stats import Tally
 from framework.utils.devices import choose_dtype
 from framework.utils.errors import UserError
@@ -59,17 +59,13 @@ class Engine:
         if options.gradient_checkpointing:
             _enable_gradient_checkpointing(model)
 
-        self.frozen = select_parameters(model, options.freeze_param)
+        self.frozen = select_parameters(model, options.freeze_param, "--freeze_param")
         if len(self.frozen) == sum(p.requires_grad for p in model.parameters()):
             raise UserError("nothing is left to train: every parameter is frozen")
         # DDP and the optimiser must know from the start about parameters that will thaw, and need not about others.
         self._freeze(options.unfreeze_step is None)
         self.parameters = [p for p in model.parameters() if p.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.parameters if p.ndim > 1]},
-            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},  # biases and norms
-        ]
-        self.optimizer = make_optimizer([group for group in groups if group["params"]])
+        self.optimizer = make_optimizer(parameter_groups(model, options.lr_scale))
         self.peak_lr: float = self.optimizer.defaults["lr"]
         self.loss = _WeightedLoss(model)
         self.ddp = None
@@ -103,7 +99,7 @@ class Engine:
                 clip = min(1.0, self.options.grad_clip / (norm + 1e-6)) if self.options.grad_clip else 1.0
                 torch._foreach_mul_(gradients, mean_scale * clip)
                 for group in self.optimizer.param_groups:
-                    group["lr"] = self.peak_lr * lr_share
+                    group["lr"] = self.peak_lr * lr_share * group["lr_scale"]
                 self.optimizer.step()
                 tally.add({"grad_norm": norm})
             self.scaler.update()

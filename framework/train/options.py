@@ -52,6 +52,9 @@ class TrainOptions:
         (), str, "parts to leave untrained, such as encoder", nargs="*", metavar="NAME"
     )
     unfreeze_step: int | None = option(None, non_negative_int, "train the frozen parts too after this many steps")
+    lr_scale: Sequence[str] = option(
+        (), str, "multiply a part's learning rate, such as ctc=20", nargs="*", metavar="NAME=FACTOR"
+    )
     valid_interval: int | None = option(None, positive_int, "steps between validations; by default an epoch")
     save_interval: int | None = option(None, positive_int, "steps between checkpoints, besides each validation's")
     log_interval: int = option(50, positive_int, "steps between lines of the log")

@@ -2,11 +2,15 @@
 
 import logging
 import re
+from argparse import ArgumentTypeError
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
+from framework.config.argument_types import positive_float
 from framework.models.storage import WEIGHTS_FILE, find_model_folder, load_weights, read_weights
 from framework.utils.errors import UserError, suggest
 
@@ -29,10 +33,29 @@ def _full_prefix(part: str, names: Iterable[str], label: str) -> str:
     return outermost
 
 
-def select_parameters(model: nn.Module, parts: Sequence[str]) -> list[nn.Parameter]:
+def select_parameters(model: nn.Module, parts: Sequence[str], label: str) -> list[nn.Parameter]:
     """The trainable parameters inside the named parts."""
-    prefixes = tuple(_full_prefix(part, model.state_dict(), "--freeze_param") for part in parts)
+    prefixes = tuple(_full_prefix(part, model.state_dict(), label) for part in parts)
     return [p for name, p in model.named_parameters() if p.requires_grad and f"{name}.".startswith(prefixes)]
+
+
+def parameter_groups(model: nn.Module, lr_scales: Sequence[str]) -> list[dict[str, Any]]:
+    """The optimiser's groups: by ``NAME=FACTOR`` learning-rate scale, and with no decay on biases and norms."""
+    scales: dict[nn.Parameter, float] = {}
+    for setting in lr_scales:
+        part, _, factor = setting.partition("=")
+        try:
+            scales |= dict.fromkeys(select_parameters(model, [part], "--lr_scale"), positive_float(factor))
+        except ArgumentTypeError:
+            raise UserError(f"--lr_scale takes NAME=FACTOR, with a factor above 0; got '{setting}'") from None
+    groups = defaultdict(list)
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            groups[scales.get(parameter, 1.0), parameter.ndim > 1].append(parameter)
+    return [
+        {"params": parameters, "lr_scale": scale} | ({} if decays else {"weight_decay": 0.0})
+        for (scale, decays), parameters in groups.items()
+    ]
 
 
 def load_initial_weights(model: nn.Module, spec: str) -> None:

@@ -40,7 +40,7 @@ class Trainer:
 
     Args:
         schedule: the share of the peak learning rate for a step.
-        publish: writes the model folder with the given weights.
+        publish: writes the model folder, each time that there are new best weights.
     """
 
     def __init__(
@@ -71,6 +71,7 @@ class Trainer:
         self._saved_at = self._drawn_at = time.monotonic()
 
     def run(self, config: Mapping[str, Any]) -> None:
+        """Train, and leave the model with its final weights."""
         if self.world.is_main:
             self.reporter = Reporter(self.experiment.folder, self.options, config, self.progress.step)
         try:
@@ -169,7 +170,7 @@ class Trainer:
         self._saved_at = time.monotonic()
 
     def _finish(self) -> None:
-        """Publish the average of the best weights, or the best alone if that validates better."""
+        """Load the average of the best weights, or the best alone if that validates better."""
         state = self.progress
         if state.validated_step < state.step:  # resumed with a lower limit than it had reached
             self._save(validate=True)
@@ -182,8 +183,8 @@ class Trainer:
             stats, rank = self._evaluate()
             candidates.append((rank, steps, stats))
         _, steps, stats = min(candidates, key=lambda candidate: candidate[0])
-        self.world.on_main(lambda: self.publish(self.checkpoints.average(steps)))
+        self.model.load_state_dict(self.checkpoints.average(steps))
         origin = f"the average of steps {sorted(steps)}" if len(steps) > 1 else f"step {steps[0]}"
-        logger.info("Wrote %s from %s. Validation: %s", self.experiment.model_folder, origin, format_stats(stats))
+        logger.info("The model is %s. Validation: %s", origin, format_stats(stats))
         if diagnosis := self.model.diagnose(stats):
             logger.warning(diagnosis)

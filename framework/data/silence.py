@@ -1,0 +1,57 @@
+"""Shortening silences, so that how long a speaker waits does not change what a model hears."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+MARGIN_SECONDS = 0.25  # of each pause, this much stays beside the speech on either side
+_FRAME_SECONDS = 0.01
+_DIGITAL_SILENCE_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Squeezed:
+    samples: np.ndarray
+    origins: np.ndarray  # each sample's index in the original
+    rate: int
+
+    def original_span(self, start: float, end: float) -> tuple[float, float]:
+        """Seconds in the shortened audio to seconds in the original."""
+        first, last = np.clip([round(start * self.rate), round(end * self.rate) - 1], 0, len(self.samples) - 1)
+        return round(int(self.origins[first]) / self.rate, 3), round(int(self.origins[max(first, last)]) / self.rate, 3)
+
+
+def frame_levels(samples: np.ndarray, rate: int) -> np.ndarray:
+    """The level in dB of each 10 ms, averaged with its neighbours."""
+    size = round(_FRAME_SECONDS * rate)
+    power = np.pad(samples, (0, -len(samples) % size), mode="edge").reshape(-1, size).var(axis=1)
+    return 10 * np.log10(_sliding(power, 1).mean(axis=1) + 1e-12)
+
+
+def squeeze_silence(samples: np.ndarray, rate: int) -> Squeezed:
+    """Remove stretches of digital silence altogether, and the middle of other long pauses."""
+    edges = np.flatnonzero(np.diff(np.abs(samples) < 1e-6, prepend=False, append=False)).reshape(-1, 2)
+    keep = np.ones(len(samples), bool)
+    for start, end in edges[edges[:, 1] - edges[:, 0] >= _DIGITAL_SILENCE_SECONDS * rate]:
+        keep[start:end] = False
+    origins = np.flatnonzero(keep) if keep.any() else np.arange(len(samples))
+
+    levels = frame_levels(samples[origins], rate)
+    peak = np.median(_sliding(levels, 7), axis=1).max()  # a median, so that a click does not set it
+    is_loud = levels >= np.clip(np.percentile(levels, 10) + 6, peak - 35, peak - 20)
+    near_speech = _sliding(is_loud, round(MARGIN_SECONDS / _FRAME_SECONDS)).any(axis=1)
+    origins = origins[np.repeat(near_speech, round(_FRAME_SECONDS * rate))[: len(origins)]]
+    return Squeezed(samples[origins], origins, rate)
+
+
+def is_steady(samples: np.ndarray, rate: int) -> bool:
+    """True for silence, hum and hiss. Speech rises and falls by far more, both overall and in its high band."""
+    if len(samples) < 0.1 * rate:
+        return True
+    spreads = [np.ptp(np.percentile(frame_levels(x, rate), [3, 97])) for x in (samples, np.diff(samples))]
+    return bool(min(spreads) < 4)
+
+
+def _sliding(values: np.ndarray, reach: int) -> np.ndarray:
+    return sliding_window_view(np.pad(values, reach, mode="edge"), 2 * reach + 1)

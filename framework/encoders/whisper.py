@@ -1,0 +1,84 @@
+"""Whisper's encoder, for clips of any length. The defaults are whisper-tiny."""
+
+import torch
+from torch import Tensor, nn
+
+from framework.config.conf import require_positive
+from framework.encoders.abs_encoder import LayeredEncoder
+from framework.layers.attention import SelfAttention
+from framework.layers.convolution import convolve_frames
+from framework.layers.padding import valid_mask, zero_padding
+from framework.layers.stack import LayerStack
+from framework.layers.transformer import FeedForward, TransformerLayer
+
+
+def whisper_positions(length: int, size: int, device: torch.device) -> Tensor:
+    """(length, size): all the sines, and then all the cosines."""
+    frequencies = 10000 ** -torch.linspace(0, 1, size // 2, device=device)
+    angles = torch.arange(length, device=device)[:, None] * frequencies
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
+class WhisperEncoder(LayeredEncoder):
+    """Args:
+    pool_after: average pairs of frames after this many layers, so that the rest run at 25 frames a second.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        output_size: int = 384,
+        attention_heads: int = 6,
+        linear_units: int = 1536,
+        num_blocks: int = 4,
+        dropout_rate: float = 0.0,
+        layer_drop_rate: float = 0.0,
+        pool_after: int | None = None,
+    ) -> None:
+        super().__init__()
+        require_positive(output_size=output_size, linear_units=linear_units)
+        if output_size % 2 or not (pool_after is None or 0 < pool_after < num_blocks):
+            raise ValueError("output_size must be even, and pool_after lie between 0 and num_blocks")
+        self.size = output_size
+        self.pool_after = pool_after
+        self.first_conv = nn.Conv1d(input_size, output_size, 3, padding=1)
+        self.second_conv = nn.Conv1d(output_size, output_size, 3, stride=2, padding=1)
+        layers = (
+            TransformerLayer(
+                SelfAttention(output_size, attention_heads),
+                FeedForward(output_size, linear_units, "gelu", 0.0),
+                dropout_rate,
+            )
+            for _ in range(num_blocks)
+        )
+        self.layers = LayerStack(layers, layer_drop_rate)
+        self.norm = nn.LayerNorm(output_size)
+
+    def output_size(self) -> int:
+        return self.size
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return lengths if self.pool_after is None else (lengths + 1) // 2
+
+    def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
+        x = xs_pad
+        for conv in (self.first_conv, self.second_conv):
+            x = nn.functional.gelu(convolve_frames(zero_padding(x, ilens), conv))
+        return x, (ilens + 1) // 2
+
+    def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
+        x = x + whisper_positions(x.shape[1], self.size, x.device)
+        outputs = self.layers(x, valid_mask(lengths, x.shape[1]), keep_all=keep_all, part=slice(self.pool_after))
+        if self.pool_after is not None:
+            *outputs, x = (_average_pairs(output, lengths) for output in outputs)
+            valid = valid_mask(self.output_lengths(lengths), x.shape[1])
+            upper = self.layers(x, valid, keep_all=keep_all, part=slice(self.pool_after, None))
+            outputs = [*outputs, x, *upper] if keep_all else upper
+        return [*outputs[:-1], self.norm(outputs[-1])]
+
+
+def _average_pairs(x: Tensor, lengths: Tensor) -> Tensor:
+    """(B, T, D) to (B, ceil(T / 2), D). A clip's odd last frame stays as it is."""
+    x = nn.functional.pad(x, (0, 0, 0, x.shape[1] % 2))
+    first, second = x.unflatten(1, (-1, 2)).unbind(2)
+    return torch.where(valid_mask(lengths // 2, first.shape[1])[:, :, None], (first + second) / 2, first)

@@ -1,0 +1,47 @@
+"""CTC over pronunciation units, with no language model to correct a mistake away."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from framework.decoders.ctc import AbsCTC
+from framework.metrics.error_rate import add_up, count_errors
+from framework.metrics.mandarin import paired_syllables
+from framework.models.abs_model import Stats
+from framework.models.acoustic import AcousticModel
+from framework.models.asr import ASRModel
+from framework.text.codec import TextCodec
+from framework.text.phonology import Phonology
+
+# Ways to weigh a unit against its rivals; framework.pronunciation.evidence has them. The first is the default.
+METHODS = ("alignments", "frames")
+
+
+class PronunciationModel(ASRModel):
+    # (methods, aspects + omission, 3): the slope and intercept that turn log-odds into a score, and the log-odds
+    # below which a unit is flagged. Fitted after training, like the agreement below which a clip is a mismatch.
+    calibration: Tensor
+    mismatch_below: Tensor
+
+    def __init__(
+        self, acoustic: AcousticModel, codec: TextCodec, ctc: AbsCTC, loss_reduction: Literal["sum", "mean"] = "sum"
+    ) -> None:
+        super().__init__(acoustic, codec, ctc, loss_reduction=loss_reduction)
+        assert isinstance(codec.tokenizer, Phonology)
+        self.phonology = codec.tokenizer
+        self.default_criterion = "ter"
+        unfitted = torch.tensor([0.7, 1.0, -3.0]).repeat(len(METHODS), len(self.phonology.aspects) + 1, 1)
+        self.register_buffer("calibration", unfitted)
+        self.register_buffer("mismatch_below", torch.tensor(0.3))
+
+    def error_rates(self, references: list[str], hypotheses: list[str]) -> Stats:
+        pairs = [
+            (self.phonology.tokenize(said), heard.split()) for said, heard in zip(references, hypotheses, strict=True)
+        ]
+        total = add_up(count_errors(said, heard) for said, heard in pairs)
+        stats = {"ter": (total.errors, total.reference_length)}
+        if "tone" in self.phonology.aspects:
+            same = [said[-1] == heard[-1] for pair in pairs for said, heard in paired_syllables(*pair)]
+            stats["tone_accuracy"] = sum(same), len(same)
+        return stats

@@ -1,0 +1,1 @@
+"""Scoring how a known text was said: evidence, verdicts, calibration and their measurement."""

@@ -1,0 +1,181 @@
+"""The object that ``framework.load`` returns for a pronunciation model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from framework.data.audio import Audio, stream_audio
+from framework.data.silence import Squeezed, is_steady, squeeze_silence
+from framework.decoders.ctc import ctc_losses
+from framework.inference.emissions import Emitter
+from framework.inference.recognizer import Recognizer, audio_id
+from framework.models.pronunciation import METHODS, PronunciationModel
+from framework.pronunciation.evidence import Hearing
+from framework.pronunciation.inventory import Inventory
+from framework.pronunciation.results import Assessment, UnitResult, WordResult
+from framework.pronunciation.timing import unit_spans
+from framework.pronunciation.verdicts import Verdict, judge
+from framework.text.phonology import TargetWord, Unit
+from framework.utils.errors import ClipError, UserError, first_few
+
+MAX_SECONDS = 120
+MAX_CHARACTERS = 2000
+
+
+@dataclass
+class Recording:
+    """A clip that has been through the model."""
+
+    duration: float
+    audio: Squeezed
+    hearing: Hearing
+    frames: torch.Tensor  # (frames, size): the encoder's output
+
+    @property
+    def has_speech(self) -> bool:
+        return bool(self.hearing.spans) and not is_steady(self.audio.samples, self.audio.rate)
+
+
+@dataclass
+class Marks:
+    verdicts: list[Verdict]
+    word_scores: list[float]  # for the known words
+    score: float
+    word_ratings: list[dict[str, float]]
+    ratings: dict[str, float]
+
+
+class Assessor(Recognizer):
+    """``transcribe`` gives the units that were heard, and ``assess`` compares them with a text."""
+
+    model: PronunciationModel
+
+    def __init__(self, model: PronunciationModel, emitter: Emitter) -> None:
+        super().__init__(model, emitter)
+        self.inventory = Inventory(model.codec.vocabulary, model.phonology)
+
+    def assess(self, audio: Audio, text: str, method: str = METHODS[0]) -> Assessment:
+        """Score one reading of a text: up to two minutes of audio, and 2,000 characters."""
+        if method not in METHODS:
+            raise UserError(f"unknown method '{method}'. Choose from: {', '.join(METHODS)}.")
+        words = self.read(text)
+        return self.report(audio_id(audio), text, words, self.listen(audio), method)
+
+    def read(self, text: str) -> list[TargetWord]:
+        if not isinstance(text, str):
+            raise UserError("assess takes the audio first, and then the text as a string")
+        if len(text) > MAX_CHARACTERS:
+            raise ClipError(f"the text has {len(text)} characters, and the limit is {MAX_CHARACTERS}")
+        words = self.model.phonology.read(text)
+        if not any(word.units for word in words):
+            unknown = f": no pronunciation is known for {first_few([word.written for word in words])}" if words else ""
+            raise ClipError(f"the text has nothing to score{unknown}")
+        return words
+
+    @torch.inference_mode()
+    def listen(self, audio: Audio) -> Recording:
+        rate, blocks, count = self.emitter.rate, [], 0
+        for block in stream_audio(audio, rate):
+            blocks.append(block)
+            if (count := count + len(block)) > MAX_SECONDS * rate:
+                raise ClipError(f"the recording is longer than {MAX_SECONDS} s. Score a few sentences at a time.")
+        squeezed = squeeze_silence(np.concatenate(blocks), rate)
+        speech = torch.from_numpy(squeezed.samples).to(self.model.calibration.device)[None]
+        frames, _ = self.model.acoustic(speech, torch.tensor([speech.shape[1]], device=speech.device))
+        log_probs = self.model.ctc(frames)[0].log_softmax(dim=-1).cpu().numpy()
+        return Recording(round(count / rate, 3), squeezed, Hearing(log_probs, self.inventory), frames[0])
+
+    def report(self, uid: str, text: str, words: list[TargetWord], recording: Recording, method: str) -> Assessment:
+        unknown = [word.written for word in words if not word.units]
+        result = Assessment(
+            id=uid,
+            status="no_speech",
+            score=0.0,
+            text=text,
+            duration=recording.duration,
+            words=[],
+            unknown_words=unknown,
+            ratings={},
+        )
+        if not recording.has_speech:
+            return result
+        hearing = recording.hearing
+        words = self._choose_variants(words, hearing)
+        known = [word for word in words if word.units]
+        units = [unit for word in known for unit in word.units]
+        places, agreement = hearing.match(units, excused=sum(map(len, unknown)))
+        # One unit said as another has nothing in common with its text, and is still an attempt at it.
+        is_single = len(units) == 1 and len(hearing.spans) <= 2
+        if (agreement < self.model.mismatch_below and not is_single) or 2 * len(units) > 3 * len(hearing.log_probs):
+            result["status"] = "mismatch"
+            return result
+
+        marks = self.mark(known, recording, method)
+        said = [None if verdict.heard is None else self.inventory.id_of(verdict.heard) for verdict in marks.verdicts]
+        spans = unit_spans(hearing, places, said, recording.audio, self.emitter.stride)
+        unit_results = map(_unit_result, units, marks.verdicts, spans)
+        word_marks = zip(marks.word_scores, marks.word_ratings, strict=True)
+        for word in words:
+            own = [next(unit_results) for _ in word.units]
+            score, ratings = next(word_marks) if own else (None, {})
+            result["words"].append(_word_result(word.written, own, score, ratings))
+        _fill_unknown_times(result["words"], recording.duration)
+        result.update({"status": "ok", "score": round(marks.score, 1), "ratings": marks.ratings})
+        return result
+
+    def judge_units(self, units: list[Unit], hearing: Hearing, method: str) -> list[Verdict]:
+        calibration = self.model.calibration[METHODS.index(method)].cpu().numpy()
+        rivals = hearing.rivals(units, method)
+        return [judge(unit, row, self.inventory, calibration) for unit, row in zip(units, rivals, strict=True)]
+
+    def mark(self, words: list[TargetWord], recording: Recording, method: str) -> Marks:
+        """A word's score, and the sentence's, is the mean of its units'."""
+        verdicts = self.judge_units([unit for word in words for unit in word.units], recording.hearing, method)
+        scores = np.array([verdict.score for verdict in verdicts])
+        by_word = np.split(scores, np.cumsum([len(word.units) for word in words])[:-1])
+        return Marks(verdicts, [float(own.mean()) for own in by_word], float(scores.mean()), [{} for _ in words], {})
+
+    def _choose_variants(self, words: list[TargetWord], hearing: Hearing) -> list[TargetWord]:
+        """Give each word that has several pronunciations the one that makes the whole text likeliest."""
+        chosen = [word.units for word in words]
+        log_probs = torch.from_numpy(hearing.log_probs)[None]
+
+        def cost(index: int, variant: list[Unit]) -> float:
+            units = [unit for own in (*chosen[:index], variant, *chosen[index + 1 :]) for unit in own]
+            text = torch.tensor([[self.inventory.id_of(unit.token) for unit in units]])
+            lengths = torch.tensor([[log_probs.shape[1]], [len(units)]])
+            return float(ctc_losses(log_probs, lengths[0], text, lengths[1], self.inventory.blank)) or np.inf
+
+        for index, word in enumerate(words):
+            if word.variants:
+                options = [word.units, *word.variants]
+                chosen[index] = options[int(np.argmin([cost(index, option) for option in options]))]
+        return [TargetWord(word.written, units) for word, units in zip(words, chosen, strict=True)]
+
+
+def _unit_result(unit: Unit, verdict: Verdict, span: tuple[float, float]) -> UnitResult:
+    return UnitResult(
+        expected=unit.token,
+        heard=verdict.heard,
+        score=round(verdict.score, 1),
+        start=span[0],
+        end=span[1],
+        errors=verdict.errors,
+        verdict=verdict.label,
+    )
+
+
+def _word_result(written: str, units: list[UnitResult], score: float | None, ratings: dict[str, float]) -> WordResult:
+    timed = [unit for unit in units if unit["heard"] is not None] or units
+    start, end = (timed[0]["start"], timed[-1]["end"]) if timed else (0.0, 0.0)
+    return WordResult(word=written, start=start, end=end, score=score and round(score, 1), units=units, ratings=ratings)
+
+
+def _fill_unknown_times(words: list[WordResult], duration: float) -> None:
+    """An unknown word gets the gap between its known neighbours."""
+    for index, word in enumerate(words):
+        if not word["units"]:
+            word["start"] = words[index - 1]["end"] if index else 0.0
+            following = next((other["start"] for other in words[index:] if other["units"]), duration)
+            word["end"] = max(following, word["start"])

@@ -1,0 +1,45 @@
+"""A model's tokens, seen through the aspects of their language."""
+
+import numpy as np
+
+from framework.text.phonology import Phonology, Unit
+from framework.text.vocabulary import RESERVED, Vocabulary
+from framework.utils.errors import ClipError
+
+OMITTED = "omitted"
+MAX_ODDS = 20.0
+
+
+class Inventory:
+    def __init__(self, vocabulary: Vocabulary, phonology: Phonology) -> None:
+        self.vocabulary = vocabulary
+        self.tokens = vocabulary.tokens
+        self.blank = vocabulary.blank_id
+        self.error_names = [*phonology.aspects, OMITTED]
+        self.weights = np.array(list(phonology.aspects.values()))
+        self.is_unit = np.array([token not in RESERVED for token in self.tokens])
+        parts = [(token,) * len(self.weights) if token in RESERVED else phonology.parts(token) for token in self.tokens]
+        self.parts = np.array([np.unique(column, return_inverse=True)[1] for column in zip(*parts, strict=True)])
+
+    def id_of(self, token: str) -> int:
+        if (index := self.vocabulary.find(token)) is None:
+            raise ClipError(f"the model has no unit '{token}'")
+        return index
+
+    def accepted_ids(self, unit: Unit) -> list[int]:
+        """The expected token's id comes first."""
+        others = (self.vocabulary.find(token) for token in sorted(unit.also_right))
+        return [self.id_of(unit.token), *(index for index in others if index is not None)]
+
+    def right_in(self, unit: Unit) -> np.ndarray:
+        """(aspects, vocabulary): the tokens that have an accepted initial, those with an accepted final, and so on."""
+        return (self.parts[:, :, None] == self.parts[:, None, self.accepted_ids(unit)]).any(axis=2)
+
+    def odds(self, unit: Unit, rivals: np.ndarray) -> np.ndarray:
+        """(aspects + 1,) log-odds that each aspect was right, and that the unit was said at all."""
+        probabilities = np.exp(rivals)
+        is_blank = np.arange(len(rivals)) == self.blank
+        # An omission is evidence against no aspect: it is an error of its own.
+        right = np.vstack([self.right_in(unit) | is_blank, ~is_blank])
+        odds = np.log(right @ probabilities + 1e-30) - np.log(~right @ probabilities + 1e-30)
+        return odds.clip(-MAX_ODDS, MAX_ODDS)

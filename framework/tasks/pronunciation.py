@@ -1,0 +1,93 @@
+"""Pronunciation scoring."""
+
+import argparse
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from framework.config.argument_types import optional
+from framework.config.options import add_options, option_names, read_options
+from framework.decoders import ctc_choices
+from framework.models import pronunciation_model_choices
+from framework.tasks.abs_task import AbsTask
+from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
+from framework.tasks.pretrained import add_pretrained_argument, load_pretrained, pretrained_defaults
+from framework.utils.errors import UserError
+from framework.utils.files import write_file
+
+if TYPE_CHECKING:
+    from framework.data.corpus import Corpus
+    from framework.data.loader import CollateFn, PreprocessFn
+    from framework.models.pronunciation import PronunciationModel
+
+
+class PronunciationTask(AbsTask):
+    """Train a model that scores how a known text was said, in Mandarin syllables or English phones."""
+
+    name = "pronunciation"
+    data_files = ("text",)
+    training_only_flags = (*option_names(AugmentOptions), "pretrained")
+
+    @classmethod
+    def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
+        group = parser.add_argument_group("model")
+        add_pretrained_argument(group)
+        add_acoustic_arguments(group)
+        ctc_choices.add_arguments(group)
+        pronunciation_model_choices.add_arguments(group)
+        group = parser.add_argument_group("text")
+        group.add_argument("--token_type", choices=("pinyin", "arpabet"), default="pinyin", help="Mandarin or English")
+        group.add_argument("--token_list", type=optional(str), metavar="FILE", help="by default, every unit there is")
+        add_options(parser, AugmentOptions, "augmentation")
+
+    @classmethod
+    def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
+        return pretrained_defaults(args) | {"ctc": "syllable" if args.token_type == "pinyin" else "linear"}
+
+    @classmethod
+    def prepare(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, Any]:
+        from framework.text.tokenizers import build_phonology
+        from framework.text.vocabulary import Vocabulary
+
+        if not args.use_preprocessor:
+            raise UserError("the pronunciation task needs its preprocessor, which reads the text as units")
+        if args.token_list is not None:
+            return {}
+        write_file(
+            folder / "tokens.txt", Vocabulary.from_tokens_seen(build_phonology(args.token_type).inventory()).to_text()
+        )
+        return {"token_list": str(folder / "tokens.txt")}
+
+    @classmethod
+    def build_preprocess_fn(cls, args: argparse.Namespace, train: bool) -> "PreprocessFn":
+        from framework.data.pronunciation import PronunciationPreprocessor
+
+        options = asdict(read_options(AugmentOptions, args)) | {"sample_rate": args.sample_rate, "cleaner": None}
+        return PronunciationPreprocessor(train, args.token_type, args.token_list, reference_name="reference", **options)
+
+    @classmethod
+    def build_collate_fn(cls, args: argparse.Namespace, train: bool) -> "CollateFn":
+        from framework.data.collate import CommonCollateFn
+
+        return CommonCollateFn()
+
+    @classmethod
+    def build_model(cls, args: argparse.Namespace) -> "PronunciationModel":
+        from framework.text.codec import TextCodec
+
+        codec = TextCodec(args.token_list, args.token_type, cleaner=None)
+        acoustic = build_acoustic_model(args)
+        ctc = ctc_choices.build(args, vocabulary=codec.vocabulary, encoder_output_size=acoustic.output_size())
+        return pronunciation_model_choices.build(args, acoustic=acoustic, codec=codec, ctc=ctc)
+
+    @classmethod
+    def initialize_model(cls, args: argparse.Namespace, model: Any) -> None:
+        if args.pretrained:
+            load_pretrained(args.pretrained, model)
+
+    @classmethod
+    def finish_model(cls, model: Any, valid_batches: Iterable[dict[str, Any]]) -> None:
+        from framework.pronunciation.calibration import calibrate
+
+        calibrate(model, valid_batches)

@@ -1,0 +1,54 @@
+"""What pronunciation scoring needs to know about a language."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+
+from framework.text.tokenizers import Tokenizer
+from framework.utils.errors import ClipError, first_few
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A syllable or phone that the speaker should say."""
+
+    token: str
+    also_right: frozenset[str] = frozenset()  # where native speakers differ
+    stress: int = 0
+
+    @property
+    def accepted(self) -> frozenset[str]:
+        return self.also_right | {self.token}
+
+
+@dataclass
+class TargetWord:
+    written: str
+    units: list[Unit]  # empty if the word is unknown
+    variants: list[list[Unit]] = field(default_factory=list)  # its other pronunciations
+
+
+class Phonology(Tokenizer):
+    """Reads text as pronunciation units. Training labels and scoring targets both come from ``read``."""
+
+    # The ways in which a unit can be wrong, besides being omitted, and how much each says about which unit it is.
+    aspects: dict[str, float]
+
+    @abstractmethod
+    def read(self, text: str) -> list[TargetWord]: ...
+
+    @abstractmethod
+    def inventory(self) -> list[str]:
+        """Every unit of the language, whether or not a corpus has it."""
+
+    @abstractmethod
+    def parts(self, token: str) -> tuple[str, ...]:
+        """A unit's value in each aspect."""
+
+    def tokenize(self, text: str) -> list[str]:
+        words = self.read(text)
+        if unknown := [word.written for word in words if not word.units]:
+            raise ClipError(f"no pronunciation is known for {first_few(unknown)}")
+        return [unit.token for word in words for unit in word.units]
+
+    def surface(self, token: str) -> str:
+        return " " + token
