@@ -62,10 +62,31 @@ def error_table(args: argparse.Namespace) -> list[str]:
     return lines
 
 
+def pronunciation_table(args: argparse.Namespace) -> list[str]:
+    """A row for each figure that `assess --report_dir` gives, and a column for each set."""
+    columns = []
+    for name in args.sets:
+        metrics = json.loads(read_text(args.exp / "decode" / name / "metrics.json"))
+        cells = {"clips": str(metrics["clips"]), "units": str(metrics["units"])}
+        cells |= {
+            f"correlation: {key}": f"{r:.3f}" for key, r in metrics.get("correlations", {}).items() if r is not None
+        }
+        shares = {key: metrics.get(key) for key in ("ter", "tone_accuracy", "not_ok", "other_text_refused")}
+        shares |= {f"confused within {group}": row["rate"] for group, row in metrics.get("groups", {}).items()}
+        for method, outcomes in metrics.get("methods", {}).items():
+            shares |= {f"{method}: {question}": share for question, share in outcomes.items()}
+        columns.append(cells | {key: f"{share:.1%}" for key, share in shares.items() if share is not None})
+    lines = ["| | " + " | ".join(args.sets) + " |", "|---" * (1 + len(columns)) + "|"]
+    for key in dict.fromkeys(key for cells in columns for key in cells):
+        lines.append(f"| {key} | " + " | ".join(cells.get(key, "") for cells in columns) + " |")
+    return lines
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for flag in ("--exp", "--data", "--output"):
         parser.add_argument(flag, type=Path, required=True)
+    parser.add_argument("--task", required=True)
     parser.add_argument("--sets", nargs="+", required=True)
     parser.add_argument("--baseline", default="")
     parser.add_argument("--ngpu", default="auto")
@@ -77,7 +98,7 @@ def main() -> None:
     seconds = sum(int(read_text(stamp).split()[0]) for stamp in stamps if stamp.exists())
     heading = f"## {args.exp.name}\n"
     lines = [
-        *(heading, *error_table(args), ""),
+        *(heading, *(error_table if args.task == "asr" else pronunciation_table)(args), ""),
         f"- Command: `{shown_command(args.command)}`",
         f"- Time: {seconds / 60:.1f} minutes for stages 1 to 4, on {hardware(args.ngpu)}",
         f"- Commit {commit()}; speechtask {__version__}, Python {platform.python_version()}, torch {version('torch')}",

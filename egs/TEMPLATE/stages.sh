@@ -97,9 +97,11 @@ train_model() {
 
 decode() { # MODEL SET FOLDER
     mkdir -p "$3"
-    allow_bad_clips speechtask transcribe --model "$1" "$data/$2" --device "$device" \
-        ${module_flags[@]+"${module_flags[@]}"} >"$3/hyp.txt"
-    [ -s "$3/hyp.txt" ] || fail "nothing in $data/$2 could be transcribed"
+    local command=(transcribe) output=$3/hyp.txt
+    [ "$task" = asr ] || command=(assess --format json --report_dir "$3") output=$3/assessments.jsonl
+    allow_bad_clips speechtask "${command[@]}" --model "$1" "$data/$2" --device "$device" \
+        ${module_flags[@]+"${module_flags[@]}"} >"$output"
+    [ -s "$output" ] || fail "no clip in $data/$2 could be decoded"
 }
 
 decode_all() {
@@ -114,13 +116,14 @@ decode_all() {
 
 score() {
     for name in "${test_sets[@]}"; do
+        [ "$task" = asr ] || continue # assess has measured the model already
         for folder in "$exp/decode/$name" ${baseline:+"$exp/baseline/$name"}; do
             local evaluate=(speechtask evaluate --ref "$data/$name" --hyp "$folder/hyp.txt" --format json)
             "${evaluate[@]}" ${language:+--language "$language"} --unit word --report "$folder/wer.html" >"$folder/wer.json"
             "${evaluate[@]}" ${language:+--language "$language"} --unit char --report "$folder/cer.html" >"$folder/cer.json"
         done
     done
-    "$python" "$template/results.py" --exp "$exp" --data "$data" --sets "${test_sets[@]}" --baseline "$baseline" \
+    "$python" "$template/results.py" --task "$task" --exp "$exp" --data "$data" --sets "${test_sets[@]}" --baseline "$baseline" \
         --ngpu "$ngpu" --output "$work_dir/RESULTS.md" -- "$@"
 }
 

@@ -1,6 +1,7 @@
 """``framework.load``."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from framework.inference.emissions import Emitter
@@ -11,6 +12,7 @@ from framework.models.pronunciation import PronunciationModel
 from framework.models.storage import StoredModel
 from framework.pronunciation.assessor import Assessor
 from framework.tasks import task_choices
+from framework.text.english import English, read_lexicon
 from framework.utils.devices import choose_device
 from framework.utils.errors import UserError
 
@@ -43,6 +45,19 @@ def load(
         window_seconds = min(max(stored.config.get("longest_training_clip", longest), shortest), longest)
     emitter = Emitter(model, window_seconds, pad_seconds, batch_size)
     return Assessor(model, emitter) if isinstance(model, PronunciationModel) else Recognizer(model, emitter)
+
+
+def load_assessor(name_or_dir: str, device: str, lexicon: Path | None) -> Assessor:
+    assessor = load(name_or_dir, device)
+    if not isinstance(assessor, Assessor):
+        raise UserError(
+            f"{name_or_dir} is a recogniser. To assess, use mandarin-tutor, english-scorer or a model like them."
+        )
+    if lexicon is not None:
+        if not isinstance(assessor.model.phonology, English):
+            raise UserError("--lexicon is for English. Give a Mandarin reading in the text: 行[hang2].")
+        assessor.model.phonology.lexicon = read_lexicon(lexicon)
+    return assessor
 
 
 def restore(stored: StoredModel, source: object) -> ASRModel:

@@ -16,6 +16,7 @@ COMMANDS = {
     "train": "train a model",
     "transcribe": "turn audio of any length into text",
     "align": "time the words of a known text",
+    "assess": "score how a known text was pronounced",
     "evaluate": "score hypotheses against references",
     "compare": "score several models on several test sets",
     "export": "write a model in another format",

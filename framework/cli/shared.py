@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from framework.inference.recognizer import Recognizer
     from framework.text.cleaner import TextCleaner
 
-MODEL_HELP = "an experiment or model folder, or a Hugging Face name"
+MODEL_HELP = "an experiment or model folder, a bundled model or a Hugging Face name"
 
 
 @dataclass(frozen=True)

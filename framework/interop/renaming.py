@@ -33,12 +33,11 @@ def rename(weights: Weights, prefixes: Mapping[str, str], source: object) -> Wei
 def fuse_attention(weights: Weights, source: object) -> Weights:
     """Join separate query, key and value projections into our single one."""
     fused = dict(weights)
-    for name in weights:
-        if f".{_PARTS[0]}." in name:
-            names = [name.replace(_PARTS[0], part) for part in _PARTS]
-            if missing := [other for other in names if other not in weights]:
-                raise UserError(f"{source} lacks weights that the model needs: {first_few(missing)}")
-            fused[name.replace(_PARTS[0], _FUSED)] = torch.cat([fused.pop(other) for other in names])
+    for name in {re.sub("|".join(_PARTS), _FUSED, name) for name in weights} - weights.keys():
+        parts = [name.replace(_FUSED, part) for part in _PARTS]
+        if missing := [part for part in parts if part not in weights]:
+            raise UserError(f"{source} lacks weights that the model needs: {first_few(missing)}")
+        fused[name] = torch.cat([fused.pop(part) for part in parts])
     return fused
 
 

@@ -1,5 +1,8 @@
 """Multi-head attention on PyTorch's fused kernels."""
 
+from contextlib import ExitStack
+
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -25,7 +28,11 @@ class _Attention(nn.Module):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, valid: Tensor | None) -> Tensor:
         mask = None if valid is None else valid[:, None, None, :]
         dropout = self.dropout_rate if self.training else 0.0
-        context = scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=valid is None)
+        with ExitStack() as stack:
+            if query.device.type == "cpu" and query.dtype != torch.float32:  # where the half-precision kernel is slower
+                stack.enter_context(torch.autocast("cpu", enabled=False))
+                query, key, value = query.float(), key.float(), value.float()
+            context = scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=valid is None)
         return self.output(context.transpose(1, 2).flatten(2))
 
 

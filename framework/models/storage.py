@@ -20,6 +20,8 @@ CONFIG_FILE = "config.yaml"
 WEIGHTS_FILE = "model.safetensors"
 # The config keys whose value is a file, and that file's name inside the folder.
 STORED_FILES = {"token_list": "tokens.txt", "bpemodel": "bpe.model", "non_linguistic_symbols": "symbols.txt"}
+_SCALE_SUFFIX = ":scale"
+_SMALLEST_QUANTIZED = 4096
 
 Weights = dict[str, Tensor]
 
@@ -54,7 +56,7 @@ def read_weights(path: Path) -> Weights:
         raise UserError(f"{path} does not exist")
     try:
         if path.suffix == ".safetensors":
-            return safetensors.torch.load_file(path)
+            return _dequantized(safetensors.torch.load_file(path))
         content = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise UserError(f"{path} is refused: it holds more than tensors, and unpickling it could run code") from None
@@ -65,6 +67,24 @@ def read_weights(path: Path) -> Weights:
     if not (isinstance(content, dict) and all(isinstance(value, Tensor) for value in content.values())):
         raise UserError(f"{path} does not hold named tensors")
     return content
+
+
+def quantized(weights: Weights) -> Weights:
+    """For storage: each large matrix as int8, with a scale for each row. ``read_weights`` gives floats again."""
+    stored = dict(weights)
+    for name, tensor in weights.items():
+        if tensor.is_floating_point() and tensor.ndim > 1 and tensor.numel() >= _SMALLEST_QUANTIZED:
+            scale = tensor.abs().amax(dim=tuple(range(1, tensor.ndim)), keepdim=True).clamp(min=1e-12) / 127
+            stored |= {name: (tensor / scale).round().to(torch.int8), name + _SCALE_SUFFIX: scale}
+    return stored
+
+
+def _dequantized(stored: Weights) -> Weights:
+    return {
+        name: tensor * stored[name + _SCALE_SUFFIX] if name + _SCALE_SUFFIX in stored else tensor
+        for name, tensor in stored.items()
+        if not name.endswith(_SCALE_SUFFIX)
+    }
 
 
 def load_weights(module: nn.Module, weights: Weights, source: object, partial: bool = False) -> None:

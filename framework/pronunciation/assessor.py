@@ -104,16 +104,13 @@ class Assessor(Recognizer):
         words = self._choose_variants(words, hearing)
         known = [word for word in words if word.units]
         units = [unit for word in known for unit in word.units]
-        places, agreement = hearing.match(units, excused=sum(map(len, unknown)))
-        # One unit said as another has nothing in common with its text, and is still an attempt at it.
-        is_single = len(units) == 1 and len(hearing.spans) <= 2
-        if (agreement < self.model.mismatch_below and not is_single) or 2 * len(units) > 3 * len(hearing.log_probs):
+        if self.is_mismatch(units, hearing, excused=sum(map(len, unknown))):
             result["status"] = "mismatch"
             return result
 
         marks = self.mark(known, recording, method)
         said = [None if verdict.heard is None else self.inventory.id_of(verdict.heard) for verdict in marks.verdicts]
-        spans = unit_spans(hearing, places, said, recording.audio, self.emitter.stride)
+        spans = unit_spans(hearing, hearing.match(units)[0], said, recording.audio, self.emitter.stride)
         unit_results = map(_unit_result, units, marks.verdicts, spans)
         word_marks = zip(marks.word_scores, marks.word_ratings, strict=True)
         for word in words:
@@ -123,6 +120,14 @@ class Assessor(Recognizer):
         _fill_unknown_times(result["words"], recording.duration)
         result.update({"status": "ok", "score": round(marks.score, 1), "ratings": marks.ratings})
         return result
+
+    def is_mismatch(self, units: list[Unit], hearing: Hearing, excused: int = 0) -> bool:
+        # One unit said as another has nothing in common with its text, and is still an attempt at it.
+        if len(units) == 1 and len(hearing.spans) <= 2:
+            return False
+        return len(units) > len(hearing.log_probs) or hearing.match(units, excused)[1] < float(
+            self.model.mismatch_below
+        )
 
     def judge_units(self, units: list[Unit], hearing: Hearing, method: str) -> list[Verdict]:
         calibration = self.model.calibration[METHODS.index(method)].cpu().numpy()

@@ -12,7 +12,7 @@ _TONES = {"1": "1 (level)", "2": "2 (rising)", "3": "3 (low)", "4": "4 (falling)
 
 def format_assessment(result: Assessment, colour: bool) -> str:
     if result["status"] != "ok":
-        return f"{result['id']}: {_STATUS[result['status']]} ({result['status']})\n"
+        return f"{result['id']}: {_STATUS[result['status']]} ({result['status']})"
     ratings = ", ".join(f"{name} {value:.1f}" for name, value in result["ratings"].items() if name != "total")
     lines = [f"{result['id']}: {result['score']:.0f}/100" + (f" (out of 10: {ratings})" if ratings else "")]
     rows = [_cells(word) for word in result["words"]]
@@ -22,7 +22,7 @@ def format_assessment(result: Assessment, colour: bool) -> str:
         padded = (text + " " * (width - _width(text)) for text, width in zip((written, expected), widths, strict=True))
         line = f"  {sign} {'  '.join(padded)}  {score:>3}  {note}".rstrip()
         lines.append(f"\x1b[{code}m{line}\x1b[0m" if colour else line)
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines)
 
 
 def _cells(word: WordResult) -> tuple[str, tuple[str, str, str, str]]:

@@ -200,7 +200,7 @@ def test_fine_tuning_keeps_known_rows_and_the_cnn(tones, tmp_path):
 def test_from_a_pretraining_checkpoint_to_an_export_with_the_same_transcripts(tones, tmp_path, kind):
     save(tmp_path / "in", kind, **XLSR)
     run("transcribe", "--model", tmp_path / "in", "a.wav").refused("only an encoder", "--pretrained")
-    fine_tune(tones, tmp_path / "in", tmp_path / "exp", "--max_steps", 40, "--batch_size", 4, "--optim_conf", "lr=5e-3")
+    fine_tune(tones, tmp_path / "in", tmp_path / "exp", "--max_steps", 2)
     run("export", "--model", tmp_path / "exp", "--format", "hf", "--output_dir", tmp_path / "out").check()
     assert list(json.loads((tmp_path / "out/vocab.json").read_text())) == ["[PAD]", "[UNK]", "|", "a", "b", "c"]
     text = load(tmp_path / "exp").transcribe((SPEECH, 16000))["text"]

@@ -10,11 +10,12 @@ noise_apply_prob: 0.25
 noise_db_range: [10, 35]
 
 batch_seconds: 40
-max_epoch: 6
+max_epoch: 3
 precision: fastest
 # The encoder has heard Mandarin, and a higher rate makes it forget.
 optim_conf: {lr: 6e-5}
 lr_scale: [ctc=16]
 scheduler_conf: {warmup_steps: 150}
 grad_clip: 1.0
+valid_interval: 300
 keep_nbest_models: 3

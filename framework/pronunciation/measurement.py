@@ -1,0 +1,87 @@
+"""Measuring a pronunciation model on a data directory."""
+
+import json
+import random
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from framework.inference.greedy import greedy_search
+from framework.metrics import mandarin
+from framework.metrics.error_rate import ErrorCounts, add_up, count_errors
+from framework.models.pronunciation import METHODS
+from framework.pronunciation.assessor import Assessor, Recording
+from framework.pronunciation.results import Assessment
+from framework.pronunciation.trials import change_one
+from framework.text.phonology import TargetWord, Unit
+from framework.utils.errors import ClipError
+from framework.utils.files import write_file
+
+_TRIALS_PER_CLIP = 3
+
+
+class Measurement:
+    """Takes each clip to be a good reading of its text. A mistake is simulated by changing the text."""
+
+    def __init__(self, assessor: Assessor) -> None:
+        self.assessor = assessor
+        self.is_tonal = "tone" in assessor.model.phonology.aspects
+        self.choose = random.Random(0)
+        self.statuses: Counter[str] = Counter()
+        self.errors: list[ErrorCounts] = []
+        self.pairs: list[mandarin.Pair] = []
+        self.outcomes: dict[tuple[str, str], list[bool]] = defaultdict(list)  # by method and question
+        self.other_refused: list[bool] = []
+        self._previous: list[Unit] = []
+
+    def add(self, words: list[TargetWord], recording: Recording, result: Assessment) -> None:
+        assessor, hearing = self.assessor, recording.hearing
+        units = [unit for word in words for unit in word.units]
+        self.statuses[result["status"]] += 1
+        said = [unit.token for unit in units]
+        heard = [
+            assessor.inventory.tokens[span.token]
+            for span in greedy_search([hearing.log_probs], hearing.inventory.blank)
+        ]
+        self.errors.append(count_errors(said, heard))
+        self.pairs += mandarin.paired_syllables(said, heard) if self.is_tonal else []
+        if self._previous and self._previous != units:
+            self.other_refused.append(assessor.is_mismatch(self._previous, hearing))
+        self._previous = units
+
+        kinds = assessor.inventory.error_names * _TRIALS_PER_CLIP
+        trials = [
+            (kind, trial) for kind in kinds if (trial := change_one(units, kind, assessor.inventory, self.choose))
+        ]
+        for method in METHODS:
+            with suppress(ClipError):  # more units than frames
+                verdicts = assessor.judge_units(units, hearing, method)
+                self.outcomes[method, "flagged"] += [verdict.label == "wrong" for verdict in verdicts]
+                self.outcomes[method, "unsure"] += [verdict.label == "unsure" for verdict in verdicts]
+                for kind, (changed, position) in trials:
+                    errors = assessor.judge_units(changed, hearing, method)[position].errors
+                    self.outcomes[method, f"{kind}_caught"].append(kind in errors)
+
+    def summary(self) -> dict[str, Any]:
+        total = add_up(self.errors)
+        summary: dict[str, Any] = {"clips": len(self.errors), "units": total.reference_length, "ter": total.error_rate}
+        summary["not_ok"] = 1 - self.statuses["ok"] / max(len(self.errors), 1)
+        summary["other_text_refused"] = _share(self.other_refused)
+        if self.is_tonal:
+            summary["tone_accuracy"] = _share([said[-1] == heard[-1] for said, heard in self.pairs])
+            summary["tone_confusion"] = mandarin.tone_confusion(self.pairs)
+            summary["groups"] = mandarin.group_confusion(self.pairs)
+        for (method, question), outcomes in self.outcomes.items():
+            summary.setdefault("methods", {}).setdefault(method, {})[question] = _share(outcomes)
+        return summary
+
+    def write(self, folder: Path) -> None:
+        summary = self.summary()
+        write_file(folder / "metrics.json", json.dumps(summary, indent=1) + "\n")
+        if self.is_tonal:
+            mandarin.draw_tone_confusion(summary["tone_confusion"], folder / "tone_confusion.png")
+
+
+def _share(outcomes: list[bool]) -> float | None:
+    return sum(outcomes) / len(outcomes) if outcomes else None
