@@ -1,14 +1,17 @@
+# ruff: noqa: E402
 import os
 
 # Before torch is imported: the test workers, and the processes that they start, share the cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 
-from pathlib import Path  # noqa: E402
+from pathlib import Path
 
-import pytest  # noqa: E402
-from hypothesis import settings  # noqa: E402
+import pytest
+from hypothesis import settings
 
-import helpers  # noqa: E402
+import helpers
+from framework import UserError
+from framework.interop.hub import download
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -41,14 +44,20 @@ def tone_model(tones, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def english_model():
-    """The real facebook/wav2vec2-base-960h, where the hub can be reached."""
-    from framework import UserError
-    from framework.interop.hub import download
+def hub_model():
+    """Fetches a real pretrained model. Outside CI, a test is skipped where the hub cannot be reached."""
 
-    try:
-        return download("facebook/wav2vec2-base-960h", with_weights=True)
-    except UserError as error:
-        if "CI" in os.environ:
-            raise
-        pytest.skip(str(error))
+    def fetch(name):
+        try:
+            return download(name, with_weights=True)
+        except UserError as error:
+            if "CI" in os.environ:
+                raise
+            pytest.skip(str(error))
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def english_model(hub_model):
+    return hub_model("facebook/wav2vec2-base-960h")

@@ -1,5 +1,7 @@
 """Whisper's encoder, for clips of any length. The defaults are whisper-tiny."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +16,7 @@ from framework.layers.transformer import FeedForward, TransformerLayer
 
 def whisper_positions(length: int, size: int, device: torch.device) -> Tensor:
     """(length, size): all the sines, and then all the cosines."""
-    frequencies = 10000 ** -torch.linspace(0, 1, size // 2, device=device)
+    frequencies = torch.exp(-math.log(10000) / (size // 2 - 1) * torch.arange(size // 2, device=device))
     angles = torch.arange(length, device=device)[:, None] * frequencies
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 
@@ -37,7 +39,7 @@ class WhisperEncoder(LayeredEncoder):
     ) -> None:
         super().__init__()
         require_positive(output_size=output_size, linear_units=linear_units)
-        if output_size % 2 or not (pool_after is None or 0 < pool_after < num_blocks):
+        if output_size % 2 or output_size < 4 or not (pool_after is None or 0 < pool_after < num_blocks):
             raise ValueError("output_size must be even, and pool_after lie between 0 and num_blocks")
         self.size = output_size
         self.pool_after = pool_after

@@ -1,5 +1,6 @@
 """The files of ``Wav2Vec2CTCTokenizer``, to and from our token list."""
 
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from framework.interop.hub import read_json
 from framework.text.vocabulary import BLANK, SILENT, SPACE, UNKNOWN, Vocabulary, unescape
 from framework.utils.errors import UserError, first_few
+
+logger = logging.getLogger(__name__)
 
 _UNUSED = "<pad>"  # one of our silent tokens
 _LOOKS_SPECIAL = re.compile(r"<.+>|\[.+\]")
@@ -54,8 +57,9 @@ def _content(token: Any) -> str:
 
 def tokenizer_files(vocabulary: Vocabulary) -> dict[str, dict[str, Any]]:
     """The content of each JSON file, by name."""
-    delimiter = next(mark for mark in ("|", "▁", "<space>") if mark not in vocabulary.tokens or mark == SPACE)
-    names = {BLANK: "[PAD]", UNKNOWN: "[UNK]", SPACE: delimiter}
+    if "|" in vocabulary.tokens:  # transformers reads it as a space, whatever delimiter its files name
+        logger.warning("the token | is exported as ｜, since | separates words there")
+    names = {BLANK: "[PAD]", UNKNOWN: "[UNK]", SPACE: "|", "|": "｜"}
     ids: dict[str, int] = {}
     for index, token in enumerate(vocabulary.tokens):
         name = names.get(token, unescape(token))
@@ -64,7 +68,7 @@ def tokenizer_files(vocabulary: Vocabulary) -> dict[str, dict[str, Any]]:
     settings = {
         "tokenizer_class": "Wav2Vec2CTCTokenizer",
         "processor_class": "Wav2Vec2Processor",
-        "word_delimiter_token": delimiter,
+        "word_delimiter_token": "|",
         "do_lower_case": False,
         "clean_up_tokenization_spaces": False,
     }

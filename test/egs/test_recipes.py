@@ -11,7 +11,7 @@ import transformers
 
 from framework.config.yaml_io import read_yaml_mapping
 from framework.data.kaldi import read_data_dir
-from helpers import ROOT, TINY, run_process, tone_speech, write_files, write_wav
+from helpers import ROOT, TINY, run, run_process, tone_speech, write_files, write_wav
 
 
 def recipe(name, work_dir, *words):
@@ -149,8 +149,6 @@ def test_asterisk_prompts_with_a_baseline_and_a_second_test_set(tmp_path, tone_m
 
 @pytest.mark.parametrize("config", sorted(ROOT.glob("egs/*/*/conf/*.yaml")), ids=lambda path: "/".join(path.parts[-4:]))
 def test_every_recipe_config_is_valid(config, small_xlsr):
-    from helpers import run
-
     offline = ["--pretrained", small_xlsr] if "wav2vec2" in read_yaml_mapping(config).get("pretrained", "") else []
     assert (
         "encoder_conf:"

@@ -15,6 +15,7 @@ from helpers import TINY_WAV2VEC2
 SMALL = {**TINY_WAV2VEC2, "subsampling_channels": 4}
 WAVEFORM_ENCODERS = {"wav2vec2"}
 VARIANTS = [
+    ("whisper", dict(pool_after=1)),
     ("wav2vec2", dict(conv_norm="layer", conv_bias=True, normalize_before=True)),
     *(("conformer", dict(input_layer=kind)) for kind in ("linear", "conv2d2", "conv2d8")),
 ]

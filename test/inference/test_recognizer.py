@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+from praatio import textgrid
 
 from framework import UserError, load
 from framework.data.kaldi import read_data_dir
 from framework.inference.formats import FORMATS
-from helpers import RATE, tone_speech, write_wav
+from helpers import RATE, ROOT, tone_speech, write_wav
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +59,6 @@ def test_a_word_that_cannot_be_spelled_is_flagged_and_moves_no_other(recognizer)
 
 
 def test_numbers_are_spelled_out_for_alignment_given_a_language(english_model):
-    from helpers import ROOT
-
     clip = next(c for c in read_data_dir(ROOT / "egs/demo/asr/synthetic_speech/train") if "for seven" in c.text)
     recognizer = load(english_model)
     with_digit = recognizer.align(clip.audio, clip.text.replace("seven", "7"), language="en")
@@ -97,8 +96,6 @@ def test_subtitles_keep_text_as_text():
 
 
 def test_ctm_and_textgrid(tmp_path):
-    from praatio import textgrid
-
     assert FORMATS["ctm"][0](TRANSCRIPT).splitlines()[1] == 'u 1 1.000 0.250 "a&b" 0.500'
     (tmp_path / "u.TextGrid").write_text(FORMATS["textgrid"][0](TRANSCRIPT))
     tier = textgrid.openTextgrid(str(tmp_path / "u.TextGrid"), includeEmptyIntervals=False).getTier("words")

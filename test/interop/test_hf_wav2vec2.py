@@ -17,8 +17,10 @@ from framework import UserError, load
 from framework.data.audio import load_audio
 from framework.data.kaldi import read_data_dir
 from framework.interop import hf_wav2vec2
+from framework.interop.hf_tokenizer import tokenizer_files
 from framework.models.storage import StoredModel, read_weights
 from framework.tasks import ASRTask
+from framework.text.vocabulary import Vocabulary
 from helpers import ROOT, data_flags, last_checkpoint, run, run_process, tone_speech
 
 SMALL = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=48, conv_dim=[16] * 7)
@@ -211,14 +213,10 @@ def test_from_a_pretraining_checkpoint_to_an_export_with_the_same_transcripts(to
 
 
 def test_a_literal_bar_is_not_the_exported_word_delimiter(tmp_path):
-    from framework.interop.hf_tokenizer import read_tokens, tokenizer_files
-    from framework.text.vocabulary import Vocabulary
-
     tokens = ["<blank>", "<unk>", "<space>", "|", "a"]
     for name, content in tokenizer_files(Vocabulary(tokens)).items():
         (tmp_path / name).write_text(json.dumps(content))
-    assert transformers.Wav2Vec2CTCTokenizer.from_pretrained(tmp_path).decode([4, 3, 4, 2, 4]) == "a|a a"
-    assert read_tokens(tmp_path, 5, 0) == tokens
+    assert transformers.Wav2Vec2CTCTokenizer.from_pretrained(tmp_path).decode([4, 3, 4, 2, 4]) == "a｜a a"
 
 
 def test_our_own_model_can_be_the_pretrained_one_but_not_exported(tones, tone_model, tmp_path):

@@ -4,6 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 from helpers import (
     assert_same_weights,
@@ -90,8 +91,6 @@ ASRTask.main()
 
 
 def test_layer_drop_checkpointing_accumulation_unfreezing_nan_and_resume_together(tones, tmp_path):
-    import torch
-
     (tmp_path / "spy.py").write_text(SPY)
     flags = [
         *("--max_steps", 7, "--accum_grad", 2, "--gradient_checkpointing", "--encoder_conf", "layer_drop_rate=0.5"),

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from framework.encoders.conformer import ConformerLayer
 from framework.models.asr import ASRModel
-from framework.models.storage import read_weights
+from framework.models.storage import read_weights, write_weights
 from framework.train import scheduler_choices
 from framework.train.trainer import Trainer
 from helpers import (
@@ -48,8 +49,6 @@ def test_clipping_bounds_the_step(tones, tone_model, tmp_path):
 
 
 def test_gradient_checkpointing_changes_nothing_but_recomputes(tones, tmp_path, monkeypatch):
-    from framework.encoders.conformer import ConformerLayer
-
     calls, real = [], ConformerLayer.forward
     monkeypatch.setattr(ConformerLayer, "forward", lambda *args: calls.append(1) or real(*args))
     counts = []
@@ -101,6 +100,16 @@ def test_init_param_and_freezing_by_part(tones, tone_model, tmp_path):
     assert not torch.allclose(source["ctc.output.weight"], result["ctc.output.weight"], atol=0.01)
 
 
+def test_a_part_can_have_its_own_learning_rate(tones, tone_model, tmp_path):
+    flags = ["--init_param", tone_model, "--max_steps", 1, "--optim", "adam", "--optim_conf", "lr=1e-3"]
+    train(tones, tmp_path, *flags, "--lr_scale", "ctc=10").check()
+    before, after = read_weights(tone_model / "model/model.safetensors"), last_checkpoint(tmp_path)["model"]
+    steps = [
+        (after[name] - before[name]).abs().max() for name in ("ctc.output.bias", "acoustic.encoder.input_norm.bias")
+    ]
+    assert steps == pytest.approx([1e-2, 1e-3], rel=0.01)  # Adam's first step is its learning rate
+
+
 def test_wrong_parts_and_shapes_are_named(tones, tone_model, tmp_path):
     train(tones, tmp_path, "--freeze_param", "encodr").refused("Did you mean 'encoder'")
     words = ["--token_type", "word", "--max_steps", 1, "--init_param"]
@@ -140,8 +149,6 @@ def test_a_long_run_of_non_finite_gradients_stops(tones, tmp_path, monkeypatch):
 
 
 def test_only_blanks_for_long_gets_a_warning(tones, tone_model, tmp_path):
-    from framework.models.storage import write_weights
-
     write_weights(tmp_path / "blank.safetensors", {"ctc.output.bias": torch.tensor([30.0, 0, 0, 0, 0, 0])})
     flags = ["--init_param", tmp_path / "blank.safetensors", "--max_steps", 3, "--valid_interval", 1]
     assert (

@@ -1,0 +1,106 @@
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pypinyin.contrib.tone_convert import to_finals, to_initials, to_tone
+
+from framework import UserError
+from framework.text.mandarin import Mandarin
+from framework.text.pinyin import split_syllable
+
+MANDARIN = Mandarin()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("你好", "ni2 hao3"),
+        ("不要", "bu2 yao4"),
+        ("不好", "bu4 hao3"),
+        ("一块", "yi2 kuai4"),
+        ("一个", "yi2 ge4"),
+        ("一些", "yi4 xie1"),
+        ("第一", "di4 yi1"),
+        ("一二三", "yi1 er4 san1"),
+        ("好，好", "hao3 hao3"),
+        ("你 好", "ni2 hao3"),
+        ("雨点儿", "yu2 dian3"),
+        ("女儿", "nv3 er2"),
+        ("儿子", "er2 zi5"),
+        ("银行", "yin2 hang2"),
+        ("行走", "xing2 zou3"),
+        ("银行[xing2]", "yin2 xing2"),
+        ("大大夫（dài fu）", "da4 dai4 fu5"),
+        ("吗", "ma5"),
+        ("嗯", "en2"),
+        ("學習", "xue2 xi2"),
+        ("25岁", "er4 shi2 wu3 sui4"),
+        ("ni3 hao3", "ni2 hao3"),
+        ("Nǐhǎo ma?", "ni2 hao3 ma5"),
+        ("ｎｉ３ｈａｏ３ ma0", "ni2 hao3 ma5"),
+        ("lǜ lü4 lv4 lu:4 LÜ4 lu4", "lv4 lv4 lv4 lv4 lv4 lu4"),
+        ("lue4 jv4 nüè", "lve4 ju4 nve4"),
+        ("Xī'ān xiān fāngàn", "xi1 an1 xian1 fan1 gan4"),
+        ("diǎnr, dian3r, dianr3, èr", "dian3 dian3 dian3 er4"),
+        ("yi1 sheng1", "yi1 sheng1"),
+    ],
+)
+def test_readings(text, expected):
+    assert MANDARIN.tokenize(text) == MANDARIN.tokenize(unicodedata.normalize("NFD", text)) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "wrong"),
+    [
+        ("你好", ["ni2 hao3"], ["ni3 hao3", "ni2 hao2"]),
+        ("我很好", ["wo2 hen2 hao3", "wo3 hen2 hao3"], ["wo4 hen2 hao3"]),
+        ("朋友", ["peng2 you3", "peng2 you5"], ["peng5 you3"]),
+        ("姐姐", ["jie3 jie5"], ["jie1 jie5"]),
+        ("一月", ["yi1 yue4", "yi2 yue4"], ["yi4 yue4"]),
+        ("谁", ["shei2", "shui2"], ["shei4"]),
+        ("銀行", ["yin2 hang2"], []),
+        ("银行", ["yin2 hang2"], ["yin2 xing2"]),
+        ("ni3 hao3", ["ni2 hao3"], ["ni4 hao3"]),
+        ("bu4 yao4 yi1 xie1", ["bu2 yao4 yi4 xie1"], ["bu1 yao4 yi4 xie1"]),
+    ],
+)
+def test_where_speakers_differ_both_pass(text, right, wrong):
+    units = [word.units[0] for word in MANDARIN.read(text)]
+    for said in right + wrong:
+        assert all(token in unit.accepted for token, unit in zip(said.split(), units, strict=True)) == (said in right)
+
+
+def test_foreign_words_are_named_and_the_rest_is_read():
+    words = MANDARIN.read("我用iPhone和China")
+    assert [(word.written, len(word.units)) for word in words] == [
+        ("我", 1),
+        ("用", 1),
+        ("iPhone", 0),
+        ("和", 1),
+        ("China", 0),
+    ]
+    with pytest.raises(UserError, match="no tones"):
+        MANDARIN.read("ni hao")
+
+
+def test_every_syllable_in_every_tone_agrees_with_pypinyin():
+    inventory = MANDARIN.inventory()
+    assert len(inventory) > 2000 and {"ma5", "lv1", "shei3", "zhuang2", "dia3"} <= set(inventory)
+    assert len({split_syllable(token) for token in inventory}) == len(inventory)
+    for token in inventory:
+        initial, final, tone = split_syllable(token)
+        if tone != "5":
+            assert MANDARIN.tokenize(to_tone(token)) == MANDARIN.tokenize(token) == [token]
+        if token[:-1] not in ("yo", "wong"):  # outside its table
+            assert (initial, final.lstrip("-")) == (to_initials(token), to_finals(token))
+
+
+@given(st.text("你好一不儿嗯第行銀𠀀〇 ,.[]()'-:%0139aeinrüǐxM٣", max_size=14) | st.text(max_size=10))
+def test_any_text_gives_known_syllables_or_a_clear_error(text):
+    try:
+        words = MANDARIN.read(text)
+    except UserError as error:
+        assert "tones" in str(error) or "more syllables" in str(error)
+    else:
+        assert {unit.token for word in words for unit in word.units} <= set(MANDARIN.inventory())
