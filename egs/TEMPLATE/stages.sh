@@ -27,8 +27,9 @@ variant=""        # names the data folder, where a recipe's flags change the dat
 data_key=""       # anything else that the data depends on
 baseline=""       # a model to score beside the trained one
 train_flags=()
+allow_pipes=""
 configure() { :; } # a recipe's chance to derive settings from its flags
-data_flags() { :; } # and to add training flags that name files under $data
+data_flags() { :; } # and from what is under $data
 
 fail() { echo "error: $*" >&2; exit 2; }
 speechtask() { "$python" -m framework "$@"; }
@@ -81,7 +82,7 @@ allow_bad_clips() { "$@" || [ $? -eq 1 ]; }
 
 check_data() {
     for name in $(printf '%s\n' train valid "${test_sets[@]}" | sort -u); do
-        allow_bad_clips speechtask check "$data/$name" ${language:+--language "$language"} >"$data/$name.check"
+        allow_bad_clips speechtask check "$data/$name" ${allow_pipes:+--allow_pipes} ${language:+--language "$language"} >"$data/$name.check"
         tail -n 6 "$data/$name.check" >&2
     done
 }
@@ -99,7 +100,7 @@ decode() { # MODEL SET FOLDER
     mkdir -p "$3"
     local command=(transcribe) output=$3/hyp.txt
     [ "$task" = asr ] || command=(assess --format json --report_dir "$3") output=$3/assessments.jsonl
-    allow_bad_clips speechtask "${command[@]}" --model "$1" "$data/$2" --device "$device" \
+    allow_bad_clips speechtask "${command[@]}" --model "$1" "$data/$2" --device "$device" ${allow_pipes:+--allow_pipes} \
         ${module_flags[@]+"${module_flags[@]}"} >"$output"
     [ -s "$output" ] || fail "no clip in $data/$2 could be decoded"
 }
@@ -115,12 +116,16 @@ decode_all() {
 }
 
 score() {
+    # Clean the text as the model was trained to write it.
+    local cleaning=() symbols=$exp/model/symbols.txt
+    read -r -a cleaning <<<"$(grep -E '^(language|cleaner):' "$exp/model/config.yaml" | tr -d "' " | sed 's/^/--/; s/:/=/' | xargs)"
+    [ ! -e "$symbols" ] || cleaning+=(--non_linguistic_symbols "$symbols")
     for name in "${test_sets[@]}"; do
         [ "$task" = asr ] || continue # assess has measured the model already
         for folder in "$exp/decode/$name" ${baseline:+"$exp/baseline/$name"}; do
             local evaluate=(speechtask evaluate --ref "$data/$name" --hyp "$folder/hyp.txt" --format json)
-            "${evaluate[@]}" ${language:+--language "$language"} --unit word --report "$folder/wer.html" >"$folder/wer.json"
-            "${evaluate[@]}" ${language:+--language "$language"} --unit char --report "$folder/cer.html" >"$folder/cer.json"
+            "${evaluate[@]}" "${cleaning[@]}" --unit word --report "$folder/wer.html" >"$folder/wer.json"
+            "${evaluate[@]}" "${cleaning[@]}" --unit char --report "$folder/cer.html" >"$folder/cer.json"
         done
     done
     "$python" "$template/results.py" --task "$task" --exp "$exp" --data "$data" --sets "${test_sets[@]}" --baseline "$baseline" \
@@ -147,16 +152,23 @@ run_recipe() {
     data=$work_dir/data${variant:+/$variant}
     exp=$work_dir/exp/${tag:-$(basename "$config" .yaml)${variant:+_$variant}}
     data_flags
-    # A model with classes of the user's own needs them for decoding too.
+    # Decoding needs the user's own classes too, and every stage the permission to run pipes.
     module_flags=()
     local previous=""
     for word in ${train_flags[@]+"${train_flags[@]}"}; do
         [ "$previous" != --import_module ] || module_flags+=(--import_module "$word")
+        [ "$word" != --allow_pipes ] || allow_pipes=yes
         previous=$word
     done
     source "$template/../../tools/environment.sh"
 
-    if begin 1 "prepare the data"; then once "$data/.done" "$corpus $data_key" prepare_data; fi
+    if begin 1 "prepare the data"; then
+        # Any file in the corpus that is newer than the stamp may be a correction.
+        if [ -n "$corpus" ] && [ -e "$data/.done" ] && [ -n "$(find -L "$corpus" -newer "$data/.done" -print -quit)" ]; then
+            rm "$data/.done"
+        fi
+        once "$data/.done" "$corpus $data_key" prepare_data
+    fi
     [ -e "$data/.done" ] || fail "$data has not been prepared. Run stage 1."
     local data_sum
     data_sum=$(checksum "$data"/{train,valid}/*)

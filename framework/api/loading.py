@@ -11,6 +11,8 @@ from framework.models.asr import ASRModel
 from framework.models.pronunciation import PronunciationModel
 from framework.models.storage import StoredModel
 from framework.pronunciation.assessor import Assessor
+from framework.pronunciation.rater import Rater
+from framework.pronunciation.rating_assessor import RatingAssessor
 from framework.tasks import task_choices
 from framework.text.english import English, read_lexicon
 from framework.utils.devices import choose_device
@@ -44,6 +46,8 @@ def load(
         shortest, longest = _WINDOW_RANGE
         window_seconds = min(max(stored.config.get("longest_training_clip", longest), shortest), longest)
     emitter = Emitter(model, window_seconds, pad_seconds, batch_size)
+    if isinstance(model, Rater):
+        return RatingAssessor(model, emitter)
     return Assessor(model, emitter) if isinstance(model, PronunciationModel) else Recognizer(model, emitter)
 
 

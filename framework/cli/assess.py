@@ -38,7 +38,9 @@ def run(argv: Sequence[str]) -> int:
 
     from framework.api.loading import load_assessor
     from framework.data.inputs import list_inputs
-    from framework.data.kaldi import read_data_dir
+    from framework.data.kaldi import read_data_dir, read_values
+    from framework.data.ratings import RATINGS_FILE
+    from framework.pronunciation.agreement import Agreement
     from framework.pronunciation.display import format_assessment
     from framework.pronunciation.measurement import Measurement
 
@@ -51,7 +53,9 @@ def run(argv: Sequence[str]) -> int:
             assessor.read(args.text)
         except ClipError as error:
             raise UserError(f"--text: {error}") from None
-    measurement = Measurement(assessor)
+    ratings_path = args.input / RATINGS_FILE
+    ratings = read_values(ratings_path) if args.report_dir and ratings_path.is_file() else {}
+    agreement, measurement = Agreement(assessor), Measurement(assessor)
 
     failures, colour = 0, sys.stdout.isatty() and "NO_COLOR" not in os.environ
     bar = progress(clips, "Assessing", unit="clip")
@@ -60,17 +64,19 @@ def run(argv: Sequence[str]) -> int:
         try:
             words, recording = assessor.read(text), assessor.listen(clip.audio)
             result = assessor.report(clip.id, text, words, recording, args.method)
+            if ratings:
+                agreement.add(words, recording, result, ratings.get(clip.id, ""))
+            elif args.report_dir:
+                measurement.add(words, recording, result)
         except ClipError as error:
             logger.error("%s: %s", clip.id, error)
             failures += 1
             continue
-        if args.report_dir:
-            measurement.add(words, recording, result)
         bar.clear()
         print(
             json.dumps(result, ensure_ascii=False) if args.format == "json" else format_assessment(result, colour),
             flush=True,
         )
     if args.report_dir:
-        measurement.write(args.report_dir)
+        (agreement if ratings else measurement).write(args.report_dir)
     return 1 if failures else 0

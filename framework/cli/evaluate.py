@@ -2,11 +2,13 @@
 
 import json
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from framework.cli.shared import add_scoring_arguments, build_cleaner
 from framework.config.parser import ArgumentParser
+from framework.text.scripts import UNSPACED
 from framework.utils.errors import UserError, first_few
 from framework.utils.files import write_file
 
@@ -50,6 +52,8 @@ def run(argv: Sequence[str]) -> int:
         )
 
     total = result.total
+    if args.unit is None and result.unit == "word" and re.search(f"[{UNSPACED}]{{8}}", " ".join(references.values())):
+        logger.warning("the references have text without spaces between words; you may want --unit char or --language")
     if args.format == "json":
         extent = {"unit": result.unit, "utterances": len(references), "missing": len(result.missing)}
         print(json.dumps({"error_rate": total.error_rate, **total._asdict(), **extent}))

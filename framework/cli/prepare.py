@@ -35,7 +35,7 @@ def run(argv: Sequence[str]) -> int:
 
     from framework.data.prepare import gather, split_off, write_data_dirs
 
-    utterances, missing = gather(args.sources, args.max_per_source, args.seed, args.allow_pipes)
+    utterances, missing = gather(args.sources, args.max_per_source, args.seed, args.allow_pipes, args.output_dir)
     sets = {args.output_dir: utterances}
     if args.valid_share:
         train, valid = split_off(utterances, args.valid_share, args.seed)

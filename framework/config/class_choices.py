@@ -1,6 +1,7 @@
 """Registries that let a flag choose a class."""
 
 import argparse
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -77,9 +78,11 @@ class ClassChoices:
     def build(self, args: argparse.Namespace, **given: Any) -> Any:
         """Build the class that ``args`` chooses, or return None. It receives those of ``given`` that it takes."""
         cls = self.get_class(getattr(args, self.name))
-        if cls is None:
-            return None
         label = f"{self.name}_conf"
+        if cls is None:
+            if getattr(args, label, None):
+                logging.getLogger(__name__).warning("%s has no effect, since --%s is none", label, self.name)
+            return None
         conf = complete_conf(cls, getattr(args, label, None) or {}, label, (*self.supplied, *given))
         parameters, takes_any_key = conf_parameters(cls)
         conf |= {key: value for key, value in given.items() if key in parameters or takes_any_key}

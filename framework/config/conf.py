@@ -3,6 +3,7 @@
 import inspect
 import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from framework.config.argument_types import BOOLEANS, means_none
@@ -64,6 +65,10 @@ def _checked(value: Any, annotation: Any, label: str) -> Any:
         readings.append(tuple(value))
     elif isinstance(value, str) and value.lower() in BOOLEANS:
         readings.append(BOOLEANS[value.lower()])
+    elif isinstance(value, str):  # a number in quotes
+        for number_type in (int, float):
+            with suppress(ValueError):
+                readings.append(number_type(value))
     elif isinstance(value, float) and value.is_integer():
         readings.append(int(value))
     for reading in readings:

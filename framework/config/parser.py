@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import configargparse
 
-from framework.config.argument_types import boolean, means_none
+from framework.config.argument_types import means_none
 from framework.config.plugins import import_user_module
 from framework.config.yaml_io import parse_yaml, read_yaml_mapping
 from framework.utils.errors import UserError, suggest
@@ -116,8 +116,7 @@ class ArgumentParser(configargparse.ArgumentParser):
             self.add_switch("--allow_pipes", help="run the shell commands in wav.scp")
 
     def add_switch(self, flag: str, help: str) -> None:
-        """Add a flag that is off by default, and takes an optional true or false."""
-        self.add_argument(flag, type=boolean, nargs="?", const=True, default=False, metavar="BOOL", help=help)
+        self.add_argument(flag, action="store_true", help=help)
 
     def parse(self, cmd: Sequence[str] | None = None) -> argparse.Namespace:
         cmd = [str(word) for word in (sys.argv[1:] if cmd is None else cmd)]

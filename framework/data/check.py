@@ -14,6 +14,7 @@ from framework.utils.errors import ClipError, UserError
 MIN_SECONDS = 0.05
 MAX_CHARACTERS_A_SECOND = 40  # fast speech has about 20
 _RATE = 16000
+_READING = re.compile(r"(?<=\S)\[[^\[\]]*\]")  # as in read[R EH1 D]
 
 
 @dataclass
@@ -43,7 +44,7 @@ def check_data_dir(folder: Path, cleaner: TextCleaner, allow_pipes: bool = False
         seconds = _check_audio(utterance, findings)
         if utterance.id in texts:
             text, line = texts[utterance.id]
-            _check_text(cleaner(text), seconds, f"{folder / 'text'}:{line}: {utterance.id}", findings)
+            _check_text(cleaner(_READING.sub("", text)), seconds, f"{folder / 'text'}:{line}: {utterance.id}", findings)
     return findings
 
 

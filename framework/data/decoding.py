@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 import soundfile
@@ -91,13 +91,20 @@ class _FfmpegDecoder:
         import av
 
         to_float = av.AudioResampler(format="flt", rate=self.rate)
-        position = 0
+        origin, tick = self.stream.start_time or 0, self.stream.time_base
+        position, has_jumped = 0, False
         try:
-            for packed in self.container.decode(self.stream):
+            if tick and start > 5 * self.rate:
+                # A second early, since a decoder needs some packets to settle.
+                self.container.seek(origin + int((start / self.rate - 1) / tick), stream=self.stream)
+                has_jumped = True
+            for packed in self._decoded_frames():
+                if has_jumped and tick:
+                    position, has_jumped = round(((packed.pts or 0) - origin) * tick * self.rate), False
                 for frame in to_float.resample(packed):
                     block = frame.to_ndarray().reshape(frame.samples, -1)
                     if position + len(block) > start:
-                        yield block[max(start - position, 0) : None if stop is None else stop - position]
+                        yield block[max(start - position, 0) : None if stop is None else max(stop - position, 0)]
                     position += len(block)
                     if stop is not None and position >= stop:
                         return
@@ -105,6 +112,19 @@ class _FfmpegDecoder:
             raise ClipError(_TRUNCATED) from None
         if self.declared_frames and position < self.declared_frames - self.rate // 4:
             raise ClipError(_TRUNCATED)
+
+    def _decoded_frames(self) -> Iterator[Any]:
+        """Skips the odd bad packet, as players do: padded and joined MP3 files have them."""
+        import av
+
+        bad_packets = 0
+        for count, packet in enumerate(self.container.demux(self.stream)):
+            try:
+                yield from packet.decode()
+            except av.InvalidDataError:
+                bad_packets += 1
+                if bad_packets > 2 + count // 1000:
+                    raise
 
 
 def _open_bytes(source: AudioRef | bytes) -> BinaryIO:

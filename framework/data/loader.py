@@ -1,6 +1,8 @@
 """Turning planned batches into tensors, in this process or in workers."""
 
+import os
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -96,4 +98,15 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _leave_interrupts_to_the_trainer(worker: int) -> None:
+    """Ctrl-C and a scheduler's SIGTERM reach every process. Workers outlive them, so the trainer can save."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if not hasattr(signal, "sigwaitinfo"):
+        return
+
+    def exit_when_the_trainer_says_so() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    threading.Thread(target=exit_when_the_trainer_says_so, daemon=True).start()

@@ -10,7 +10,7 @@ from pathlib import Path
 from framework.data.kaldi import DATA_FILES, format_data_dir
 from framework.data.sources import find_sources, read_source
 from framework.data.utterance import Utterance
-from framework.utils.errors import UserError
+from framework.utils.errors import UserError, first_few
 from framework.utils.files import write_file
 
 logger = logging.getLogger(__name__)
@@ -22,12 +22,16 @@ def _shuffle_key(name: str, seed: int) -> bytes:
 
 
 def gather(
-    paths: Sequence[Path], max_per_source: int | None = None, seed: int = 0, allow_pipes: bool = False
+    paths: Sequence[Path],
+    max_per_source: int | None = None,
+    seed: int = 0,
+    allow_pipes: bool = False,
+    output_dir: Path | None = None,
 ) -> tuple[list[Utterance], list[Utterance]]:
     """Return the clips of all the sources, and the rows whose audio file is missing."""
     merged: dict[str, Utterance] = {}
     missing: list[Utterance] = []
-    for source in (source for path in paths for source in find_sources(path)):
+    for source in (source for path in paths for source in find_sources(path, output_dir)):
         present: list[Utterance] = []
         for utterance in read_source(source, allow_pipes):
             first = merged.setdefault(utterance.id, utterance)
@@ -42,6 +46,8 @@ def gather(
                 del merged[utterance.id]
     for utterance in missing:
         del merged[utterance.id]
+    if untranscribed := [utterance.id for utterance in merged.values() if not utterance.text]:
+        logger.warning("%d clips have an empty transcript or none: %s", len(untranscribed), first_few(untranscribed))
     return list(merged.values()), missing
 
 
@@ -63,6 +69,8 @@ def split_off(utterances: Sequence[Utterance], share: float, seed: int = 0) -> t
         if abs(size - target) < abs(len(held_out) - target) and size < len(utterances):
             held_out += groups[name]
     held_out = held_out or min(groups.values(), key=lambda group: (len(group), group[0].id))
+    if len(held_out) > 2 * target + 1:
+        logger.warning("%d of %d clips are held out, since no speaker has fewer", len(held_out), len(utterances))
     held_ids = {utterance.id for utterance in held_out}
     return [utterance for utterance in utterances if utterance.id not in held_ids], held_out
 

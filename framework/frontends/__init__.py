@@ -12,7 +12,11 @@ __getattr__ = lazy_exports(AbsFrontend="framework.frontends.abs_frontend")
 
 frontend_choices = ClassChoices(
     "frontend",
-    classes=dict(log_mel="framework.frontends.log_mel:LogMel", whisper="framework.frontends.whisper:WhisperLogMel"),
+    classes=dict(
+        log_mel="framework.frontends.log_mel:LogMel",
+        whisper="framework.frontends.whisper:WhisperLogMel",
+        pretrained="framework.interop.frozen_frontend:FrozenFrontend",
+    ),
     type_check="framework.frontends.abs_frontend:AbsFrontend",
     default="log_mel",
     optional=True,

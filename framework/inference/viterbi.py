@@ -45,8 +45,8 @@ class _Search:
         self.scores = np.full(self.width + 2, -np.inf)  # with two states below the band
         self.scores[2] = 0
         self.frames = 0
-        self.history: list[tuple[int, np.ndarray, np.ndarray]] = []  # low, steps back, the frame
-        self.history_limit = max(HISTORY_BYTES // (self.width + 4 * (int(labels.max()) + 1) + 300), 64)
+        self.history: list[tuple[int, np.ndarray, np.ndarray]] = []  # low, back-pointers, the frame
+        self.history_limit = max(HISTORY_BYTES // (self.width // 4 + 4 * (int(labels.max()) + 1) + 300), 64)
         self.path: list[tuple[np.ndarray, np.ndarray]] = []
 
     def advance(self, frame: np.ndarray) -> None:
@@ -55,7 +55,8 @@ class _Search:
         band = slice(self.low, self.low + self.width)
         stay, step, skip = self.scores[2:], self.scores[1:-1], self.scores[:-2] + self.skip_cost[band]
         best = np.maximum(stay, step)
-        back = np.maximum((step > stay).view(np.uint8), (skip > best).view(np.uint8) * np.uint8(2))
+        skips = skip > best
+        back = np.packbits([(step > stay) | skips, skips], axis=1)  # the steps back are the sum of the two bits
         self.scores[2:] = np.maximum(best, skip) + frame[self.labels[band]]
         self.history.append((self.low, back, frame))
         self.frames += 1
@@ -81,7 +82,7 @@ class _Search:
         half = len(self.history) // 2
         ancestors = np.arange(self.low, self.low + self.width)
         for low, back, _ in reversed(self.history[half:]):
-            ancestors -= back.take(ancestors - low, mode="clip")
+            ancestors -= np.add(*np.unpackbits(back, axis=1)).take(ancestors - low, mode="clip")
         chosen = int(ancestors[self.scores[2:].argmax()])
         self.scores[2:][ancestors != chosen] = -np.inf
         self._trace(chosen, half)
@@ -92,6 +93,6 @@ class _Search:
         for index in reversed(range(count)):
             low, back, frame = self.history[index]
             states[index], scores[index] = state, frame[self.labels[state]]
-            state -= int(back[state - low])
+            state -= int(np.unpackbits(back[:, (state - low) // 8, None], axis=1)[:, (state - low) % 8].sum())
         self.path.append((states, scores))
         del self.history[:count]

@@ -26,31 +26,33 @@ def download(name: str, with_weights: bool) -> Path:
     """Return the cached folder of a repository. Only one copy of the weights is fetched, and no code."""
     from huggingface_hub import errors, hf_hub_download
 
+    unreachable: list[Exception] = []
+
     def fetch(file: str) -> Path | None:
         try:
             return Path(hf_hub_download(name, file))
         except errors.LocalEntryNotFoundError as error:
             # Offline, a file that the repository does not have looks the same as one that is not cached.
-            if file == CONFIG_FILE:
-                raise _download_error(name, error) from None
+            unreachable.append(error)
         except errors.EntryNotFoundError:
             pass
         except Exception as error:  # the HTTP library's own errors come through too
             raise _download_error(name, error) from None
         return None
 
-    if (config := fetch(CONFIG_FILE)) is None:
-        raise UserError(f"{name} on the Hugging Face hub has no {CONFIG_FILE}, so it is not a model that can be loaded")
-    for file in _SMALL_FILES:
-        fetch(file)
-    for file in _WEIGHT_FILES if with_weights else ():
-        if fetch(file):
-            break
-        if index := fetch(f"{file}.index.json"):
-            for shard in _shard_names(index):
-                fetch(shard)
-            break
-    return config.parent
+    def fetch_weights(file: str) -> bool:
+        return bool(fetch(file) or ((index := fetch(f"{file}.index.json")) and all(map(fetch, _shard_names(index)))))
+
+    config = fetch(CONFIG_FILE)
+    if config is not None:
+        # The weights come last, so where they are cached, the small files are too.
+        for file in _SMALL_FILES:
+            fetch(file)
+        if not with_weights or any(map(fetch_weights, _WEIGHT_FILES)):
+            return config.parent
+    if unreachable:
+        raise _download_error(name, unreachable[0])
+    raise UserError(f"{name} on the Hugging Face hub has no {'weights' if config else CONFIG_FILE} that can be loaded")
 
 
 def _download_error(name: str, error: Exception) -> UserError:

@@ -19,7 +19,7 @@ asr_model_choices = ClassChoices(
 )
 pronunciation_model_choices = ClassChoices(
     "model",
-    classes=dict(ctc="framework.models.pronunciation:PronunciationModel"),
+    classes=dict(ctc="framework.models.pronunciation:PronunciationModel", rater="framework.pronunciation.rater:Rater"),
     type_check="framework.models.pronunciation:PronunciationModel",
     default="ctc",
     supplied=("acoustic", "codec", "ctc"),

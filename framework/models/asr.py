@@ -69,8 +69,19 @@ class ASRModel(AbsModel):
         """speech: (B, samples). text: (B, L) token ids. reference: the transcripts as written, for error rates."""
         frames, lengths = self.acoustic(speech, speech_lengths)
         log_probs = self.ctc(frames).float().log_softmax(dim=-1)
-        blank = self.codec.vocabulary.blank_id
+        return self.losses(frames, log_probs, lengths, text, text_lengths, reference)
 
+    def losses(
+        self,
+        frames: Tensor,
+        log_probs: Tensor,
+        lengths: Tensor,
+        text: Tensor,
+        text_lengths: Tensor,
+        reference: list[str] | None,
+    ) -> LossResult:
+        """frames: (B, T, D). log_probs: (B, T, tokens). lengths: (B,) frames."""
+        blank = self.codec.vocabulary.blank_id
         needed = frames_needed(text, text_lengths)
         fits = needed <= lengths
         weight = fits.sum()

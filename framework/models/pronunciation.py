@@ -19,6 +19,7 @@ METHODS = ("alignments", "frames")
 
 
 class PronunciationModel(ASRModel):
+    extra_data_files: tuple[str, ...] = ()
     # (methods, aspects + omission, 3): the slope and intercept that turn log-odds into a score, and the log-odds
     # below which a unit is flagged. Fitted after training, like the agreement below which a clip is a mismatch.
     calibration: Tensor

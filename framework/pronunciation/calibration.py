@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 FALSE_ALARMS = {"initial": 0.015, "final": 0.015, "tone": 0.025, "substituted": 0.04, OMITTED: 0.003}
 _TRIALS_PER_CLIP = 4
 _MIN_CLIPS = 20
-_FALSE_MISMATCH_COST = 5  # refusing a real attempt is worse than scoring a wrong sentence, which scores badly anyway
+_FALSE_MISMATCH_COST = 20  # refusing a real attempt is worse than scoring a wrong sentence, which scores badly anyway
 _MIN_UNITS_FOR_MISMATCH = 4
 
 

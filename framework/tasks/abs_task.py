@@ -58,6 +58,11 @@ class AbsTask(ABC):
         return {}
 
     @classmethod
+    def required_files(cls, args: argparse.Namespace) -> tuple[str, ...]:
+        """Optional: ``data_files``, for a task where they depend on its flags."""
+        return cls.data_files
+
+    @classmethod
     def prepare(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, Any]:
         """Optional: derive files such as a token list from the training data, and return the flags that name them."""
         return {}

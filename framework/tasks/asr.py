@@ -41,7 +41,7 @@ class ASRTask(AbsTask):
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
-        return pretrained_defaults(args)
+        return pretrained_defaults(args, cls.name)
 
     @classmethod
     def initialize_model(cls, args: argparse.Namespace, model: Any) -> None:

@@ -28,13 +28,14 @@ def add_pretrained_argument(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def pretrained_defaults(args: argparse.Namespace) -> dict[str, Any]:
+def pretrained_defaults(args: argparse.Namespace, task: str | None) -> dict[str, Any]:
     if not args.pretrained:
         return {}
     from framework.interop.sources import open_config
 
     config = open_config(args.pretrained)
     keys = ["sample_rate", *(choices.name + suffix for choices in ACOUSTIC_CHOICES for suffix in ("", "_conf"))]
+    keys += ["token_type"] if config.get("task") == task else []
     defaults = {key: config[key] for key in keys if key in config}
     if defaults.get("encoder") == "wav2vec2":
         defaults["encoder_conf"] = defaults["encoder_conf"] | {"freeze_feature_encoder": True}
@@ -53,7 +54,8 @@ def load_pretrained(name: str, model: "ASRModel") -> None:
     if not weights:
         raise UserError(f"{name} has no acoustic model to start from")
     load_weights(model.acoustic, weights, name)
-    logger.info("Starting from %s, with the output rows of %d tokens that it knows.", name, _keep_rows(stored, model))
+    kept = _keep_rows(stored, model)
+    logger.info("Starting from %s%s.", name, f", with the output rows of {kept} tokens that it knows" if kept else "")
 
 
 def _keep_rows(stored: "StoredModel", model: "ASRModel") -> int:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from framework.config.argument_types import optional
+from framework.config.argument_types import boolean, optional
 from framework.config.options import add_options, option_names, read_options
 from framework.decoders import ctc_choices
 from framework.models import pronunciation_model_choices
@@ -26,8 +26,7 @@ class PronunciationTask(AbsTask):
     """Train a model that scores how a known text was said, in Mandarin syllables or English phones."""
 
     name = "pronunciation"
-    data_files = ("text",)
-    training_only_flags = (*option_names(AugmentOptions), "pretrained")
+    training_only_flags = (*option_names(AugmentOptions), "pretrained", "cache_features")
 
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
@@ -36,6 +35,15 @@ class PronunciationTask(AbsTask):
         add_acoustic_arguments(group)
         ctc_choices.add_arguments(group)
         pronunciation_model_choices.add_arguments(group)
+        group.add_argument(
+            "--cache_features",
+            type=boolean,
+            nargs="?",
+            const=True,
+            default=False,
+            metavar="BOOL",
+            help="run --frontend pretrained once for each clip, and keep its output in the experiment",
+        )
         group = parser.add_argument_group("text")
         group.add_argument("--token_type", choices=("pinyin", "arpabet"), default="pinyin", help="Mandarin or English")
         group.add_argument("--token_list", type=optional(str), metavar="FILE", help="by default, every unit there is")
@@ -43,7 +51,12 @@ class PronunciationTask(AbsTask):
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
-        return pretrained_defaults(args) | {"ctc": "syllable" if args.token_type == "pinyin" else "linear"}
+        defaults = pretrained_defaults(args, cls.name)
+        return defaults | {"ctc": "syllable" if defaults.get("token_type", args.token_type) == "pinyin" else "linear"}
+
+    @classmethod
+    def required_files(cls, args: argparse.Namespace) -> tuple[str, ...]:
+        return ("text", *pronunciation_model_choices.get_class(args.model).extra_data_files)
 
     @classmethod
     def prepare(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, Any]:
@@ -52,6 +65,12 @@ class PronunciationTask(AbsTask):
 
         if not args.use_preprocessor:
             raise UserError("the pronunciation task needs its preprocessor, which reads the text as units")
+        if args.cache_features and (
+            args.frontend != "pretrained" or args.speed_perturb or args.noise_scp or args.rir_scp
+        ):
+            raise UserError("--cache_features needs --frontend pretrained, and no augmentation of the audio")
+        if args.model == "rater" and args.token_type != "arpabet":
+            raise UserError("--model rater needs --token_type arpabet")
         if args.token_list is not None:
             return {}
         write_file(
@@ -78,6 +97,9 @@ class PronunciationTask(AbsTask):
 
         codec = TextCodec(args.token_list, args.token_type, cleaner=None)
         acoustic = build_acoustic_model(args)
+        if args.cache_features:
+            frontend: Any = acoustic.frontend
+            frontend.cache_folder = Path(args.output_dir) / "cache/features"
         ctc = ctc_choices.build(args, vocabulary=codec.vocabulary, encoder_output_size=acoustic.output_size())
         return pronunciation_model_choices.build(args, acoustic=acoustic, codec=codec, ctc=ctc)
 

@@ -66,7 +66,7 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
         if checkpoint is None:
             task.initialize_model(args, model)
             for spec in options.init_param:
-                load_initial_weights(model, spec)
+                load_initial_weights(model, spec, getattr(args, "token_list", None))
             with torch.no_grad():
                 model.eval().initialize(train_split.sample(like=valid_split))
         engine = Engine(model, lambda params: optim_choices.build(args, params=params), options, world)
@@ -79,6 +79,8 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
 
         steps = total_steps(options, train_split)
         schedule = scheduler_choices.build(args, total_steps=steps) or (lambda step: 1.0)
+        if getattr(schedule, "warmup_steps", 0) > steps:
+            logger.warning("the warm-up is longer than the run's %d steps; see --scheduler_conf warmup_steps", steps)
         model_config = task.model_config(args)
         model_config["longest_training_clip"] = round(float(corpora["train_data"].durations.max()), 2)
 
@@ -104,7 +106,9 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
 def _read_corpus(task: type[AbsTask], args: argparse.Namespace, flag: str, experiment: Experiment) -> Corpus:
     folders = [Path(folder) for folder in getattr(args, flag)]
     cache_path = experiment.cache_folder / f"{flag}_durations.json"
-    corpus = read_corpus(folders, cache_path, (args.min_duration, args.max_duration), task.data_files, args.allow_pipes)
+    corpus = read_corpus(
+        folders, cache_path, (args.min_duration, args.max_duration), task.required_files(args), args.allow_pipes
+    )
     logger.info("%s data: %d clips, %.1f minutes", _SPLITS[flag].capitalize(), len(corpus), corpus.durations.sum() / 60)
     return corpus
 

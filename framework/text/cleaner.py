@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 from framework.text.numbers import spell_numbers
 from framework.text.scripts import drop_idle_spaces
+from framework.text.vocabulary import UNKNOWN
 from framework.utils.errors import UserError
 
 _JOINERS = "\u200c\u200d"  # part of the spelling in Persian and the Indic scripts
 # Full-width and half-width forms, and Latin ligatures. NFKC on everything would split Thai น้ำ.
 _COMPATIBILITY_FORMS = re.compile("[\uff00-\uffef\ufb00-\ufb06]+")
-_OUTER_APOSTROPHE = re.compile(r"(?<![^ '])'|'(?![^ '])")
+_OUTER_MARK = re.compile(r"(?<![^ '])['·״]|['·״](?![^ '])|(?<!l)·")
 _ENGLISH_TITLES = {"mr": "mister", "mrs": "missus", "dr": "doctor"}
 # Vietnamese has two conventions for where the tone mark of oa, oe and uy goes: hòa and hoà.
 _VIETNAMESE_EARLY_TONE = re.compile(
@@ -33,8 +34,12 @@ def primary_language(code: str | None) -> str | None:
 def _spoken_form(character: str) -> str:
     """Letters, marks and digits stay; invisible characters go; the rest separates words."""
     category = unicodedata.category(character)
-    if character in "'’":
+    if character in "'’‘":
         return "'"
+    if character in "\u055b\u055c\u055e":  # Armenian stress and question marks stand inside the word
+        return ""
+    if character in "·׳״":  # so do these, in Catalan and Hebrew
+        return character
     if "\ufe00" <= character <= "\ufe0f":  # variation selectors, as after an emoji
         return ""
     if category[0] in "LMN" or character in _JOINERS:
@@ -68,13 +73,15 @@ class TextCleaner:
 
     def for_scoring(self, text: str) -> str:
         """Clean, and leave out the non-linguistic symbols."""
-        return self(" ".join(self.split_at_symbols(text)[::2]))
+        # A model's <unk> is one wrong character, not the word "unk".
+        return self(" ".join(self.split_at_symbols(text)[::2]).replace(UNKNOWN, "ʔ"))
 
     def split_at_symbols(self, text: str) -> list[str]:
         """Plain text at the even positions, non-linguistic symbols at the odd ones."""
         return self._symbol_pattern.split(text)
 
     def _clean(self, text: str) -> str:
+        text = text.replace("，", " ")  # never a thousands mark, as it could be once it is folded
         text = _COMPATIBILITY_FORMS.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
         if self.language in ("tr", "az"):
             text = text.replace("I", "ı")
@@ -85,7 +92,7 @@ class TextCleaner:
             text = re.sub(r"\b(mrs?|dr)\b", lambda match: _ENGLISH_TITLES[match[1]], text).replace("&", " and ")
         elif self.language == "vi":
             text = _VIETNAMESE_EARLY_TONE.sub(r"\1\3\2", unicodedata.normalize("NFD", text))
-        text = " ".join(_OUTER_APOSTROPHE.sub(" ", "".join(map(_spoken_form, text))).split())
+        text = " ".join(_OUTER_MARK.sub(" ", "".join(map(_spoken_form, text))).split())
         if self.language == "ja":
             text = text.replace(" ", "")
         elif self.language in ("zh", "cmn", "yue"):

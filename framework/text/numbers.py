@@ -2,7 +2,6 @@
 
 import functools
 import re
-from decimal import Decimal
 
 from num2words import CONVERTER_CLASSES, num2words
 
@@ -15,14 +14,18 @@ _PERCENT = {
     "zh": "百分之{}",
     "ja": "{}パーセント",
 }
-# Where num2words has no decimals, rounds them, or reads them otherwise than speakers do.
-_POINT = {"en": " point ", "vi": " phẩy ", "zh": "点", "ja": "点"}
+# num2words rounds or drops fractions in many languages, so they are read digit by digit after this word.
+_POINT = {
+    **dict(en="point", es="punto", vi="phẩy", zh="点", ja="点", ko="점", fr="virgule", it="virgola", pt="vírgula"),
+    **dict(de="komma", nl="komma", sv="komma", no="komma", da="komma", id="koma", pl="przecinek", tr="virgül"),
+}
 _CHINESE_DIGITS = "零一二三四五六七八九"
 _ENGLISH_CURRENCIES = {"$": ("dollar", "cent"), "€": ("euro", "cent"), "£": ("pound", "penny")}
 
 
 def can_spell(language: str) -> bool:
-    return language == "zh" or language in CONVERTER_CLASSES
+    # num2words never returns for some Amharic numbers.
+    return language == "zh" or (language in CONVERTER_CLASSES and language != "am")
 
 
 def spell_numbers(text: str, language: str) -> str:
@@ -37,26 +40,28 @@ def spell_numbers(text: str, language: str) -> str:
 
 @functools.cache
 def _number_pattern(language: str) -> re.Pattern[str]:
-    # The other language's thousands mark counts as a decimal mark where it cannot be one: "3.5" in Spanish.
-    group, point = (",", r"\.") if language in _DECIMAL_POINT_LANGUAGES else ("[.\u00a0\u202f]", "[.,]")
+    # A point counts as a decimal mark where it cannot separate thousands: "3.5" in German.
+    group, point = (",", r"\.") if language in _DECIMAL_POINT_LANGUAGES else ("[. \u00a0\u202f]", "[.,]")
+    if language == "es":  # a thousand is 1.000 in Spain, and 1,000 in Mexico
+        group = "[., \u00a0\u202f]"
     whole = rf"(?!0)\d{{1,3}}(?:{group}\d{{3}})+(?!\d)|\d+"
-    return re.compile(rf"(?P<whole>{whole})(?:{point}(?P<fraction>\d+))?(?P<percent>\s?%)?")
+    return re.compile(rf"(?P<whole>{whole})(?:(?P<mark>{point})(?P<fraction>\d+))?(?P<percent>\s?%)?")
 
 
 def _spell_match(match: re.Match[str], language: str) -> str:
     whole, fraction = re.sub(r"\D", "", match["whole"]), match["fraction"]
     try:
-        if not fraction:
-            words = _cardinal(whole, language)
-        elif language in _POINT:
-            words = _cardinal(whole, language) + _POINT[language] + _digit_by_digit(fraction, language)
-        else:
-            words = num2words(Decimal(f"{whole}.{fraction}"), lang=language)
-    except Exception:  # each of num2words' languages fails in its own way on numbers that it does not cover
+        words = _cardinal(whole, language)
+        if fraction:
+            point = "coma" if (language, match["mark"]) == ("es", ",") else _POINT[language]
+            words = f"{words} {point} {_digit_by_digit(fraction, language)}"
+    except Exception:  # no word for the point, or one of num2words' many ways to fail on a large number
+        return match[0]
+    if not words.strip():
         return match[0]
     if match["percent"]:
         words = _PERCENT.get(language, "{} %").format(words)
-    return words if language in ("zh", "ja", "th") else f" {words} "
+    return words.replace(" ", "") if language in ("zh", "ja", "th") else f" {words} "
 
 
 def _cardinal(digits: str, language: str) -> str:

@@ -117,7 +117,8 @@ class Engine:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._stateful_parts().items():
-            part.load_state_dict(state[name])
+            if state[name]:  # the scaler has none unless the run was in fp16
+                part.load_state_dict(state[name])
 
     def _stateful_parts(self) -> dict[str, Any]:
         return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}

@@ -60,7 +60,7 @@ class Experiment:
                 if data_fingerprints[name] != fingerprint:
                     raise UserError(
                         f"--{name} has changed since the run in {self.folder} began. Choose another --output_dir; "
-                        f"to go on from its weights, add --init_param {self.folder}."
+                        f"to go on from its weights, add --pretrained {self.folder}."
                     )
         write_file(self._data_path, json.dumps(data_fingerprints))
         write_file(self.config_path, _CONFIG_HEADER + dump_yaml(dict(config)))

@@ -70,7 +70,7 @@ class TrainOptions:
 
 # A run may be resumed with other values of these. The data is compared by content, not by its path.
 FREE_ON_RESUME = (
-    *("output_dir", "train_data", "valid_data", "num_workers", "device", "gradient_checkpointing"),
-    *("max_epoch", "max_steps", "max_bad_steps", "patience", "save_interval", "log_interval"),
+    *("output_dir", "train_data", "valid_data", "num_workers", "device", "precision", "gradient_checkpointing"),
+    *("max_epoch", "max_steps", "max_bad_steps", "patience", "valid_interval", "save_interval", "log_interval"),
     *("use_tensorboard", "use_wandb", "wandb_project"),
 )

@@ -11,10 +11,13 @@ from typing import Any
 from torch import nn
 
 from framework.config.argument_types import positive_float
-from framework.models.storage import WEIGHTS_FILE, find_model_folder, load_weights, read_weights
+from framework.models.storage import STORED_FILES, WEIGHTS_FILE, find_model_folder, load_weights, read_weights
+from framework.text.vocabulary import Vocabulary
 from framework.utils.errors import UserError, suggest
 
 logger = logging.getLogger(__name__)
+
+_TOKEN_PARTS = re.compile(r"(ctc|decoder)\.")
 
 
 def _full_prefix(part: str, names: Iterable[str], label: str) -> str:
@@ -58,7 +61,7 @@ def parameter_groups(model: nn.Module, lr_scales: Sequence[str]) -> list[dict[st
     ]
 
 
-def load_initial_weights(model: nn.Module, spec: str) -> None:
+def load_initial_weights(model: nn.Module, spec: str, token_list: str | None) -> None:
     """Act on ``PATH[:FROM[:TO[:EXCLUDE,...]]]``. TO defaults to FROM."""
     location, source, target, excluded = [*spec.split(":", 3), "", "", ""][:4]
     path = Path(location)
@@ -74,5 +77,14 @@ def load_initial_weights(model: nn.Module, spec: str) -> None:
         for name, tensor in stored.items()
         if f"{name}.".startswith(old_prefix) and not f"{name}.".startswith(left_out)
     }
+    their_list = path.with_name(STORED_FILES["token_list"])
+    if token_list and their_list.exists():
+        tokens = Vocabulary.read(their_list).tokens
+        has_token_rows = any(_TOKEN_PARTS.match(name) and len(tokens) in t.shape[:1] for name, t in weights.items())
+        if has_token_rows and tokens != Vocabulary.read(Path(token_list)).tokens:
+            raise UserError(
+                f"{label}: its output rows are for another token list. Use --pretrained, which keeps the rows of "
+                f"the tokens that both have, or load the encoder alone: {location}:acoustic"
+            )
     load_weights(model, weights, label, partial=True)
     logger.info("%s: loaded %d of the model's %d tensors", label, len(weights), len(model.state_dict()))

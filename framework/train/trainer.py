@@ -75,11 +75,20 @@ class Trainer:
         if self.world.is_main:
             self.reporter = Reporter(self.experiment.folder, self.options, config, self.progress.step)
         try:
+            self._try_the_criterion()
             self._train()
             self._finish()
         finally:
             if self.reporter:
                 self.reporter.close()
+
+    def _try_the_criterion(self) -> None:
+        """On one small batch, so that a misspelt statistic is named before the first epoch and not after it."""
+        tally = Tally()
+        for batch in self.valid.loader.batches(self.valid.plan.in_order()[-1:]):
+            self.engine.evaluate(batch, tally, on_drop=lambda uid, reason: None)
+        if tally.sums:
+            self.criterion.rank(dict.fromkeys(tally.sums, 0.0), is_sick=False)
 
     def _is_done(self) -> bool:
         patience = self.options.patience
@@ -122,8 +131,8 @@ class Trainer:
             logger.warning("step %d was skipped: its gradient is not finite", self.progress.step)
         if count >= self.options.max_bad_steps:
             raise TrainingError(
-                f"the gradient was not finite for {count} steps in a row. Try a lower learning rate "
-                "(--optim_conf lr=...), a longer warm-up or --precision fp32."
+                f"the gradient was not finite for {count} steps in a row. Try --precision fp32, or in a new "
+                "--output_dir a lower learning rate (--optim_conf lr=...) or a longer warm-up."
             )
 
     def _log_training(self) -> None:

@@ -4,8 +4,11 @@ import difflib
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+
+CRASH_STATUS = 70
 
 
 class UserError(Exception):
@@ -58,3 +61,7 @@ def exit_on_error() -> Iterator[None]:
         sys.exit(getattr(error, "exit_status", 2))
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception:
+        # Python's own status would be 1, which here means that the other inputs are done.
+        traceback.print_exc()
+        sys.exit(CRASH_STATUS)

@@ -72,6 +72,11 @@ def test_one_file_a_clip_stays_in_its_folder_and_overwrites_nothing(tone_model, 
     run(*words).refused("--overwrite")
 
 
+def test_a_crash_has_its_own_status(tone_model, monkeypatch):
+    monkeypatch.setattr("framework.api.loading.load", lambda *args, **options: 1 / 0)
+    assert run("transcribe", "--model", tone_model, "a.wav").status == 70
+
+
 def test_align_from_a_file(tone_model, tmp_path):
     path = write_wav(tmp_path / "a.wav", tone_speech("ab cc a"))
     write_files(tmp_path, text="\ufeffab\r\n25 a\r\n")

@@ -43,6 +43,7 @@ def build(*words):
     [
         ("rate=1e-4", 1e-4),
         ("rate=1", 1),
+        ("width='2'", 2),
         ("width=1e3", 1000),
         ("limit=none", None),
         ("limit=None", None),

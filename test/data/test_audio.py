@@ -18,8 +18,8 @@ def chirp(rate, seconds=3):
     return (0.4 * np.sin(2 * np.pi * (200 * time + 100 * time**2))).astype(np.float32)
 
 
-def write_stereo(folder, extension, rate, codec):
-    path, stereo = folder / f"clip.{extension}", np.stack([1.5 * chirp(rate), 0.5 * chirp(rate)])
+def write_stereo(folder, extension, rate, codec, seconds=3):
+    path, stereo = folder / f"clip.{extension}", np.stack([1.5 * chirp(rate, seconds), 0.5 * chirp(rate, seconds)])
     if (extension, rate, codec) in SNDFILE:
         return write_wav(path, stereo.T, rate, subtype=codec)
     with av.open(str(path), "w") as container:
@@ -48,6 +48,20 @@ def test_a_truncated_file_is_noticed(tmp_path, kind):
     content = write_stereo(tmp_path, *kind).read_bytes()
     with pytest.raises(ClipError, match="damaged"):
         load_audio(content[: len(content) // 2], 16000)
+
+
+@pytest.mark.parametrize("kind", FFMPEG, ids=str)
+def test_a_late_segment_is_found_by_seeking(tmp_path, kind):
+    path = write_stereo(tmp_path, *kind, seconds=12)
+    whole, segment = load_audio(path, 16000), load_audio(AudioRef(str(path), 9.0, 10.0), 16000)
+    shift = np.correlate(whole[9 * 16000 - 800 : 10 * 16000 + 800], segment).argmax() - 800
+    assert len(segment) == 16000 and abs(shift) <= 16  # WebM's clock counts milliseconds
+
+
+def test_padded_and_joined_mp3_files_are_read_whole(tmp_path):
+    content = write_stereo(tmp_path, "mp3", 22050, "libmp3lame").read_bytes()
+    assert len(load_audio(content + bytes(2000), 16000)) / 16000 == pytest.approx(3, abs=0.1)
+    assert len(load_audio(content + content, 16000)) / 16000 == pytest.approx(6, abs=0.2)
 
 
 def test_a_wav_written_to_a_pipe_is_not_truncated(tmp_path):

@@ -89,6 +89,17 @@ def test_a_plain_folder(corpus):
     ]
 
 
+def test_manifests_one_level_down_are_found_and_the_last_output_is_not(corpus):
+    words = ["prepare", "--overwrite", corpus, "--output_dir", corpus / "data"]
+    run(*words).check()
+    write_wav(corpus / "new/c.wav", tone_speech("a"))
+    assert "3 clips have an empty transcript or none" in run(*words).check().err
+    write_files(corpus / "clips", **{"metadata.csv": "file_name,text\na.wav,one"})
+    write_files(corpus / "new", **{"metadata.csv": "file_name,text\nc.wav,two"})
+    run(*words).check()
+    assert [row[2] for row in rows(corpus / "data")] == ["one", "two"]
+
+
 def test_merging_capping_and_splitting_by_speaker(tmp_path):
     for group in ("clf", "clm"):
         names = [f"{group}_{speaker:05d}_{clip:011d}" for speaker in range(10) for clip in range(4)]

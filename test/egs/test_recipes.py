@@ -109,7 +109,12 @@ def test_chilean_spanish_and_another_language_in_its_layout(tmp_path, small_xlsr
         "--max_epoch",
         2,
     ]
-    recipe("chilean_spanish/asr", tmp_path / "w", *flags).check()
+    recipe("chilean_spanish/asr", tmp_path / "w", "--stop_stage", 1, *flags).check()
+    index = tmp_path / "corpus" / f"{prefix}male/line_index.tsv"
+    index.write_text(index.read_text().replace("Él", "Él él"))  # a correction reaches the data
+    recipe("chilean_spanish/asr", tmp_path / "w", "--stop_stage", 1, *flags).check()
+    assert "Él él" in (tmp_path / "w/data/train/text").read_text()
+    recipe("chilean_spanish/asr", tmp_path / "w", "--stage", 2, *flags[2:]).check()
     assert [len(read_data_dir(tmp_path / "w/data" / name)) for name in ("train", "valid")] == [18, 2]
     assert read_yaml_mapping(tmp_path / "w/exp/train/config.yaml")["language"] == language
     assert set((tmp_path / "w/exp/train/model/tokens.txt").read_text().split()[3:]) | {"<space>"} == {

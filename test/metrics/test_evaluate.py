@@ -41,6 +41,10 @@ def test_missing_and_empty_hypotheses_are_deletions(tmp_path):
     assert "no hypothesis" in outcome.err and "no reference" in outcome.err
 
 
+def test_an_unknown_token_is_one_wrong_character(tmp_path):
+    assert evaluate(tmp_path, "u niño", "u ni<unk>o", "--unit", "char").check().json()[0]["error_rate"] == 0.25
+
+
 def test_nothing_to_score_is_an_error(tmp_path):
     evaluate(tmp_path, "a one", "b one").refused("no id is in both")
     evaluate(tmp_path, "a", "a one").refused("every reference is empty")

@@ -9,7 +9,7 @@ import pytest
 from framework.data import loader
 from framework.models.storage import read_weights
 from framework.train.engine import Engine
-from helpers import assert_same_weights, last_checkpoint, read_log, train, train_words
+from helpers import assert_same_weights, last_checkpoint, read_log, run_process, train, train_words
 
 # Everything random is on. An epoch has seven steps.
 FLAGS = [
@@ -107,6 +107,13 @@ def test_ctrl_c_saves_first(tones, undisturbed, tmp_path, monkeypatch):
     train(tones, tmp_path, *flags).refused("saved step 5", status=130)
     train(tones, tmp_path, *flags).check()
     assert_same_run(tmp_path, undisturbed)
+
+
+def test_sigterm_to_every_process_saves_first(tones, tmp_path):
+    words = train_words(tones, tmp_path, *FLAGS, "--num_workers", 2)
+    script = KILL_AT_STEP_5.replace("os.killpg(0, signal.SIGKILL) if step == 5 else", "step == 5 and terminate() or")
+    script = "terminate = lambda: os.system('kill -TERM 0') and None\n" + script
+    run_process(sys.executable, "-c", script, *words, start_new_session=True).refused("saved step 5", status=130)
 
 
 def test_two_runs_cannot_share_a_folder(tones, tmp_path):

@@ -113,7 +113,10 @@ def test_a_part_can_have_its_own_learning_rate(tones, tone_model, tmp_path):
 def test_wrong_parts_and_shapes_are_named(tones, tone_model, tmp_path):
     train(tones, tmp_path, "--freeze_param", "encodr").refused("Did you mean 'encoder'")
     words = ["--token_type", "word", "--max_steps", 1, "--init_param"]
-    train(tones, tmp_path, *words, tone_model).refused("wrong shape", "ctc.output.")
+    train(tones, tmp_path, *words, tone_model).refused("another token list", "--pretrained")
+    train(tones, tmp_path, "--encoder_conf", "linear_units=8", "--init_param", tone_model).refused("wrong shape")
+    train(tones, tmp_path, "--best_model_criterion", "wre").refused("Did you mean 'wer'")
+    assert not list(tmp_path.glob("checkpoints/*.pt"))
     train(tones, tmp_path, *words, f"{tone_model}:::ctc").check()
 
 

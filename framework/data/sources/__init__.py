@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 _USUAL_MANIFESTS = ("line_index.tsv", "train.tsv", "validated.tsv", "metadata.csv", "metadata.jsonl")
 
 
-def find_sources(path: Path) -> list[Path]:
+def find_sources(path: Path, output_dir: Path | None = None) -> list[Path]:
     """The data directories, manifests or audio folder that a path stands for."""
     if not path.exists():
         raise UserError(f"{path} does not exist")
@@ -27,14 +27,21 @@ def find_sources(path: Path) -> list[Path]:
     for name in _USUAL_MANIFESTS:
         if (path / name).is_file():
             return [path / name]
-    if indexes := sorted([*path.glob("line_index*.tsv"), *path.glob("*/line_index.tsv")]):
-        return indexes
+    folders = sorted(folder for folder in path.glob("[!.]*/") if not (output_dir and _is_inside(folder, output_dir)))
+    manifests = (next(filter(Path.is_file, (folder / name for name in _USUAL_MANIFESTS)), None) for folder in folders)
+    if found := [*sorted(path.glob("line_index*.tsv")), *filter(None, manifests)]:
+        return found
     candidates = [file for file in path.iterdir() if file.suffix.lower() in MANIFEST_SUFFIXES]
-    candidates = sorted(candidates + [file.parent for file in path.glob("*/wav.scp")])
+    candidates = sorted(candidates + [folder for folder in folders if is_data_dir(folder)])
     candidates = [file for file in candidates if not file.name.startswith(".")]
     if len(candidates) > 1:
         raise UserError(f"{path} holds {first_few([file.name for file in candidates])}. Name the ones to read.")
     return candidates or [path]
+
+
+def _is_inside(folder: Path, output_dir: Path) -> bool:
+    """An earlier run's output is no source."""
+    return folder.resolve().is_relative_to(output_dir.resolve())
 
 
 def read_source(source: Path, allow_pipes: bool = False) -> list[Utterance]:

@@ -1,0 +1,53 @@
+"""Assessment with a model that has learnt experts' ratings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from framework.data.ratings import SCALE, SENTENCE_RATINGS, WORD_RATINGS, word_layout
+from framework.models.pronunciation import METHODS
+from framework.pronunciation.assessor import Assessor, Marks, Recording
+from framework.pronunciation.inventory import OMITTED
+from framework.pronunciation.rater import Rater, Reading
+from framework.pronunciation.verdicts import UNSURE_BELOW, Verdict, likeliest
+from framework.text.phonology import TargetWord, Unit
+
+WRONG_BELOW = 35.0  # experts give 0 to a wrong phone, 50 to a heavily accented one and 100 to a right one
+
+
+class RatingAssessor(Assessor):
+    """Scores are the predicted ratings, scaled to 100: a phone's accuracy, and a word's and the sentence's total."""
+
+    model: Rater
+
+    @torch.inference_mode()
+    def mark(self, words: list[TargetWord], recording: Recording, method: str) -> Marks:
+        if method != METHODS[0]:
+            return super().mark(words, recording, method)
+        units, device = [unit for word in words for unit in word.units], recording.frames.device
+        tokens = torch.tensor([self.inventory.id_of(unit.token) for unit in units], device=device)
+        layout = torch.from_numpy(word_layout(words)).to(device)
+        (predicted,), (rivals,) = self.model.rate(
+            [Reading(recording.frames, recording.hearing.log_probs, tokens, layout)]
+        )
+        return Marks(
+            list(map(self._verdict, units, (100 * predicted.phones).tolist(), rivals)),
+            (100 * predicted.words[:, -1]).tolist(),
+            100 * float(predicted.sentence[-1]),
+            [_named(WORD_RATINGS, row) for row in predicted.words.tolist()],
+            _named(SENTENCE_RATINGS, predicted.sentence.tolist()),
+        )
+
+    def _verdict(self, unit: Unit, score: float, rivals: np.ndarray) -> Verdict:
+        """A phone is wrong only if it is rated low and the CTC output prefers something else too."""
+        best = int(rivals.argmax())
+        is_wrong = score < WRONG_BELOW and best not in self.inventory.accepted_ids(unit)
+        if is_wrong and best == self.inventory.blank:
+            return Verdict(None, score, [OMITTED])
+        heard = likeliest(unit, rivals, self.inventory, np.array([is_wrong]), is_unsure=score < UNSURE_BELOW)
+        return Verdict(heard, score, ["substituted"] if is_wrong else [])
+
+
+def _named(names: Sequence[str], values: Sequence[float]) -> dict[str, float]:
+    return {name: round(SCALE * value, 2) for name, value in zip(names, values, strict=True)}
