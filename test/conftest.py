@@ -61,3 +61,15 @@ def hub_model():
 @pytest.fixture(scope="session")
 def english_model(hub_model):
     return hub_model("facebook/wav2vec2-base-960h")
+
+
+@pytest.fixture(scope="session")
+def small_xlsr(tmp_path_factory):
+    """A pretraining checkpoint of the XLS-R family, with random weights."""
+    import transformers
+
+    folder = tmp_path_factory.mktemp("xlsr")
+    shape = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=48, conv_dim=[16] * 7)
+    config = transformers.Wav2Vec2Config(**shape, feat_extract_norm="layer", do_stable_layer_norm=True, conv_bias=True)
+    transformers.Wav2Vec2ForPreTraining(config).save_pretrained(folder)
+    return folder

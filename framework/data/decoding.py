@@ -70,6 +70,7 @@ class _FfmpegDecoder:
             raise ClipError("the file has no audio track")
         self.stream = self.container.streams.audio[0]
         self.rate: int = self.stream.rate
+        self.skipped_bytes = 0
         self.declared_frames = self._declared_frames()
 
     def _declared_frames(self) -> int | None:
@@ -110,6 +111,8 @@ class _FfmpegDecoder:
                         return
         except (av.FFmpegError, ValueError):
             raise ClipError(_TRUNCATED) from None
+        # The length of a padded MP3 is estimated from its size, so what was skipped counts towards it.
+        position += 8 * self.skipped_bytes * self.rate // (self.stream.bit_rate or 10**9)
         if self.declared_frames and position < self.declared_frames - self.rate // 4:
             raise ClipError(_TRUNCATED)
 
@@ -123,6 +126,7 @@ class _FfmpegDecoder:
                 yield from packet.decode()
             except av.InvalidDataError:
                 bad_packets += 1
+                self.skipped_bytes += packet.size
                 if bad_packets > 2 + count // 1000:
                     raise
 

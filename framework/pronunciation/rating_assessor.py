@@ -1,6 +1,6 @@
 """Assessment with a model that has learnt experts' ratings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -27,16 +27,22 @@ class RatingAssessor(Assessor):
             return super().mark(words, recording, method)
         units, device = [unit for word in words for unit in word.units], recording.frames.device
         tokens = torch.tensor([self.inventory.id_of(unit.token) for unit in units], device=device)
-        layout = torch.from_numpy(word_layout(words)).to(device)
+        layout = word_layout(words)
         (predicted,), (rivals,) = self.model.rate(
-            [Reading(recording.frames, recording.hearing.log_probs, tokens, layout)]
+            [Reading(recording.frames, recording.hearing.log_probs, tokens, torch.from_numpy(layout).to(device))]
         )
+        verdicts = list(map(self._verdict, units, (100 * predicted.phones).tolist(), rivals))
+        sentence = dict(zip(SENTENCE_RATINGS, predicted.sentence.tolist(), strict=True))
+        # The rated speakers hardly ever skip a word, so the model cannot learn what that costs.
+        is_omitted = np.array([verdict.heard is None for verdict in verdicts])
+        said = np.mean([not is_omitted[layout[:, 2] == number].all() for number in range(len(words))])
+        sentence |= {name: float(said) * sentence[name] for name in ("completeness", "total")}
         return Marks(
-            list(map(self._verdict, units, (100 * predicted.phones).tolist(), rivals)),
+            verdicts,
             (100 * predicted.words[:, -1]).tolist(),
-            100 * float(predicted.sentence[-1]),
-            [_named(WORD_RATINGS, row) for row in predicted.words.tolist()],
-            _named(SENTENCE_RATINGS, predicted.sentence.tolist()),
+            100 * sentence["total"],
+            [_on_expert_scale(zip(WORD_RATINGS, row, strict=True)) for row in predicted.words.tolist()],
+            _on_expert_scale(sentence.items()),
         )
 
     def _verdict(self, unit: Unit, score: float, rivals: np.ndarray) -> Verdict:
@@ -49,5 +55,5 @@ class RatingAssessor(Assessor):
         return Verdict(heard, score, ["substituted"] if is_wrong else [])
 
 
-def _named(names: Sequence[str], values: Sequence[float]) -> dict[str, float]:
-    return {name: round(SCALE * value, 2) for name, value in zip(names, values, strict=True)}
+def _on_expert_scale(ratings: Iterable[tuple[str, float]]) -> dict[str, float]:
+    return {name: round(SCALE * value, 2) for name, value in ratings}

@@ -82,7 +82,10 @@ class PronunciationTask(AbsTask):
     def build_preprocess_fn(cls, args: argparse.Namespace, train: bool) -> "PreprocessFn":
         from framework.data.pronunciation import PronunciationPreprocessor
 
-        options = asdict(read_options(AugmentOptions, args)) | {"sample_rate": args.sample_rate, "cleaner": None}
+        options: dict[str, Any] = asdict(read_options(AugmentOptions, args)) | {
+            "sample_rate": args.sample_rate,
+            "cleaner": None,
+        }
         return PronunciationPreprocessor(train, args.token_type, args.token_list, reference_name="reference", **options)
 
     @classmethod

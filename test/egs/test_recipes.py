@@ -7,25 +7,18 @@ import shutil
 import sys
 
 import pytest
-import transformers
 
 from framework.config.yaml_io import read_yaml_mapping
 from framework.data.kaldi import read_data_dir
+from framework.models.storage import read_weights
+from framework.tasks import PronunciationTask
+from framework.text.mandarin import Mandarin
 from helpers import ROOT, TINY, run, run_process, tone_speech, write_files, write_wav
 
 
 def recipe(name, work_dir, *words):
     settings = os.environ | {"SPEECHTASK_PYTHON": sys.executable}
     return run_process(ROOT / "egs" / name / "run.sh", "--work_dir", work_dir, "--ngpu", 0, *words, env=settings)
-
-
-@pytest.fixture(scope="module")
-def small_xlsr(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("xlsr")
-    shape = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=48, conv_dim=[16] * 7)
-    config = transformers.Wav2Vec2Config(**shape, feat_extract_norm="layer", do_stable_layer_norm=True, conv_bias=True)
-    transformers.Wav2Vec2ForPreTraining(config).save_pretrained(folder)
-    return folder
 
 
 def test_the_demo_runs_in_stages_and_a_rerun_skips_finished_work(tmp_path):
@@ -75,7 +68,7 @@ def test_fsdd_downloads_and_keeps_test_takes_out_of_training(tmp_path):
     assert speakers == dict(train={"ann"}, valid={"ann"}, test_digits={"bob"}, test_strings={"bob"})
 
 
-def test_aishell_as_released_with_the_full_size_model(tmp_path):
+def write_aishell(tmp_path):
     corpus, lines = tmp_path / "corpus/data_aishell", ""
     for speaker, part in {"S0002": "train", "S0724": "dev", "S0764": "test"}.items():
         for number in range(3):
@@ -83,10 +76,69 @@ def test_aishell_as_released_with_the_full_size_model(tmp_path):
             lines += f"BAC009{speaker}W012{number} 而 对 楼市  成交\n" if number else ""
         shutil.make_archive(corpus / "wav" / speaker, "gztar", tmp_path / speaker, part)
     write_files(corpus / "transcript", **{"aishell_transcript_v0.8.txt": lines})
-    outcome = recipe("aishell/asr", tmp_path / "w", "--corpus", corpus.parent, "--", "--max_steps", 1).check()
+    return corpus.parent
+
+
+def test_aishell_as_released_with_the_full_size_model(tmp_path):
+    outcome = recipe("aishell/asr", tmp_path / "w", "--corpus", write_aishell(tmp_path), "--", "--max_steps", 1).check()
     assert "Training 4" in outcome.err and "| test | trained | 2 |" in outcome.out  # 40-odd million parameters
     assert json.loads((tmp_path / "w/exp/train/decode/test/cer.json").read_text())["reference_length"] == 12
     shutil.rmtree(tmp_path / "w/exp")
+
+
+def test_aishell_and_primewords(tmp_path):
+    corpus = write_aishell(tmp_path)
+    root = corpus / "primewords_md_2018_set1"
+    rows = [{"id": "1", "file": f"0a{n}.wav", "user_id": "7", "text": "你好 世界", "length": "1.0"} for n in range(3)]
+    for row in rows:
+        write_wav(root / "audio_files/0/0a" / row["file"], tone_speech("abcab"))
+    write_files(root, **{"set1_transcript.json": json.dumps(rows)})
+    outcome = recipe(
+        "aishell_primewords/pronunciation", tmp_path / "w", "--corpus", corpus, "--", "--max_steps", 1
+    ).check()
+    assert "Training data: 5 clips" in outcome.err and "Training 9." in outcome.err
+    assert "| units | 12 | 12 |" in outcome.out and (tmp_path / "w/exp/train/decode/test/tone_confusion.png").exists()
+    shutil.rmtree(tmp_path / "w/exp")
+
+    args = PronunciationTask.parse_args(["--config", ROOT / "egs/aishell_primewords/pronunciation/conf/large.yaml"])
+    args.token_list = ["<blank>", *Mandarin().inventory()]
+    assert sum(p.numel() for p in PronunciationTask.build_model(args).parameters()) == pytest.approx(75e6, rel=0.05)
+
+
+def test_commonvoice_and_audio_cmn(tmp_path):
+    for name, sentences in {"train": ["你好", "我用iPhone"], "dev": ["不要"], "test": ["一块"]}.items():
+        for number in range(len(sentences)):
+            write_wav(tmp_path / f"zh/clips/{name}{number}.mp3", tone_speech("abcab"))
+        rows = "".join(f"x\t{name}{number}.mp3\t{text}\n" for number, text in enumerate(sentences))
+        write_files(tmp_path / "zh", **{f"{name}.tsv": "client_id\tpath\tsentence\n" + rows})
+    for name in ("syllables/cmn-lv4", "syllables/cmn-ma1", "hsk/cmn-女儿"):
+        write_wav(tmp_path / f"cmn/{name}.mp3", tone_speech("abc"))
+    (tmp_path / "tiny.yaml").touch()
+    flags = ["--corpus", tmp_path / "zh", "--audio_cmn", tmp_path / "cmn", "--config", tmp_path / "tiny.yaml"]
+    outcome = recipe("commonvoice_zh/pronunciation", tmp_path / "w", *flags, "--", *TINY, "--max_steps", 2).check()
+    texts = {clip.text for name in ("train", "test_words") for clip in read_data_dir(tmp_path / "w/data" / name)}
+    assert texts == {"你好", "lv4", "ma1", "女儿", ""} and "| | valid | test | test_words |" in outcome.out
+
+
+def test_speechocean_with_phones_as_a_list_or_a_string(tmp_path, small_xlsr):
+    scores = {}
+    for part in ("train", "test"):
+        ids = [f"{part}{number}" for number in range(8)]
+        for number, uid in enumerate(ids):
+            write_wav(tmp_path / f"so/WAVE/{uid}.WAV", tone_speech("abcab", number), format="WAV")
+            word = dict(
+                text="WE", accuracy=number, stress=10, total=number, phones="W IY0" if number % 2 else ["W", "IY0"]
+            )
+            scores[uid] = dict.fromkeys(("accuracy", "completeness", "fluency", "prosodic", "total"), number)
+            scores[uid]["words"] = [word | {"phones-accuracy": [2, number / 4]}]
+        files = {"wav_scp": "{0}\tWAVE/{0}.WAV\n", "text": "{0}\tWE\n", "utt2spk": "{0} s{0}\n"}
+        write_files(tmp_path / "so" / part, **{name: "".join(map(line.format, ids)) for name, line in files.items()})
+    write_files(tmp_path / "so/resource", **{"scores.json": json.dumps(scores)})
+    base = ["--frontend_conf", f"{{model: {small_xlsr}, layers: [1, 2]}}", "--max_epoch", 2]
+    outcome = recipe("speechocean762/pronunciation", tmp_path / "w", "--corpus", tmp_path / "so", "--", *base).check()
+    assert "| units | 16 |" in outcome.out
+    assert len(list((tmp_path / "w/exp/train/cache/features").iterdir())) == 8
+    assert not any("frontend" in name for name in read_weights(tmp_path / "w/exp/train/model/model.safetensors"))
 
 
 @pytest.mark.parametrize(("prefix", "language", "seven"), [("es_cl_", "es", "siete"), ("yo_ng_", None, "7")])
@@ -153,7 +205,9 @@ def test_asterisk_prompts_with_a_baseline_and_a_second_test_set(tmp_path, tone_m
 
 
 @pytest.mark.parametrize("config", sorted(ROOT.glob("egs/*/*/conf/*.yaml")), ids=lambda path: "/".join(path.parts[-4:]))
-def test_every_recipe_config_is_valid(config, small_xlsr):
+def test_every_recipe_config_is_valid(config, small_xlsr, hub_model):
+    if "whisper" in config.read_text():
+        hub_model("openai/whisper-tiny")
     offline = ["--pretrained", small_xlsr] if "wav2vec2" in read_yaml_mapping(config).get("pretrained", "") else []
     assert (
         "encoder_conf:"

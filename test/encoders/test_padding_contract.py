@@ -69,8 +69,11 @@ def test_the_waveform_cnn_on_a_whole_batch_as_a_gpu_runs_it(norm):
 
 
 @pytest.mark.parametrize("name", frontend_choices.classes)
-def test_frontends(name):
-    assert_batch_does_not_matter(build(frontend_choices, name, sample_rate=16000), [11200, 320000, 1, 159, 160, 161])
+def test_frontends(name, small_xlsr):
+    conf = dict(model=str(small_xlsr), layers=[1, 2]) if name == "pretrained" else {}
+    assert_batch_does_not_matter(
+        build(frontend_choices, name, conf, sample_rate=16000), [11200, 320000, 1, 159, 160, 161]
+    )
 
 
 @pytest.mark.parametrize(("choices", "name"), [(c, name) for c in TRANSFORMS for name in c.choices() if name])
