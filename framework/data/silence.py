@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 MARGIN_SECONDS = 0.25  # of each pause, this much stays beside the speech on either side
 _FRAME_SECONDS = 0.01
+_BLOCK_FRAMES = 4
 _DIGITAL_SILENCE_SECONDS = 0.3
 
 
@@ -41,7 +42,9 @@ def squeeze_silence(samples: np.ndarray, rate: int) -> Squeezed:
     peak = np.median(_sliding(levels, 7), axis=1).max()  # a median, so that a click does not set it
     is_loud = levels >= np.clip(np.percentile(levels, 10) + 6, peak - 35, peak - 20)
     near_speech = _sliding(is_loud, round(MARGIN_SECONDS / _FRAME_SECONDS)).any(axis=1)
-    origins = origins[np.repeat(near_speech, round(_FRAME_SECONDS * rate))[: len(origins)]]
+    # Whole encoder frames go or stay, so that what is left lies on the same frames as before.
+    blocks = np.pad(near_speech, (0, -len(near_speech) % _BLOCK_FRAMES)).reshape(-1, _BLOCK_FRAMES).any(axis=1)
+    origins = origins[np.repeat(blocks, _BLOCK_FRAMES * round(_FRAME_SECONDS * rate))[: len(origins)]]
     return Squeezed(samples[origins], origins, rate)
 
 

@@ -60,6 +60,7 @@ class Emitter:
             int(np.ceil(seconds * self.rate / self.stride)) * self.stride
             for seconds in (window_seconds, overlap_seconds)
         )
+        self.hop_frames = (self.window - self.overlap) // self.stride
 
     def seconds(self, frame: int, clip: ClipEmissions) -> float:
         """When a frame starts in the original audio."""
@@ -67,10 +68,9 @@ class Emitter:
 
     def __call__(self, audios: Iterable[Audio]) -> Iterator[ClipEmissions]:
         """One result for each audio, in order. Read each before asking for the next."""
-        hop = (self.window - self.overlap) // self.stride
         windows = self._scored(window for audio in audios for window in self._read(audio))
         for clip, own in itertools.groupby(windows, key=lambda window: window.clip):
-            clip.blocks = join_windows(map(_content, own), hop, self.model.codec.vocabulary.blank_id)
+            clip.blocks = join_windows(map(_content, own), self.hop_frames, self.model.codec.vocabulary.blank_id)
             yield clip
 
     def _read(self, audio: Audio) -> Iterator[_Window]:

@@ -23,13 +23,18 @@ def cut_windows(blocks: Iterable[np.ndarray], size: int, overlap: int) -> Iterat
     yield np.concatenate(pending)
 
 
-def join_windows(windows: Iterable[np.ndarray], hop: int, blank: int) -> Iterator[np.ndarray]:
-    """Yield each frame once, from (frames, tokens) log-probabilities of windows that start ``hop`` frames apart."""
+def join_windows(
+    windows: Iterable[np.ndarray], hop: int, blank: int, tokens: int | None = None
+) -> Iterator[np.ndarray]:
+    """Yield each frame once, from (frames, tokens) log-probabilities of windows that start ``hop`` frames apart.
+
+    Any columns after the first ``tokens`` are carried along.
+    """
     previous, used = None, 0
     for window in windows:
         if previous is not None:
             shared = min(len(previous) - hop, len(window))
-            cut = _best_cut(previous[hop : hop + shared], window[:shared], blank)
+            cut = _best_cut(previous[hop : hop + shared, :tokens], window[:shared, :tokens], blank)
             yield previous[used : hop + cut]
             used = cut
         previous = window

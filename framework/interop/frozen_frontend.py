@@ -66,6 +66,9 @@ class FrozenFrontend(AbsFrontend):
     def _compute(self, samples: Tensor) -> Tensor:
         """(samples,) to (frames, output_size) in float16, so that cached features equal fresh ones."""
         base, dtype = self._base[0].to(samples.device), choose_dtype("fastest", samples.device)
+        for module in base.modules():
+            if isinstance(module, nn.Linear):
+                module.to(dtype)  # once, where autocast would convert the weights for every clip
         with torch.autocast(samples.device.type, dtype, enabled=dtype is not torch.float32):
             features = base.features(samples[None], torch.tensor([len(samples)], device=samples.device))
             outputs, _ = base.encoder.layer_outputs(*features)

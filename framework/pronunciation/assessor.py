@@ -10,6 +10,7 @@ from framework.data.silence import Squeezed, is_steady, squeeze_silence
 from framework.decoders.ctc import ctc_losses
 from framework.inference.emissions import Emitter
 from framework.inference.recognizer import Recognizer, audio_id
+from framework.inference.windows import cut_windows, join_windows
 from framework.models.pronunciation import METHODS, PronunciationModel
 from framework.pronunciation.evidence import Hearing
 from framework.pronunciation.inventory import Inventory
@@ -81,10 +82,17 @@ class Assessor(Recognizer):
             if (count := count + len(block)) > MAX_SECONDS * rate:
                 raise ClipError(f"the recording is longer than {MAX_SECONDS} s. Score a few sentences at a time.")
         squeezed = squeeze_silence(np.concatenate(blocks), rate)
-        speech = torch.from_numpy(squeezed.samples).to(self.model.calibration.device)[None]
-        frames, _ = self.model.acoustic(speech, torch.tensor([speech.shape[1]], device=speech.device))
-        log_probs = self.model.ctc(frames)[0].log_softmax(dim=-1).cpu().numpy()
-        return Recording(round(count / rate, 3), squeezed, Hearing(log_probs, self.inventory), frames[0])
+        windows = map(self._run, cut_windows([squeezed.samples], self.emitter.window, self.emitter.overlap))
+        tokens = len(self.inventory.tokens)
+        joined = np.concatenate(list(join_windows(windows, self.emitter.hop_frames, self.inventory.blank, tokens)))
+        frames = torch.from_numpy(joined[:, tokens:]).to(self.model.calibration.device)
+        return Recording(round(count / rate, 3), squeezed, Hearing(joined[:, :tokens], self.inventory), frames)
+
+    def _run(self, samples: np.ndarray) -> np.ndarray:
+        """(frames, tokens + size): the log-probabilities, and beside them the encoder's output."""
+        speech = torch.from_numpy(samples).to(self.model.calibration.device)[None]
+        frames, _ = self.model.acoustic(speech, torch.tensor([len(samples)], device=speech.device))
+        return torch.cat([self.model.ctc(frames).log_softmax(dim=-1), frames], dim=-1)[0].cpu().numpy()
 
     def report(self, uid: str, text: str, words: list[TargetWord], recording: Recording, method: str) -> Assessment:
         unknown = [word.written for word in words if not word.units]

@@ -109,7 +109,7 @@ def test_calibration_recovers_the_true_log_odds():
 def test_long_pauses_are_shortened_and_times_map_back(level):
     word, pause = tone_speech("abc"), (level * np.random.default_rng(1).standard_normal(2 * RATE)).astype(np.float32)
     squeezed = squeeze_silence(np.concatenate([pause, word, pause, word, pause]), RATE)
-    assert 1.2 <= len(squeezed.samples) / RATE <= (2.2 if level else 1.201)
+    assert 1.2 <= len(squeezed.samples) / RATE <= (2.3 if level else 1.201)
     last_peak = np.flatnonzero(np.abs(squeezed.samples) > 0.25)[-1] / RATE
     assert squeezed.original_span(last_peak, last_peak)[0] == pytest.approx(5.12, abs=0.01)
     assert is_steady(pause, RATE) and not is_steady(word, RATE)
