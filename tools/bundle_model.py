@@ -1,4 +1,4 @@
-"""Copy a trained model into the package with int8 weights, so that `--model NAME` finds it."""
+"""Copy a trained model into the package, so that `--model NAME` finds it."""
 
 import argparse
 from pathlib import Path
@@ -10,7 +10,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiment", type=Path)
     parser.add_argument("name")
+    parser.add_argument("--int8", action="store_true", help="store the matrices in a quarter of the space")
     args = parser.parse_args()
     model = read_model_folder(args.experiment)
-    model.weights = quantized(model.weights)
+    if args.int8:
+        model.weights = quantized(model.weights)
     write_model_folder(BUNDLED / args.name, model)

@@ -1,5 +1,7 @@
 """Scoring on made-up posteriors, where the right answer is known."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -7,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framework.data.silence import is_steady, squeeze_silence
+from framework.metrics.mandarin import group_confusion, paired_syllables, tone_confusion
 from framework.pronunciation.calibration import fit_logistic
 from framework.pronunciation.evidence import Hearing
 from framework.pronunciation.inventory import Inventory
 from framework.pronunciation.lattice import Lattice
+from framework.pronunciation.trials import change_one
 from framework.pronunciation.verdicts import judge
 from framework.text.mandarin import Mandarin
 from framework.text.vocabulary import Vocabulary
@@ -101,8 +105,8 @@ def test_the_baseline_scores_speech_frames_or_else_the_whole_span():
 
 
 def test_calibration_recovers_the_true_log_odds():
-    random = np.random.default_rng(0)  # for unit-variance classes at 2 and 0, they are 2x - 2
-    assert fit_logistic(random.normal(2, 1, 20000), random.normal(0, 1, 3000)) == pytest.approx((2, -2), abs=0.15)
+    draw = np.random.default_rng(0)  # for unit-variance classes at 2 and 0, they are 2x - 2
+    assert fit_logistic(draw.normal(2, 1, 20000), draw.normal(0, 1, 3000)) == pytest.approx((2, -2), abs=0.15)
 
 
 @pytest.mark.parametrize("level", [0, 0.002])
@@ -113,3 +117,22 @@ def test_long_pauses_are_shortened_and_times_map_back(level):
     last_peak = np.flatnonzero(np.abs(squeezed.samples) > 0.25)[-1] / RATE
     assert squeezed.original_span(last_peak, last_peak)[0] == pytest.approx(5.12, abs=0.01)
     assert is_steady(pause, RATE) and not is_steady(word, RATE)
+
+
+def test_tone_and_group_confusions():
+    pairs = paired_syllables(["zhi1", "nan2", "ma3", "jin4"], ["chi1", "nang2", "ma2", "jin4", "a1"])
+    assert tone_confusion(pairs) == [[1, 0, 0, 0, 0], [0, 1, 0, 0, 0], [0, 1, 0, 0, 0], [0, 0, 0, 1, 0], [0] * 5]
+    rates = {name: group["rate"] for name, group in group_confusion(pairs).items()}
+    assert rates == {"zh/ch/sh": 1, "z/c/s": None, "j/q/x": 0, "n/l": 0, "-n/-ng": 0.5}
+
+
+@pytest.mark.parametrize("error", ["initial", "final", "tone"])
+def test_a_simulated_mistake_changes_one_aspect_of_one_unit(error):
+    units, choose = [word.units[0] for word in MANDARIN.read("他学中文")], random.Random(0)
+    for _ in range(20):
+        changed, position = change_one(units, error, INVENTORY, choose)
+        assert [old != new for old, new in zip(units, changed, strict=True)] == [
+            index == position for index in range(4)
+        ]
+        parts = zip(MANDARIN.aspects, *(MANDARIN.parts(u[position].token) for u in (units, changed)), strict=True)
+        assert [name for name, old, new in parts if old != new] == [error]
