@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from framework.data.ratings import SENTENCE_RATINGS, WORD_RATINGS, parse_ratings
-from framework.models.pronunciation import METHODS
 from framework.pronunciation.assessor import Assessor, Recording
 from framework.pronunciation.results import Assessment
 from framework.text.phonology import TargetWord
@@ -40,12 +39,12 @@ class Agreement:
             )
         for column, name in enumerate(SENTENCE_RATINGS):
             self._pair(f"sentence {name}", [result["ratings"].get(name, 0)], expected.sentence[[column]])
-        for method in METHODS:
-            scores = []
-            with suppress(ClipError):  # more units than frames
-                targets = [unit for word in words for unit in word.units]
-                scores = [verdict.score for verdict in self.assessor.judge_units(targets, recording.hearing, method)]
-            self._pair(f"phone accuracy from {method} alone", scores, expected.phones)
+        baseline = []
+        with suppress(ClipError):  # more units than frames
+            baseline = self.assessor.judge_units(
+                [unit for word in words for unit in word.units], recording.hearing, "frames"
+            )
+        self._pair("phone accuracy by the frames baseline", [verdict.score for verdict in baseline], expected.phones)
 
     def summary(self) -> dict[str, Any]:
         experts, flagged = np.array(self.pairs["phone accuracy"]).reshape(-1, 2)[:, 1], np.array(self.flagged)

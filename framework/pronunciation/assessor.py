@@ -140,7 +140,7 @@ class Assessor(Recognizer):
     def judge_units(self, units: list[Unit], hearing: Hearing, method: str) -> list[Verdict]:
         calibration = self.model.calibration[METHODS.index(method)].cpu().numpy()
         rivals = hearing.rivals(units, method)
-        return [judge(unit, row, self.inventory, calibration) for unit, row in zip(units, rivals, strict=True)]
+        return [judge(unit, row, self.inventory, calibration, method) for unit, row in zip(units, rivals, strict=True)]
 
     def mark(self, words: list[TargetWord], recording: Recording, method: str) -> Marks:
         """A word's score, and the sentence's, is the mean of its units'."""

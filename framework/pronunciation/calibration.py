@@ -20,10 +20,9 @@ from framework.utils.errors import ClipError
 logger = logging.getLogger(__name__)
 
 # The share of well-said units that may be flagged for each kind of error.
-FALSE_ALARMS = {"initial": 0.015, "final": 0.015, "tone": 0.025, "substituted": 0.04, OMITTED: 0.003}
+FALSE_ALARMS = {"initial": 0.015, "final": 0.015, "tone": 0.03, "substituted": 0.04, OMITTED: 0.003}
 _TRIALS_PER_CLIP = 4
 _MIN_CLIPS = 20
-_FALSE_MISMATCH_COST = 20  # refusing a real attempt is worse than scoring a wrong sentence, which scores badly anyway
 _MIN_UNITS_FOR_MISMATCH = 4
 
 
@@ -44,11 +43,13 @@ def calibrate(model: PronunciationModel, batches: Iterable[dict[str, Any]]) -> N
             hearing = Hearing(row[:count].numpy(), inventory)
             for index, method in enumerate(METHODS):
                 with suppress(ClipError):  # more units than frames
-                    good[index] += map(inventory.odds, units, hearing.rivals(units, method))
+                    good[index] += [
+                        inventory.odds(*pair, method) for pair in zip(units, hearing.rivals(units, method), strict=True)
+                    ]
                     for kind in [*kinds] * _TRIALS_PER_CLIP:
                         if trial := change_one(units, inventory.error_names[kind], inventory, choose):
                             changed, position = trial
-                            odds = inventory.odds(changed[position], hearing.rivals(changed, method)[position])
+                            odds = inventory.odds(changed[position], hearing.rivals(changed, method)[position], method)
                             bad[index][kind].append(odds[kind])
             if len(units) >= _MIN_UNITS_FOR_MISMATCH:
                 own_agreements.append(hearing.match(units)[1])
@@ -86,7 +87,5 @@ def fit_logistic(right: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
 
 
 def _mismatch_threshold(own: np.ndarray, other: np.ndarray) -> float:
-    """The lowest of the cheapest thresholds, with a little room: learners agree less than validation speakers do."""
-    candidates = np.linspace(0, 1, 101)[:, None]
-    cost = _FALSE_MISMATCH_COST * (own < candidates).mean(axis=1) + (other >= candidates - 0.03).mean(axis=1)
-    return float(candidates[cost.argmin(), 0])
+    """Just above nearly all other sentences, unless that would refuse real attempts, which is worse."""
+    return float(min(np.quantile(other, 0.97) + 0.05, np.quantile(own, 0.005)))

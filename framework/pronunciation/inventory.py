@@ -8,6 +8,8 @@ from framework.utils.errors import ClipError
 
 OMITTED = "omitted"
 MAX_ODDS = 20.0
+# A speaker is trying to say the text, so in judging one aspect, rivals that are wrong in another too count for less.
+_FURTHER_ERROR = 0.03
 
 
 class Inventory:
@@ -35,11 +37,12 @@ class Inventory:
         """(aspects, vocabulary): the tokens that have an accepted initial, those with an accepted final, and so on."""
         return (self.parts[:, :, None] == self.parts[:, None, self.accepted_ids(unit)]).any(axis=2)
 
-    def odds(self, unit: Unit, rivals: np.ndarray) -> np.ndarray:
-        """(aspects + 1,) log-odds that each aspect was right, and that the unit was said at all."""
-        probabilities = np.exp(rivals)
-        is_blank = np.arange(len(rivals)) == self.blank
-        # An omission is evidence against no aspect: it is an error of its own.
-        right = np.vstack([self.right_in(unit) | is_blank, ~is_blank])
-        odds = np.log(right @ probabilities + 1e-30) - np.log(~right @ probabilities + 1e-30)
-        return odds.clip(-MAX_ODDS, MAX_ODDS)
+    def odds(self, unit: Unit, rivals: np.ndarray, method: str) -> np.ndarray:
+        """(aspects + 1,) log-odds that each aspect was right if the unit was said, and that it was said at all."""
+        probabilities, right = np.exp(rivals), self.right_in(unit)
+        said = probabilities * self.is_unit
+        other_errors = (~right).sum(axis=0) - ~right
+        weighted = said * (_FURTHER_ERROR**other_errors if method == "alignments" else 1)
+        for_it = np.append((weighted * right).sum(axis=1), said.sum())
+        against = np.append((weighted * ~right).sum(axis=1), probabilities[self.blank])
+        return (np.log(for_it + 1e-30) - np.log(against + 1e-30)).clip(-MAX_ODDS, MAX_ODDS)

@@ -12,6 +12,7 @@ from framework.metrics import mandarin
 from framework.metrics.error_rate import ErrorCounts, add_up, count_errors
 from framework.models.pronunciation import METHODS
 from framework.pronunciation.assessor import Assessor, Recording
+from framework.pronunciation.inventory import OMITTED
 from framework.pronunciation.results import Assessment
 from framework.pronunciation.trials import change_one
 from framework.text.phonology import TargetWord, Unit
@@ -60,8 +61,11 @@ class Measurement:
                 self.outcomes[method, "flagged"] += [verdict.label == "wrong" for verdict in verdicts]
                 self.outcomes[method, "unsure"] += [verdict.label == "unsure" for verdict in verdicts]
                 for kind, (changed, position) in trials:
-                    errors = assessor.judge_units(changed, hearing, method)[position].errors
-                    self.outcomes[method, f"{kind}_caught"].append(kind in errors)
+                    verdicts = assessor.judge_units(changed, hearing, method)
+                    self.outcomes[method, f"{kind}_caught"].append(kind in verdicts.pop(position).errors)
+                    if kind == OMITTED:
+                        neighbours = verdicts[max(position - 1, 0) : position + 1]
+                        self.outcomes[method, "flagged_beside_omission"] += [bool(v.errors) for v in neighbours]
 
     def summary(self) -> dict[str, Any]:
         total = add_up(self.errors)

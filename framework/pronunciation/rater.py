@@ -24,6 +24,7 @@ _SCALARS = 6
 _SWAP_RATE = 0.1
 _RATING_WEIGHT = 100  # squared errors on a scale of 0 to 1 are tiny beside the CTC loss
 _WORD_WITH_WRONG_PHONE = (0.3, 1.0, 0.4)  # what the experts typically give it, at most
+_ANOTHER_SENTENCE = (0.0, torch.nan, torch.nan, 0.0, 0.0)  # NaN: its fluency and prosody are not trained on
 
 
 class Reading(NamedTuple):
@@ -66,7 +67,7 @@ class Rater(PronunciationModel):
         super().__init__(acoustic, codec, ctc, loss_reduction="mean")
         require_positive(hidden_size=hidden_size)
         require_rate(swapped_share=swapped_share)
-        self.default_criterion = "loss_rating"
+        self.default_criterion = "loss"
         self.swapped_share = swapped_share
         tokens, size = codec.vocabulary.tokens, 2 * hidden_size
         self.evidence = nn.Linear(len(tokens) + _SCALARS, size)
@@ -111,7 +112,7 @@ class Rater(PronunciationModel):
         if not readings:
             return ctc_loss, stats, weight
         for index in range(round(self.swapped_share * len(readings)) if self.training else 0):
-            reading, target = self._swapped(readings[index], targets[index])
+            reading, target = self._swapped(readings[index], targets[index], wholly=index % 4 == 3)
             readings.append(reading)
             targets.append(target)
 
@@ -176,16 +177,21 @@ class Rater(PronunciationModel):
             x = x + embedding(ids)
         return self.dropout(nn.functional.gelu(x)), rivals
 
-    def _swapped(self, reading: Reading, target: Predicted) -> tuple[Reading, Predicted]:
+    def _swapped(self, reading: Reading, target: Predicted, wholly: bool) -> tuple[Reading, Predicted]:
         """Swap vowels for vowels and consonants for consonants, and lower the ratings to match."""
         others = torch.multinomial(self.swaps[reading.tokens], 1)[:, 0]
-        # A new repeat would need a frame that the clip may not have.
-        chosen = torch.rand(len(others), device=others.device) < _SWAP_RATE * (2 * len(others) <= len(reading.frames))
+        if 2 * len(others) > len(reading.frames):  # a new repeat would need a frame that the clip may not have
+            return reading, target
+        chosen = torch.rand(len(others), device=others.device) < (1 if wholly else _SWAP_RATE)
         is_hit = torch.isin(torch.arange(len(target.words), device=others.device), reading.layout[chosen, 2])
         words = torch.where(
             is_hit[:, None], target.words.minimum(target.words.new_tensor(_WORD_WITH_WRONG_PHONE)), target.words
         )
-        lowered = Predicted(target.phones.masked_fill(chosen, 0), words, torch.full_like(target.sentence, torch.nan))
+        lowered = Predicted(
+            target.phones.masked_fill(chosen, 0),
+            words,
+            target.sentence.new_tensor(_ANOTHER_SENTENCE if wholly else [torch.nan] * len(SENTENCE_RATINGS)),
+        )
         return reading._replace(tokens=torch.where(chosen, others, reading.tokens)), lowered
 
 

@@ -22,13 +22,13 @@ class Verdict:
         return "wrong" if self.errors else "unsure" if self.score < UNSURE_BELOW else "good"
 
 
-def judge(unit: Unit, rivals: np.ndarray, inventory: Inventory, calibration: np.ndarray) -> Verdict:
+def judge(unit: Unit, rivals: np.ndarray, inventory: Inventory, calibration: np.ndarray, method: str) -> Verdict:
     """rivals: (vocabulary,) log-posteriors. calibration: (aspects + 1, 3) slopes, intercepts and thresholds."""
-    odds = inventory.odds(unit, rivals)
+    odds = inventory.odds(unit, rivals, method)
     slopes, intercepts, thresholds = calibration.T
     score = float(100 / (1 + np.exp(-(slopes * odds + intercepts).min())))
     flagged = odds < thresholds
-    if flagged[-1]:
+    if flagged[-1] or (flagged.any() and odds[-1] < 0):  # wrong somehow, and more likely absent than present
         return Verdict(None, score, [OMITTED])
     errors = [name for name, is_wrong in zip(inventory.error_names, flagged, strict=True) if is_wrong]
     return Verdict(

@@ -56,7 +56,8 @@ def hear(*frames):
 def verdicts(hearing, text, method="alignments"):
     units = [word.units[0] for word in MANDARIN.read(text)]
     return [
-        judge(unit, row, INVENTORY, CALIBRATION) for unit, row in zip(units, hearing.rivals(units, method), strict=True)
+        judge(unit, row, INVENTORY, CALIBRATION, method)
+        for unit, row in zip(units, hearing.rivals(units, method), strict=True)
     ]
 
 

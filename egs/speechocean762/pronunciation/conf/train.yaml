@@ -14,4 +14,4 @@ precision: fastest
 optim_conf: {lr: 2e-3, weight_decay: 0.05}
 scheduler_conf: {warmup_steps: 50}
 grad_clip: 10
-keep_nbest_models: 2
+keep_nbest_models: 3
