@@ -7,8 +7,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 MARGIN_SECONDS = 0.25  # of each pause, this much stays beside the speech on either side
 _FRAME_SECONDS = 0.01
-_BLOCK_FRAMES = 4
+_BLOCK_FRAMES = 4  # whole encoder frames go or stay, so that what is left lies on the same frames as before
 _DIGITAL_SILENCE_SECONDS = 0.3
+_FAINT, _FAINT_SECONDS = 0.01, 1.5  # 40 dB below the loudest sample
 
 
 @dataclass(frozen=True)
@@ -31,20 +32,22 @@ def frame_levels(samples: np.ndarray, rate: int) -> np.ndarray:
 
 
 def squeeze_silence(samples: np.ndarray, rate: int) -> Squeezed:
-    """Remove stretches of digital silence altogether, and the middle of other long pauses."""
-    edges = np.flatnonzero(np.diff(np.abs(samples) < 1e-6, prepend=False, append=False)).reshape(-1, 2)
+    """Remove digital silence and long, very quiet stretches altogether, and the middle of other pauses."""
+    block, size = _BLOCK_FRAMES * round(_FRAME_SECONDS * rate), np.abs(samples)
     keep = np.ones(len(samples), bool)
-    for start, end in edges[edges[:, 1] - edges[:, 0] >= _DIGITAL_SILENCE_SECONDS * rate]:
+    for start, end in _runs(size < 1e-6, _DIGITAL_SILENCE_SECONDS * rate):
         keep[start:end] = False
+    rest = np.flatnonzero(keep)
+    for start, end in _runs(size[rest] < _FAINT * size.max(), _FAINT_SECONDS * rate):
+        keep[rest[start : end - (end - start) % block]] = False
     origins = np.flatnonzero(keep) if keep.any() else np.arange(len(samples))
 
     levels = frame_levels(samples[origins], rate)
     peak = np.median(_sliding(levels, 7), axis=1).max()  # a median, so that a click does not set it
     is_loud = levels >= np.clip(np.percentile(levels, 10) + 6, peak - 35, peak - 20)
     near_speech = _sliding(is_loud, round(MARGIN_SECONDS / _FRAME_SECONDS)).any(axis=1)
-    # Whole encoder frames go or stay, so that what is left lies on the same frames as before.
     blocks = np.pad(near_speech, (0, -len(near_speech) % _BLOCK_FRAMES)).reshape(-1, _BLOCK_FRAMES).any(axis=1)
-    origins = origins[np.repeat(blocks, _BLOCK_FRAMES * round(_FRAME_SECONDS * rate))[: len(origins)]]
+    origins = origins[np.repeat(blocks, block)[: len(origins)]]
     return Squeezed(samples[origins], origins, rate)
 
 
@@ -58,3 +61,9 @@ def is_steady(samples: np.ndarray, rate: int) -> bool:
 
 def _sliding(values: np.ndarray, reach: int) -> np.ndarray:
     return sliding_window_view(np.pad(values, reach, mode="edge"), 2 * reach + 1)
+
+
+def _runs(mask: np.ndarray, shortest: float) -> np.ndarray:
+    """(runs, 2): the start and end of each long run of True."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+    return edges[edges[:, 1] - edges[:, 0] >= shortest]
