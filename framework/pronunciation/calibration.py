@@ -88,4 +88,4 @@ def fit_logistic(right: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
 
 def _mismatch_threshold(own: np.ndarray, other: np.ndarray) -> float:
     """Just above nearly all other sentences, unless that would refuse real attempts, which is worse."""
-    return float(min(np.quantile(other, 0.97) + 0.05, np.quantile(own, 0.005)))
+    return float(min(np.quantile(other, 0.9) + 0.07, np.quantile(own, 0.005)))

@@ -9,7 +9,7 @@ from framework.utils.errors import ClipError
 OMITTED = "omitted"
 MAX_ODDS = 20.0
 # A speaker is trying to say the text, so in judging one aspect, rivals that are wrong in another too count for less.
-_FURTHER_ERROR = 0.03
+_FURTHER_ERROR = 0.25
 
 
 class Inventory:
@@ -41,8 +41,8 @@ class Inventory:
         """(aspects + 1,) log-odds that each aspect was right if the unit was said, and that it was said at all."""
         probabilities, right = np.exp(rivals), self.right_in(unit)
         said = probabilities * self.is_unit
-        other_errors = (~right).sum(axis=0) - ~right
-        weighted = said * (_FURTHER_ERROR**other_errors if method == "alignments" else 1)
+        has_other_error = (~right).sum(axis=0) > ~right
+        weighted = said * np.where(has_other_error & (method == "alignments"), _FURTHER_ERROR, 1)
         for_it = np.append((weighted * right).sum(axis=1), said.sum())
         against = np.append((weighted * ~right).sum(axis=1), probabilities[self.blank])
         return (np.log(for_it + 1e-30) - np.log(against + 1e-30)).clip(-MAX_ODDS, MAX_ODDS)
