@@ -35,7 +35,9 @@ class Recording:
 
     @property
     def has_speech(self) -> bool:
-        return bool(self.hearing.spans) and not is_steady(self.audio.samples, self.audio.rate)
+        # The blank can win every frame of a syllable whose probability is spread over many rivals.
+        voiced = (1 - np.exp(self.hearing.log_probs[:, self.hearing.inventory.blank])).max() > 0.3
+        return bool(voiced or self.hearing.spans) and not is_steady(self.audio.samples, self.audio.rate)
 
 
 @dataclass

@@ -62,7 +62,7 @@ class Rater(PronunciationModel):
         ctc: AbsCTC,
         hidden_size: int = 64,
         dropout_rate: float = 0.2,
-        swapped_share: float = 0.25,
+        swapped_share: float = 0.3,
     ) -> None:
         super().__init__(acoustic, codec, ctc, loss_reduction="mean")
         require_positive(hidden_size=hidden_size)
@@ -187,11 +187,9 @@ class Rater(PronunciationModel):
         words = torch.where(
             is_hit[:, None], target.words.minimum(target.words.new_tensor(_WORD_WITH_WRONG_PHONE)), target.words
         )
-        lowered = Predicted(
-            target.phones.masked_fill(chosen, 0),
-            words,
-            target.sentence.new_tensor(_ANOTHER_SENTENCE if wholly else [torch.nan] * len(SENTENCE_RATINGS)),
-        )
+        lowered = Predicted(target.phones.masked_fill(chosen, 0), words, torch.full_like(target.sentence, torch.nan))
+        if wholly:  # it teaches the sentence ratings alone, since so many easy wrong phones would blunt the others
+            lowered = Predicted(torch.nan * target.phones, torch.nan * words, words.new_tensor(_ANOTHER_SENTENCE))
         return reading._replace(tokens=torch.where(chosen, others, reading.tokens)), lowered
 
 
