@@ -26,11 +26,16 @@ def forced_align(blocks: Iterable[np.ndarray], tokens: Sequence[int], blank: int
         for frame in block[:, columns]:
             search.advance(frame)
 
-    needed = len(tokens) + sum(a == b for a, b in zip(tokens, tokens[1:], strict=False))
+    needed = frames_for(tokens)
     if search.frames < needed:
         raise ClipError(f"the text is too long for the audio: it needs {needed} frames and there are {search.frames}")
     states, scores = search.finish()
     return [span._replace(token=tokens[span.token // 2]) for span in runs(states, scores) if span.token % 2]
+
+
+def frames_for(tokens: Sequence[object]) -> int:
+    """A frame for each token, and one for the blank between equal neighbours."""
+    return len(tokens) + sum(a == b for a, b in zip(tokens, tokens[1:], strict=False))
 
 
 class _Search:

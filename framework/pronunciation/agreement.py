@@ -11,7 +11,7 @@ import numpy as np
 from framework.data.ratings import SENTENCE_RATINGS, WORD_RATINGS, parse_ratings
 from framework.pronunciation.assessor import Assessor, Recording
 from framework.pronunciation.results import Assessment
-from framework.text.phonology import TargetWord
+from framework.text.phonology import TargetWord, all_units
 from framework.utils.errors import ClipError
 from framework.utils.files import write_file
 
@@ -24,6 +24,8 @@ class Agreement:
         self.pairs: dict[str, list[tuple[float, float]]] = defaultdict(list)  # (ours, the experts')
         self.flagged: list[bool] = []
         self.refused: list[bool] = []
+        self.other_refused: list[bool] = []
+        self._previous: list[TargetWord] = []
 
     def add(self, words: list[TargetWord], recording: Recording, result: Assessment, ratings: str) -> None:
         expected = parse_ratings(ratings, words)
@@ -31,6 +33,9 @@ class Agreement:
         units = [unit for word in result["words"] for unit in word["units"]]
         if units and len(units) != len(expected.phones):
             raise ClipError("its ratings are for other phones. Give them in the text, as in read[R EH1 D].")
+        if self._previous and all_units(self._previous) != all_units(words):
+            self.other_refused.append(self.assessor.is_mismatch(self._previous, recording))
+        self._previous = words
         self.flagged += [bool(unit["errors"]) for unit in units] or [True] * len(expected.phones)
         self._pair("phone accuracy", [unit["score"] for unit in units], expected.phones)
         for column, name in enumerate(WORD_RATINGS):
@@ -41,9 +46,7 @@ class Agreement:
             self._pair(f"sentence {name}", [result["ratings"].get(name, 0)], expected.sentence[[column]])
         baseline = []
         with suppress(ClipError):  # more units than frames
-            baseline = self.assessor.judge_units(
-                [unit for word in words for unit in word.units], recording.hearing, "frames"
-            )
+            baseline = self.assessor.judge_units(all_units(words), recording.hearing, "frames")
         self._pair("phone accuracy by the frames baseline", [verdict.score for verdict in baseline], expected.phones)
 
     def summary(self) -> dict[str, Any]:
@@ -52,6 +55,7 @@ class Agreement:
             "clips": len(self.refused),
             "units": len(flagged),
             "not_ok": sum(self.refused) / max(len(self.refused), 1),
+            "other_text_refused": sum(self.other_refused) / max(len(self.other_refused), 1),
             "right_phones_flagged": float(flagged[experts == 1].mean()) if (experts == 1).any() else None,
             "wrong_phones_caught": float(flagged[experts < 0.25].mean()) if (experts < 0.25).any() else None,
             "correlations": {name: _correlation(pairs) for name, pairs in self.pairs.items() if pairs},

@@ -10,6 +10,7 @@ from framework.data.silence import Squeezed, is_steady, squeeze_silence
 from framework.decoders.ctc import ctc_losses
 from framework.inference.emissions import Emitter
 from framework.inference.recognizer import Recognizer, audio_id
+from framework.inference.viterbi import frames_for
 from framework.inference.windows import cut_windows, join_windows
 from framework.models.pronunciation import METHODS, PronunciationModel
 from framework.pronunciation.evidence import Hearing
@@ -17,7 +18,7 @@ from framework.pronunciation.inventory import Inventory
 from framework.pronunciation.results import Assessment, UnitResult, WordResult
 from framework.pronunciation.timing import unit_spans
 from framework.pronunciation.verdicts import Verdict, judge
-from framework.text.phonology import TargetWord, Unit
+from framework.text.phonology import TargetWord, Unit, all_units
 from framework.utils.errors import ClipError, UserError, first_few
 
 MAX_SECONDS = 120
@@ -36,8 +37,8 @@ class Recording:
     @property
     def has_speech(self) -> bool:
         # The blank can win every frame of a syllable whose probability is spread over many rivals.
-        voiced = (1 - np.exp(self.hearing.log_probs[:, self.hearing.inventory.blank])).max() > 0.3
-        return bool(voiced or self.hearing.spans) and not is_steady(self.audio.samples, self.audio.rate)
+        is_heard = (1 - np.exp(self.hearing.log_probs[:, self.hearing.inventory.blank])).max() > 0.2
+        return bool(is_heard or self.hearing.spans) and not is_steady(self.audio.samples, self.audio.rate)
 
 
 @dataclass
@@ -113,8 +114,8 @@ class Assessor(Recognizer):
         hearing = recording.hearing
         words = self._choose_variants(words, hearing)
         known = [word for word in words if word.units]
-        units = [unit for word in known for unit in word.units]
-        if self.is_mismatch(units, hearing, excused=sum(map(len, unknown))):
+        units = all_units(known)
+        if self.is_mismatch(words, recording):
             result["status"] = "mismatch"
             return result
 
@@ -131,13 +132,18 @@ class Assessor(Recognizer):
         result.update({"status": "ok", "score": round(marks.score, 1), "ratings": marks.ratings})
         return result
 
-    def is_mismatch(self, units: list[Unit], hearing: Hearing, excused: int = 0) -> bool:
+    def is_mismatch(self, words: list[TargetWord], recording: Recording) -> bool:
+        units, hearing = all_units(words), recording.hearing
         # One unit said as another has nothing in common with its text, and is still an attempt at it.
         if len(units) == 1 and len(hearing.spans) <= 2:
             return False
-        return len(units) > len(hearing.log_probs) or hearing.match(units, excused)[1] < float(
-            self.model.mismatch_below
-        )
+        if frames_for([unit.token for unit in units]) > len(hearing.log_probs):
+            return True
+        agreement = hearing.match(units, excused=sum(len(word.written) for word in words if not word.units))[1]
+        return self.is_another_text([word for word in words if word.units], recording, agreement)
+
+    def is_another_text(self, words: list[TargetWord], recording: Recording, agreement: float) -> bool:
+        return agreement < float(self.model.mismatch_below)
 
     def judge_units(self, units: list[Unit], hearing: Hearing, method: str) -> list[Verdict]:
         calibration = self.model.calibration[METHODS.index(method)].cpu().numpy()
@@ -146,7 +152,7 @@ class Assessor(Recognizer):
 
     def mark(self, words: list[TargetWord], recording: Recording, method: str) -> Marks:
         """A word's score, and the sentence's, is the mean of its units'."""
-        verdicts = self.judge_units([unit for word in words for unit in word.units], recording.hearing, method)
+        verdicts = self.judge_units(all_units(words), recording.hearing, method)
         scores = np.array([verdict.score for verdict in verdicts])
         by_word = np.split(scores, np.cumsum([len(word.units) for word in words])[:-1])
         return Marks(verdicts, [float(own.mean()) for own in by_word], float(scores.mean()), [{} for _ in words], {})

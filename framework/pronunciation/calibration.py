@@ -13,7 +13,7 @@ from framework.models.pronunciation import METHODS, PronunciationModel
 from framework.pronunciation.evidence import Hearing
 from framework.pronunciation.inventory import OMITTED, Inventory
 from framework.pronunciation.trials import change_one
-from framework.text.phonology import Unit
+from framework.text.phonology import Unit, all_units
 from framework.utils.console import progress
 from framework.utils.errors import ClipError
 
@@ -37,7 +37,7 @@ def calibrate(model: PronunciationModel, batches: Iterable[dict[str, Any]]) -> N
     for batch in progress(batches, "Calibrating", unit="batch"):
         logits, frames = model.logits(batch["speech"], batch["speech_lengths"])
         for row, count, text in zip(logits.float().log_softmax(-1).cpu(), frames, batch["reference"], strict=True):
-            units = [unit for word in model.phonology.read(text) for unit in word.units]
+            units = all_units(model.phonology.read(text))
             if not units:
                 continue
             hearing = Hearing(row[:count].numpy(), inventory)

@@ -15,7 +15,7 @@ from framework.pronunciation.assessor import Assessor, Recording
 from framework.pronunciation.inventory import OMITTED
 from framework.pronunciation.results import Assessment
 from framework.pronunciation.trials import change_one
-from framework.text.phonology import TargetWord, Unit
+from framework.text.phonology import TargetWord, all_units
 from framework.utils.errors import ClipError
 from framework.utils.files import write_file
 
@@ -34,11 +34,11 @@ class Measurement:
         self.pairs: list[mandarin.Pair] = []
         self.outcomes: dict[tuple[str, str], list[bool]] = defaultdict(list)  # by method and question
         self.other_refused: list[bool] = []
-        self._previous: list[Unit] = []
+        self._previous: list[TargetWord] = []
 
     def add(self, words: list[TargetWord], recording: Recording, result: Assessment) -> None:
         assessor, hearing = self.assessor, recording.hearing
-        units = [unit for word in words for unit in word.units]
+        units = all_units(words)
         self.statuses[result["status"]] += 1
         said = [unit.token for unit in units]
         heard = [
@@ -47,9 +47,9 @@ class Measurement:
         ]
         self.errors.append(count_errors(said, heard))
         self.pairs += mandarin.paired_syllables(said, heard) if self.is_tonal else []
-        if self._previous and self._previous != units:
-            self.other_refused.append(assessor.is_mismatch(self._previous, hearing))
-        self._previous = units
+        if self._previous and all_units(self._previous) != units:
+            self.other_refused.append(assessor.is_mismatch(self._previous, recording))
+        self._previous = words
 
         kinds = assessor.inventory.error_names * _TRIALS_PER_CLIP
         trials = [

@@ -1,6 +1,7 @@
 """What pronunciation scoring needs to know about a language."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from framework.text.tokenizers import Tokenizer
@@ -27,6 +28,10 @@ class TargetWord:
     variants: list[list[Unit]] = field(default_factory=list)  # its other pronunciations
 
 
+def all_units(words: Iterable[TargetWord]) -> list[Unit]:
+    return [unit for word in words for unit in word.units]
+
+
 class Phonology(Tokenizer):
     """Reads text as pronunciation units. Training labels and scoring targets both come from ``read``."""
 
@@ -48,7 +53,7 @@ class Phonology(Tokenizer):
         words = self.read(text)
         if unknown := [word.written for word in words if not word.units]:
             raise ClipError(f"no pronunciation is known for {first_few(unknown)}")
-        return [unit.token for word in words for unit in word.units]
+        return [unit.token for unit in all_units(words)]
 
     def surface(self, token: str) -> str:
         return " " + token
