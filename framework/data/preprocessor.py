@@ -30,6 +30,7 @@ class CommonPreprocessor:
         language: str | None = None,
         sample_rate: int = 16000,
         speed_perturb: Sequence[float] = (),
+        gain_db_range: Sequence[float] = (0.0, 0.0),
         rir_scp: str | Path | None = None,
         rir_apply_prob: float = 0.5,
         noise_scp: str | Path | None = None,
@@ -42,6 +43,7 @@ class CommonPreprocessor:
             self.codec = TextCodec(token_list, token_type, bpemodel, non_linguistic_symbols, cleaner, language)
         self.sample_rate = sample_rate
         self.speeds = list(speed_perturb) if train else []
+        self.gain_db_range = gain_db_range if train else ()
         self.responses = SoundBank(rir_scp, sample_rate) if train and rir_scp else None
         self.rir_apply_prob = rir_apply_prob
         self.noises = SoundBank(noise_scp, sample_rate) if train and noise_scp else None
@@ -70,4 +72,6 @@ class CommonPreprocessor:
         if self.noises and np.random.random() < self.noise_apply_prob:
             snr_db = np.random.uniform(min(self.noise_db_range), max(self.noise_db_range))
             speech = add_noise(speech, self.noises.draw(len(speech)), snr_db)
+        if any(self.gain_db_range):
+            speech = speech * np.float32(10 ** (np.random.uniform(*sorted(self.gain_db_range)) / 20))
         return speech

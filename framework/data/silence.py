@@ -9,7 +9,7 @@ MARGIN_SECONDS = 0.25  # of each pause, this much stays beside the speech on eit
 _FRAME_SECONDS = 0.01
 _BLOCK_FRAMES = 4  # whole encoder frames go or stay, so that what is left lies on the same frames as before
 _DIGITAL_SILENCE_SECONDS = 0.3
-_FAINT, _FAINT_SECONDS = 0.01, 1.5  # 40 dB below the loudest sample
+_FAINT, _FAINT_SECONDS = 0.02, 1.5
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ def squeeze_silence(samples: np.ndarray, rate: int) -> Squeezed:
     for start, end in _runs(size < 1e-6, _DIGITAL_SILENCE_SECONDS * rate):
         keep[start:end] = False
     rest = np.flatnonzero(keep)
-    for start, end in _runs(size[rest] < _FAINT * size.max(), _FAINT_SECONDS * rate):
+    loud = np.sort(size)[-min(block, len(size))]  # what the loudest 40 ms reach, which a click does not set
+    for start, end in _runs(size[rest] < _FAINT * loud, _FAINT_SECONDS * rate):
         keep[rest[start : end - (end - start) % block]] = False
     origins = np.flatnonzero(keep) if keep.any() else np.arange(len(samples))
 
@@ -60,7 +61,7 @@ def is_steady(samples: np.ndarray, rate: int) -> bool:
 
 
 def _sliding(values: np.ndarray, reach: int) -> np.ndarray:
-    return sliding_window_view(np.pad(values, reach, mode="edge"), 2 * reach + 1)
+    return sliding_window_view(np.pad(values, reach, mode="symmetric"), 2 * reach + 1)
 
 
 def _runs(mask: np.ndarray, shortest: float) -> np.ndarray:

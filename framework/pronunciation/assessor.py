@@ -7,7 +7,6 @@ import torch
 
 from framework.data.audio import Audio, stream_audio
 from framework.data.silence import Squeezed, is_steady, squeeze_silence
-from framework.decoders.ctc import ctc_losses
 from framework.inference.emissions import Emitter
 from framework.inference.recognizer import Recognizer, audio_id
 from framework.inference.viterbi import frames_for
@@ -17,12 +16,14 @@ from framework.pronunciation.evidence import Hearing
 from framework.pronunciation.inventory import Inventory
 from framework.pronunciation.results import Assessment, UnitResult, WordResult
 from framework.pronunciation.timing import unit_spans
+from framework.pronunciation.variants import choose_variants
 from framework.pronunciation.verdicts import Verdict, judge
 from framework.text.phonology import TargetWord, Unit, all_units
 from framework.utils.errors import ClipError, UserError, first_few
 
 MAX_SECONDS = 120
 MAX_CHARACTERS = 2000
+_SHORT_TEXT = 4
 
 
 @dataclass
@@ -33,12 +34,6 @@ class Recording:
     audio: Squeezed
     hearing: Hearing
     frames: torch.Tensor  # (frames, size): the encoder's output
-
-    @property
-    def has_speech(self) -> bool:
-        # The blank can win every frame of a syllable whose probability is spread over many rivals.
-        is_heard = (1 - np.exp(self.hearing.log_probs[:, self.hearing.inventory.blank])).max() > 0.2
-        return bool(is_heard or self.hearing.spans) and not is_steady(self.audio.samples, self.audio.rate)
 
 
 @dataclass
@@ -109,10 +104,10 @@ class Assessor(Recognizer):
             unknown_words=unknown,
             ratings={},
         )
-        if not recording.has_speech:
+        if is_steady(recording.audio.samples, recording.audio.rate) or not self.has_units(recording.hearing):
             return result
         hearing = recording.hearing
-        words = self._choose_variants(words, hearing)
+        words = choose_variants(words, hearing)
         known = [word for word in words if word.units]
         units = all_units(known)
         if self.is_mismatch(words, recording):
@@ -132,6 +127,10 @@ class Assessor(Recognizer):
         result.update({"status": "ok", "score": round(marks.score, 1), "ratings": marks.ratings})
         return result
 
+    def has_units(self, hearing: Hearing) -> bool:
+        # The blank can win every frame of a syllable whose probability is spread over many rivals.
+        return bool(hearing.spans) or float(np.exp(hearing.log_probs[:, self.inventory.blank].min())) < 0.8
+
     def is_mismatch(self, words: list[TargetWord], recording: Recording) -> bool:
         units, hearing = all_units(words), recording.hearing
         # One unit said as another has nothing in common with its text, and is still an attempt at it.
@@ -143,7 +142,17 @@ class Assessor(Recognizer):
         return self.is_another_text([word for word in words if word.units], recording, agreement)
 
     def is_another_text(self, words: list[TargetWord], recording: Recording, agreement: float) -> bool:
-        return agreement < float(self.model.mismatch_below)
+        if agreement >= float(self.model.mismatch_below):
+            return False
+        # A learner can get every sound of a short word slightly wrong: she4 she4 for 谢谢.
+        units, spans, family = all_units(words), recording.hearing.spans, self.model.phonology.family
+        if len(units) > _SHORT_TEXT or len(spans) != len(units):
+            return True
+        heard = (family(self.inventory.tokens[span.token]) for span in spans)
+        return (
+            float(np.mean([np.equal(family(unit.token), other) for unit, other in zip(units, heard, strict=True)]))
+            < 0.5
+        )
 
     def judge_units(self, units: list[Unit], hearing: Hearing, method: str) -> list[Verdict]:
         calibration = self.model.calibration[METHODS.index(method)].cpu().numpy()
@@ -156,23 +165,6 @@ class Assessor(Recognizer):
         scores = np.array([verdict.score for verdict in verdicts])
         by_word = np.split(scores, np.cumsum([len(word.units) for word in words])[:-1])
         return Marks(verdicts, [float(own.mean()) for own in by_word], float(scores.mean()), [{} for _ in words], {})
-
-    def _choose_variants(self, words: list[TargetWord], hearing: Hearing) -> list[TargetWord]:
-        """Give each word that has several pronunciations the one that makes the whole text likeliest."""
-        chosen = [word.units for word in words]
-        log_probs = torch.from_numpy(hearing.log_probs)[None]
-
-        def cost(index: int, variant: list[Unit]) -> float:
-            units = [unit for own in (*chosen[:index], variant, *chosen[index + 1 :]) for unit in own]
-            text = torch.tensor([[self.inventory.id_of(unit.token) for unit in units]])
-            lengths = torch.tensor([[log_probs.shape[1]], [len(units)]])
-            return float(ctc_losses(log_probs, lengths[0], text, lengths[1], self.inventory.blank)) or np.inf
-
-        for index, word in enumerate(words):
-            if word.variants:
-                options = [word.units, *word.variants]
-                chosen[index] = options[int(np.argmin([cost(index, option) for option in options]))]
-        return [TargetWord(word.written, units) for word, units in zip(words, chosen, strict=True)]
 
 
 def _unit_result(unit: Unit, verdict: Verdict, span: tuple[float, float]) -> UnitResult:

@@ -55,7 +55,7 @@ class Hearing:
         shared = right @ self.peaks.T  # (units, aspects, heard)
         likeness = np.einsum("uah,a->uh", shared, self.inventory.weights)
         # Any pair beats an omission plus an insertion. The logarithm tells apart pairs that are both poor.
-        gains = 0.3 + likeness + 0.02 * np.log(shared + 1e-6).mean(axis=1)
+        gains = 1.3 + likeness + 0.02 * np.log(shared + 1e-6).mean(axis=1)
         best = np.zeros((len(units) + 1, len(self.spans) + 1))
         for row, gain in enumerate(gains):
             best[row + 1, 1:] = np.maximum.accumulate(np.maximum(best[row, 1:], best[row, :-1] + gain))

@@ -1,5 +1,6 @@
 """Assessment with a model that has learnt experts' ratings."""
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -8,12 +9,16 @@ import torch
 from framework.data.ratings import SCALE, SENTENCE_RATINGS, WORD_RATINGS, word_layout
 from framework.models.pronunciation import METHODS
 from framework.pronunciation.assessor import Assessor, Marks, Recording
+from framework.pronunciation.evidence import Hearing
 from framework.pronunciation.inventory import OMITTED
 from framework.pronunciation.rater import Predicted, Rater, Reading
+from framework.pronunciation.variants import were_read
 from framework.pronunciation.verdicts import UNSURE_BELOW, Verdict, likeliest
 from framework.text.phonology import TargetWord, Unit, all_units
 
 WRONG_BELOW = 35.0  # experts give 0 to a wrong phone, 50 to a heavily accented one and 100 to a right one
+_DOUBTFUL_BELOW = np.log(0.03)  # the phone's posterior among its rivals
+_CHANCE_AGREEMENT = 0.18
 
 
 class RatingAssessor(Assessor):
@@ -21,29 +26,37 @@ class RatingAssessor(Assessor):
 
     model: Rater
 
+    def has_units(self, hearing: Hearing) -> bool:
+        return bool(hearing.spans)
+
     def is_another_text(self, words: list[TargetWord], recording: Recording, agreement: float) -> bool:
         """A poor reader's phones agree with the text little better than chance, so the model is asked as well."""
+        read = list(itertools.compress(words, were_read(words, recording.hearing)))
+        if agreement < _CHANCE_AGREEMENT or not read:
+            return True
         completeness = SENTENCE_RATINGS.index("completeness")
-        return agreement < 0.5 and float(self._rate(words, recording)[0].sentence[completeness]) < 0.7
+        return agreement < 0.5 and float(self._rate(read, recording)[0].sentence[completeness]) < 0.7
 
     def mark(self, words: list[TargetWord], recording: Recording, method: str) -> Marks:
+        """Only the words that were read are rated, since forcing the others onto the audio would spoil them all."""
         if method != METHODS[0]:
             return super().mark(words, recording, method)
-        units, layout = all_units(words), word_layout(words)
-        predicted, rivals = self._rate(words, recording)
-        verdicts = list(map(self._verdict, units, (100 * predicted.phones).tolist(), rivals))
+        was_read = were_read(words, recording.hearing)
+        read = list(itertools.compress(words, was_read))
+        predicted, rivals = self._rate(read or words, recording)
+        verdicts = map(self._verdict, all_units(read), (100 * predicted.phones).tolist(), rivals)
+        rows = iter(predicted.words.tolist())
+
+        marks = Marks([], [], 0.0, [], {})
+        for word, is_read in zip(words, was_read, strict=True):
+            marks.verdicts += [next(verdicts) if is_read else Verdict(None, 0.0, [OMITTED]) for _ in word.units]
+            row = next(rows) if is_read else [0.0] * len(WORD_RATINGS)
+            marks.word_scores.append(100 * row[-1])
+            marks.word_ratings.append(_on_expert_scale(zip(WORD_RATINGS, row, strict=True)))
         sentence = dict(zip(SENTENCE_RATINGS, predicted.sentence.tolist(), strict=True))
-        # The rated speakers hardly ever skip a word, so the model cannot learn what that costs.
-        is_omitted = np.array([verdict.heard is None for verdict in verdicts])
-        said = np.mean([not is_omitted[layout[:, 2] == number].all() for number in range(len(words))])
-        sentence |= {name: float(said) * sentence[name] for name in ("completeness", "total")}
-        return Marks(
-            verdicts,
-            (100 * predicted.words[:, -1]).tolist(),
-            100 * sentence["total"],
-            [_on_expert_scale(zip(WORD_RATINGS, row, strict=True)) for row in predicted.words.tolist()],
-            _on_expert_scale(sentence.items()),
-        )
+        sentence |= {name: sentence[name] * len(read) / len(words) for name in ("completeness", "total")}
+        marks.score, marks.ratings = 100 * sentence["total"], _on_expert_scale(sentence.items())
+        return marks
 
     @torch.inference_mode()
     def _rate(self, words: list[TargetWord], recording: Recording) -> tuple[Predicted, np.ndarray]:
@@ -61,8 +74,9 @@ class RatingAssessor(Assessor):
         is_wrong = score < WRONG_BELOW and best not in self.inventory.accepted_ids(unit)
         if is_wrong and best == self.inventory.blank:
             return Verdict(None, score, [OMITTED])
-        heard = likeliest(unit, rivals, self.inventory, np.array([is_wrong]), is_unsure=score < UNSURE_BELOW)
-        return Verdict(heard, score, ["substituted"] if is_wrong else [])
+        is_doubtful = score < UNSURE_BELOW or bool(rivals[self.inventory.id_of(unit.token)] < _DOUBTFUL_BELOW)
+        heard = likeliest(unit, rivals, self.inventory, np.array([is_wrong]), is_doubtful)
+        return Verdict(heard, score, ["substituted"] if is_wrong else [], is_doubtful)
 
 
 def _on_expert_scale(ratings: Iterable[tuple[str, float]]) -> dict[str, float]:

@@ -15,11 +15,12 @@ class Verdict:
     heard: str | None
     score: float  # 0 to 100
     errors: list[str]
+    is_doubtful: bool = False
 
     @property
     def label(self) -> str:
         """A unit is wrong only on strong evidence. Between that and a good score, the model says that it is unsure."""
-        return "wrong" if self.errors else "unsure" if self.score < UNSURE_BELOW else "good"
+        return "wrong" if self.errors else "unsure" if self.is_doubtful or self.score < UNSURE_BELOW else "good"
 
 
 def judge(unit: Unit, rivals: np.ndarray, inventory: Inventory, calibration: np.ndarray, method: str) -> Verdict:

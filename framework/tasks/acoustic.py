@@ -29,6 +29,7 @@ class AugmentOptions:
     speed_perturb: Sequence[float] = option(
         (), positive_float, "speeds to draw from, such as 0.9 1.0 1.1", nargs="*", metavar="FACTOR"
     )
+    gain_db_range: Sequence[float] = option((0.0, 0.0), float, "changes of volume to draw from", nargs=2, metavar="DB")
     rir_scp: str | None = option(None, str, "room impulse responses: a folder or an .scp list", metavar="PATH")
     rir_apply_prob: float = option(0.5, probability, "share of clips that get reverberation", metavar="P")
     noise_scp: str | None = option(None, str, "noises: a folder or an .scp list", metavar="PATH")

@@ -66,7 +66,11 @@ class PronunciationTask(AbsTask):
         if not args.use_preprocessor:
             raise UserError("the pronunciation task needs its preprocessor, which reads the text as units")
         if args.cache_features and (
-            args.frontend != "pretrained" or args.speed_perturb or args.noise_scp or args.rir_scp
+            args.frontend != "pretrained"
+            or args.speed_perturb
+            or any(args.gain_db_range)
+            or args.noise_scp
+            or args.rir_scp
         ):
             raise UserError("--cache_features needs --frontend pretrained, and no augmentation of the audio")
         if args.model == "rater" and args.token_type != "arpabet":

@@ -14,7 +14,7 @@ from framework.utils.files import read_lines
 
 VOWELS = ("AA", "AE", "AH", "AO", "AW", "AY", "EH", "ER", "EY", "IH", "IY", "OW", "OY", "UH", "UW")
 CONSONANTS = (*"BDFGKLMNPRSTVWYZ", "CH", "DH", "HH", "JH", "NG", "SH", "TH", "ZH")
-_WORD = re.compile(r"([^\s\[\]]+)(?:\[([^\[\]]*)\])?")
+_WORD = re.compile(r"([^\s\[\]]+)(?:[ \t]*\[([^\[\]]*)\])?")
 
 Lexicon = dict[str, list[list[str]]]
 

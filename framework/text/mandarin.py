@@ -10,7 +10,15 @@ from pypinyin.seg.simpleseg import seg
 
 from framework.text.numbers import spell_numbers
 from framework.text.phonology import Phonology, TargetWord, Unit
-from framework.text.pinyin import INTERJECTIONS, TONES, has_tone, parse_pinyin, split_syllable, toneless_syllables
+from framework.text.pinyin import (
+    INTERJECTIONS,
+    NEUTRAL,
+    TONES,
+    has_tone,
+    parse_pinyin,
+    split_syllable,
+    toneless_syllables,
+)
 from framework.text.sandhi import Syllable, apply_sandhi
 from framework.utils.errors import ClipError
 
@@ -18,10 +26,12 @@ _HAN = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _LETTER = f"[^\\W\\d_{_HAN}]"
 _WORD = f"{_LETTER}(?:{_LETTER}|[0-9\u0300-\u036f]|(?<=[lnLN][uU]):|['’](?={_LETTER}))*"
 _WORD_OR_NUMBER = re.compile(f"(?P<word>{_WORD})|\\d[\\d.,]*[%年]?")  # a digit within a word is a tone
-_PIECES = re.compile(f"(?P<han>[{_HAN}]+)(?:[\\[(【](?P<reading>[^\\])】{_HAN}]+)[\\])】])?|(?P<word>{_WORD})|[^\\s-]")
+_PIECES = re.compile(
+    f"(?P<han>[{_HAN}]+)(?:[ \t]*[\\[(【](?P<reading>[^\\])】{_HAN}]+)[\\])】])?|(?P<word>{_WORD})|[^\\s-]|\n"
+)
 # 儿 is a suffix that adds no syllable, except in words such as these.
 _FULL_ER = re.compile(
-    "(?<=[女婴嬰幼孤男健胎少患育宠寵生血运運妻弃棄孙孫侄小托健乳])[儿兒]|[儿兒](?=[子童女歌科媳孙孫时時戏戲])"
+    "(?<=[女婴嬰幼孤男健胎少患育宠寵生血运運妻弃棄孙孫侄小托健乳])[儿兒]|(?<![这這那哪])[儿兒](?=[子童女歌科媳孙孫时時戏戲])"
 )
 # Common characters whose reading a dictionary of words cannot settle when they stand alone.
 _POLYPHONES = (
@@ -36,9 +46,14 @@ _POLYPHONES = (
 )
 # Characters that natives read in more than one way wherever they stand.
 _FREE_VARIANTS = (
-    "谁誰 shei2 shui2,这這 zhe4 zhei4,那 na4 nei4,哪 na3 nei3,血 xue4 xue3 xie3,熟 shu2 shou2,二 er4 liang3,"
+    "谁誰 shei2 shui2,这這 zhe4 zhei4,那 na4 nei4,哪 na3 nei3,血 xue4 xue3 xie3,熟 shu2 shou2,"
     "嗯 en1 en2 en3 en4 en5,啊 a1 a2 a3 a4 a5,哦 o1 o2 o4 o5,呀 ya1 ya5,喂 wei4 wei2"
 )
+
+# Words that the dictionary reads in their rarer sense.
+_WORDS = {"都会": ["dou1", "hui4"], "大夫": ["dai4", "fu5"]}
+# Particles and adverbs, which the dictionary may take for part of a word: 努力地学习 is not about 地学.
+_GRAMMAR_READINGS = {"地": "de5", "得": "de5", "的": "de5", "了": "le5", "着": "zhe5", "都": "dou1", "还": "hai2"}
 
 
 def _table(text: str) -> dict[str, set[str]]:
@@ -46,6 +61,7 @@ def _table(text: str) -> dict[str, set[str]]:
     return {character: set(readings) for characters, *readings in rows for character in characters}
 
 
+_CONFUSED_INITIALS = [group.split() for group in ("zh ch sh z c s j q x", "b p", "d t", "g k", "n l r", "f h")]
 _ALONE, _ANYWHERE = _table(_POLYPHONES), _table(_FREE_VARIANTS)
 
 
@@ -60,6 +76,11 @@ class Mandarin(Phonology):
     def parts(self, token: str) -> tuple[str, ...]:
         return split_syllable(token)
 
+    def family(self, token: str) -> tuple[str, ...]:
+        initial, final, _ = split_syllable(token)
+        vowel = re.sub("^[iuv](?=[aeo])", "", final.lstrip("-"))[:1].replace("v", "u")
+        return next((group[0] for group in _CONFUSED_INITIALS if initial in group), initial), vowel
+
     def read(self, text: str) -> list[TargetWord]:
         words: list[TargetWord] = []
         for is_speech, items in itertools.groupby(_read_pieces(text), key=lambda item: isinstance(item, Syllable)):
@@ -67,13 +88,20 @@ class Mandarin(Phonology):
                 words += [TargetWord(item, []) for item in items if isinstance(item, str) and item]
                 continue
             apply_sandhi(phrase := [item for item in items if isinstance(item, Syllable)])
-            words += [TargetWord(s.written, [Unit(s.token, frozenset(s.also_right - {s.token}))]) for s in phrase]
+            words += [TargetWord(syllable.written, [_unit(syllable)]) for syllable in phrase]
         return words
+
+
+def _unit(syllable: Syllable) -> Unit:
+    accepted = {syllable.token, *syllable.also_right}
+    if len(syllable.written) > 1 and re.search(r"[儿兒r]\d?$", syllable.written) and syllable.token[:-1] != "er":
+        accepted |= {re.sub(r"(?<=[ae])(ng|n|i)(?=\d)", "", token) for token in accepted}  # erhua: 玩儿 is said war
+    return Unit(syllable.token, frozenset(accepted - {syllable.token}))
 
 
 def _read_pieces(text: str) -> Iterator[Syllable | str]:
     """Syllables with their dictionary tones, unknown words as strings, and an empty string for a pause."""
-    text = re.sub(f"(?<=[{_HAN}\\d])[ \t]+(?=[{_HAN}])", "", unicodedata.normalize("NFKC", text))
+    text = unicodedata.normalize("NFKC", text).replace("ɑ", "a").replace("ɡ", "g")  # as textbooks print them
     text = _WORD_OR_NUMBER.sub(lambda match: match["word"] or spell_numbers(match[0], "zh"), text)
     pieces = list(_PIECES.finditer(text))
     typed = [piece["word"] for piece in pieces if piece["word"] and parse_pinyin(piece["word"])]
@@ -94,6 +122,13 @@ def _read_pieces(text: str) -> Iterator[Syllable | str]:
 def _read_hanzi(characters: str, reading: str | None, word_numbers: Iterator[int]) -> list[Syllable | str]:
     parsed = [parse_pinyin(word) for word in (reading or "").split()]
     is_override = reading is not None and has_tone(reading) and all(parsed)
+    if (
+        reading is not None
+        and not is_override
+        and parsed
+        and all(parse_pinyin(re.sub(r"\d", "", w)) for w in reading.split())
+    ):
+        raise ClipError(f"the reading [{reading}] needs tones, as marks or as digits from 1 to 5")
     given = [token for syllables in parsed for _, token in syllables or ()] if is_override else []
     if len(given) > len(characters):
         raise ClipError(f"the reading [{reading}] has more syllables than there are characters before it")
@@ -105,6 +140,7 @@ def _read_hanzi(characters: str, reading: str | None, word_numbers: Iterator[int
         number = next(word_numbers)
         readings = lazy_pinyin(word, Style.TONE3, neutral_tone_with_five=True)
         readings = readings if len(readings) == len(word) else [""] * len(word)  # rare characters have none
+        readings = _WORDS.get(word, readings)
         for character, token in zip(word, readings, strict=True):
             from_end = position - len(characters)
             if -from_end <= len(given):
@@ -112,17 +148,28 @@ def _read_hanzi(characters: str, reading: str | None, word_numbers: Iterator[int
             elif character in "儿兒" and position not in full_er and result and isinstance(result[-1], Syllable):
                 result[-1].written += character
             else:
-                result.append(_dictionary_syllable(character, token, number, is_alone=len(word) == 1))
+                result.append(_dictionary_syllable(characters, position, token, number, word))
             position += 1
+    if isinstance(result[0], Syllable):
+        result[0].after_space = True
     # Brackets that hold no reading are a remark that may be read aloud.
     return result if reading is None or is_override else [*result, reading.strip()]
 
 
-def _dictionary_syllable(character: str, token: str, word: int, is_alone: bool) -> Syllable | str:
+def _dictionary_syllable(characters: str, position: int, token: str, number: int, word: str) -> Syllable | str:
+    character = characters[position]
+    before, after = characters[:position][-1:] or " ", characters[position + 1 :][:1] or " "
     # The dictionary has applied sandhi to some words and not to others, so start from the plain tones.
     token = {"一": "yi1", "不": "bu4"}.get(character, token)
+    token = "chang2" if word == "长" and before in "很太多真最更好" else token
     token = INTERJECTIONS.get(token[:-1], token[:-1]) + token[-1:]
     if token[:-1] not in toneless_syllables():
         return character
-    others = _ANYWHERE.get(character, set()) | (_ALONE.get(character, set()) if is_alone else set())
-    return Syllable(character, token, word, character, others)
+    others = _ANYWHERE.get(character, set()) | (_ALONE.get(character, set()) if len(word) == 1 else set())
+    if character in _GRAMMAR_READINGS and word.startswith(character) and position:
+        others.add(_GRAMMAR_READINGS[character])
+    if character == "二" and before not in "第十" and after != "十":  # a typed 2 may be 两
+        others.add("liang3")
+    if token.endswith(NEUTRAL):  # weak in the dictionary, but not for every speaker
+        others |= {own for own in lazy_pinyin(character, Style.TONE3) if own[:-1] == token[:-1]}
+    return Syllable(character, token, number, character, others)

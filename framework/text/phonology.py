@@ -16,10 +16,6 @@ class Unit:
     also_right: frozenset[str] = frozenset()  # where native speakers differ
     stress: int = 0
 
-    @property
-    def accepted(self) -> frozenset[str]:
-        return self.also_right | {self.token}
-
 
 @dataclass
 class TargetWord:
@@ -48,6 +44,10 @@ class Phonology(Tokenizer):
     @abstractmethod
     def parts(self, token: str) -> tuple[str, ...]:
         """A unit's value in each aspect."""
+
+    def family(self, token: str) -> tuple[str, ...]:
+        """Like ``parts``, but the same for sounds that learners confuse."""
+        return self.parts(token)
 
     def tokenize(self, text: str) -> list[str]:
         words = self.read(text)

@@ -7,7 +7,7 @@ from framework.text.pinyin import NEUTRAL
 _DIGITS = "〇零一二三四五六七八九十"
 # 一 keeps its first tone as an ordinal or as the end of a word; these neighbours suggest that it is one.
 _BEFORE_PLAIN_YI = "第初周期统唯惟之万单专归划逐不同"
-_AFTER_PLAIN_YI = "月号日楼级等线流审"
+_AFTER_PLAIN_YI = "月号日楼级等线流审年班层路"
 
 
 @dataclass
@@ -17,6 +17,7 @@ class Syllable:
     word: int  # the same for the syllables of one dictionary word
     character: str = ""  # empty where the reading was typed
     also_right: set[str] = field(default_factory=set)
+    after_space: bool = False  # then the speaker may have paused before it
 
     @property
     def tone(self) -> str:
@@ -50,7 +51,9 @@ def apply_sandhi(phrase: list[Syllable]) -> None:
         elif syllable.tone == "3" and following == NEUTRAL and not phrase[index + 1].character:
             syllable.accept("2")  # na3 li5 is said na2 li5, but jie3 jie5 is not
 
-    for previous, syllable in zip(phrase, phrase[1:], strict=False):
+    for previous, syllable, old_tone in zip(phrase, phrase[1:], tones, strict=False):
+        if syllable.after_space:
+            previous.accept(old_tone)
         # Dictionaries and speakers disagree about which syllables are weak: 朋友, 姐姐, 哪里, 看一看.
         if syllable.character:
             syllable.accept(NEUTRAL)

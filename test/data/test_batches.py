@@ -70,6 +70,13 @@ def test_resampling_speed_and_tokens():
     assert plain["text"].tolist() == [2, 3, 4] and plain["other"] == "kept"
 
 
+def test_gain_changes_the_volume_in_training_only():
+    speech = tone_speech("a")
+    for train, factor in ((True, 0.1), (False, 1)):
+        result = CommonPreprocessor(train, gain_db_range=(-20, -20))("u", {"speech": speech})["speech"]
+        np.testing.assert_allclose(result, factor * speech, rtol=1e-6)
+
+
 @pytest.mark.parametrize("noise_samples", [3000, 80000])
 def test_noise_is_added_at_the_ratio_asked_for(tmp_path, noise_samples):
     write_wav(tmp_path / "hiss.wav", np.random.default_rng(0).uniform(-0.5, 0.5, noise_samples), 8000)

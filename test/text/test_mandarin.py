@@ -32,6 +32,11 @@ MANDARIN = Mandarin()
         ("行走", "xing2 zou3"),
         ("银行[xing2]", "yin2 xing2"),
         ("大大夫（dài fu）", "da4 dai4 fu5"),
+        ("你好 (nǐ hǎo)", "ni2 hao3"),
+        ("马\n狗", "ma3 gou3"),
+        ("我们都会", "wo3 men5 dou1 hui4"),
+        ("很长", "hen3 chang2"),
+        ("哪儿时间", "na3 shi2 jian1"),
         ("吗", "ma5"),
         ("嗯", "en2"),
         ("學習", "xue2 xi2"),
@@ -58,6 +63,13 @@ def test_readings(text, expected):
         ("朋友", ["peng2 you3", "peng2 you5"], ["peng5 you3"]),
         ("姐姐", ["jie3 jie5"], ["jie1 jie5"]),
         ("一月", ["yi1 yue4", "yi2 yue4"], ["yi4 yue4"]),
+        ("马 狗", ["ma3 gou3", "ma2 gou3"], ["ma4 gou3"]),
+        ("一年级", ["yi1 nian2 ji2"], []),
+        ("努力地学习", ["nu3 li4 de5 xue2 xi2"], []),
+        ("玩儿", ["wan2", "wa2"], ["wa4"]),
+        ("老头儿", ["lao3 tou2", "lao3 tou5"], []),
+        ("2个", ["liang3 ge4", "er4 ge4"], []),
+        ("第二", ["di4 er4"], ["di4 liang3"]),
         ("谁", ["shei2", "shui2"], ["shei4"]),
         ("銀行", ["yin2 hang2"], []),
         ("银行", ["yin2 hang2"], ["yin2 xing2"]),
@@ -68,7 +80,9 @@ def test_readings(text, expected):
 def test_where_speakers_differ_both_pass(text, right, wrong):
     units = [word.units[0] for word in MANDARIN.read(text)]
     for said in right + wrong:
-        assert all(token in unit.accepted for token, unit in zip(said.split(), units, strict=True)) == (said in right)
+        assert all(
+            token in {unit.token, *unit.also_right} for token, unit in zip(said.split(), units, strict=True)
+        ) == (said in right)
 
 
 def test_foreign_words_are_named_and_the_rest_is_read():
