@@ -47,14 +47,15 @@ class RatingAssessor(Assessor):
         verdicts = map(self._verdict, all_units(read), (100 * predicted.phones).tolist(), rivals)
         rows = iter(predicted.words.tolist())
 
-        marks = Marks([], [], 0.0, [], {})
+        marks, said = Marks([], [], 0.0, [], {}), 0
         for word, is_read in zip(words, was_read, strict=True):
             marks.verdicts += [next(verdicts) if is_read else Verdict(None, 0.0, [OMITTED]) for _ in word.units]
+            said += any(verdict.heard for verdict in marks.verdicts[-len(word.units) :])
             row = next(rows) if is_read else [0.0] * len(WORD_RATINGS)
             marks.word_scores.append(100 * row[-1])
             marks.word_ratings.append(_on_expert_scale(zip(WORD_RATINGS, row, strict=True)))
         sentence = dict(zip(SENTENCE_RATINGS, predicted.sentence.tolist(), strict=True))
-        sentence |= {name: sentence[name] * len(read) / len(words) for name in ("completeness", "total")}
+        sentence |= {name: sentence[name] * said / len(words) for name in ("completeness", "total")}
         marks.score, marks.ratings = 100 * sentence["total"], _on_expert_scale(sentence.items())
         return marks
 

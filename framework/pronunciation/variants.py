@@ -9,7 +9,7 @@ from framework.decoders.ctc import ctc_losses
 from framework.pronunciation.evidence import Hearing
 from framework.text.phonology import TargetWord, Unit, all_units
 
-_SHORTEST_SKIP = 4  # units; a model also misses shorter stretches that were said
+_SHORTEST_SKIP = 7  # units; a model also misses shorter stretches that were said
 
 
 def _places_by_word(words: list[TargetWord], hearing: Hearing) -> list[list[tuple[int, int]]]:
