@@ -5,7 +5,6 @@ encoder: conformer
 encoder_conf: {output_size: 96, linear_units: 384, num_blocks: 4}
 
 speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
-gain_db_range: [-25, 10]  # six microphones cover few of the levels that a new one may have
 batch_seconds: 40
 max_epoch: 16
 optim_conf: {lr: 2e-3}
