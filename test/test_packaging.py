@@ -54,3 +54,6 @@ def test_installed_outside_the_checkout_it_trains_and_transcribes(tones, tmp_pat
     run_process(target / "bin/speechtask", *train_words(tones, "exp", "--max_steps", 2), **outside).check()
     outcome = run_process(target / "bin/speechtask", "transcribe", "--model", "exp", tones / "valid", **outside).check()
     assert len(outcome.out.splitlines()) == 8
+    clip = next((tones / "valid").glob("*.wav"))
+    words = ["assess", "--model", "mandarin-tutor", "--text", "你好", clip, "--format", "json"]
+    assert run_process(target / "bin/speechtask", *words, **outside).check().json()[0]["id"] == clip.stem

@@ -73,5 +73,5 @@ class CommonPreprocessor:
             snr_db = np.random.uniform(min(self.noise_db_range), max(self.noise_db_range))
             speech = add_noise(speech, self.noises.draw(len(speech)), snr_db)
         if any(self.gain_db_range):
-            speech = speech * np.float32(10 ** (np.random.uniform(*sorted(self.gain_db_range)) / 20))
+            speech = speech * 10 ** (np.random.uniform(min(self.gain_db_range), max(self.gain_db_range)) / 20)
         return speech

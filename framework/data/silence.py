@@ -46,7 +46,7 @@ def squeeze_silence(samples: np.ndarray, rate: int) -> Squeezed:
     levels = frame_levels(samples[origins], rate)
     peak = np.median(_sliding(levels, 7), axis=1).max()  # a median, so that a click does not set it
     is_loud = levels >= np.clip(np.percentile(levels, 10) + 6, peak - 35, peak - 20)
-    near_speech = _sliding(is_loud, round(MARGIN_SECONDS / _FRAME_SECONDS)).any(axis=1)
+    near_speech = _sliding(is_loud, round(MARGIN_SECONDS / _FRAME_SECONDS)).max(axis=1)
     blocks = np.pad(near_speech, (0, -len(near_speech) % _BLOCK_FRAMES)).reshape(-1, _BLOCK_FRAMES).any(axis=1)
     origins = origins[np.repeat(blocks, block)[: len(origins)]]
     return Squeezed(samples[origins], origins, rate)

@@ -29,7 +29,7 @@ class _Attention(nn.Module):
         mask = None if valid is None else valid[:, None, None, :]
         dropout = self.dropout_rate if self.training else 0.0
         with ExitStack() as stack:
-            if query.device.type == "cpu" and query.dtype != torch.float32:  # where the half-precision kernel is slower
+            if query.device.type == "cpu" and query.element_size() < 4:  # where the half-precision kernel is slower
                 stack.enter_context(torch.autocast("cpu", enabled=False))
                 query, key, value = query.float(), key.float(), value.float()
             context = scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=valid is None)

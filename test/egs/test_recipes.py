@@ -169,7 +169,7 @@ def test_chilean_spanish_and_another_language_in_its_layout(tmp_path, small_xlsr
     recipe("chilean_spanish/asr", tmp_path / "w", "--stage", 2, *flags[2:]).check()
     assert [len(read_data_dir(tmp_path / "w/data" / name)) for name in ("train", "valid")] == [18, 2]
     assert read_yaml_mapping(tmp_path / "w/exp/train/config.yaml")["language"] == language
-    assert set((tmp_path / "w/exp/train/model/tokens.txt").read_text().split()[3:]) | {"<space>"} == {
+    assert set((tmp_path / "w/exp/train/model/tokens.txt").read_text().split()[2:]) == {
         *"él",
         *seven,
         "<space>",

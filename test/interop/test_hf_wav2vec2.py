@@ -93,7 +93,15 @@ def test_gradients_match(tmp_path, family):
 def test_the_real_model_matches(english_model):
     speech = load_audio(read_data_dir(ROOT / "egs/demo/asr/synthetic_speech/test")[0].audio, 16000)
     expected, text = their_result(english_model, speech)
-    torch.testing.assert_close(our_logits(english_model, speech), expected, rtol=0, atol=1e-3)
+    # In float32, rounding alone moves this model's logits by over 1e-3, in transformers too. So they must agree in
+    # float64, and in float32 we must be about as near to that exact result as transformers is.
+    samples = torch.from_numpy(speech).double()[None]
+    normalized = (samples - samples.mean()) / (samples.var(correction=0) + 1e-7).sqrt()
+    with torch.no_grad():
+        exact = transformers.Wav2Vec2ForCTC.from_pretrained(english_model).double()(normalized).logits
+        ours = load(english_model, "cpu").model.double().logits(samples, torch.tensor([len(speech)]))[0]
+    torch.testing.assert_close(ours, exact, rtol=0, atol=1e-6)
+    assert (our_logits(english_model, speech) - exact).abs().mean() < 3 * (expected - exact).abs().mean()
     assert load("facebook/wav2vec2-base-960h").transcribe((speech, 16000))["text"] == text
 
 
@@ -207,7 +215,10 @@ def test_from_a_pretraining_checkpoint_to_an_export_with_the_same_transcripts(to
     assert list(json.loads((tmp_path / "out/vocab.json").read_text())) == ["[PAD]", "[UNK]", "|", "a", "b", "c"]
     text = load(tmp_path / "exp").transcribe((SPEECH, 16000))["text"]
     logits, their_text = their_result(tmp_path / "out", SPEECH)
-    assert text and their_text == text == load(tmp_path / "out").transcribe((SPEECH, 16000))["text"]
+    assert (
+        text
+        and their_text.replace("[UNK]", "<unk>") == text == load(tmp_path / "out").transcribe((SPEECH, 16000))["text"]
+    )
     torch.testing.assert_close(our_logits(tmp_path / "exp"), logits, rtol=0, atol=1e-3)
     run("export", "--model", tmp_path / "exp", "--format", "hf", "--output_dir", tmp_path / "out").refused("not empty")
 

@@ -148,7 +148,9 @@ def test_early_stopping_and_averaging_the_best(tones, tmp_path, monkeypatch, ave
 def test_a_long_run_of_non_finite_gradients_stops(tones, tmp_path, monkeypatch):
     real = ASRModel.forward
     monkeypatch.setattr(ASRModel, "forward", lambda *a, **k: (real(*a, **k)[0] * float("nan"), {}, 1))
-    train(tones, tmp_path, "--max_bad_steps", 4).refused("not finite for 4 steps", status=1)
+    train(tones, tmp_path, "--max_bad_steps", 4, "--best_model_criterion", "loss").refused(
+        "not finite for 4 steps", status=1
+    )
 
 
 def test_only_blanks_for_long_gets_a_warning(tones, tone_model, tmp_path):
