@@ -19,7 +19,7 @@ T = TypeVar("T")
 _SET_UP_TIMEOUT = timedelta(hours=24)  # the others wait while rank 0 measures a large corpus
 
 
-@dataclass(frozen=True)
+@dataclass
 class World:
     device: torch.device
     rank: int = 0
@@ -67,7 +67,10 @@ def join_world(device_name: str) -> Iterator[World]:
         yield World(device)
         return
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    world = World(device, dist.get_rank(), dist.get_world_size(), dist.new_group(None, _SET_UP_TIMEOUT, "gloo"))
     try:
-        yield World(device, dist.get_rank(), dist.get_world_size(), dist.new_group(None, _SET_UP_TIMEOUT, "gloo"))
+        yield world
     finally:
+        # A group's threads end only with its last reference. One that still runs as Python exits aborts the process.
+        world.control_group = None
         dist.destroy_process_group()

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -70,6 +71,8 @@ class Engine:
         self.loss = _WeightedLoss(model)
         self.ddp = None
         if world.size > 1:
+            # A depthwise convolution's gradient sets this off, though only an axis of length 1 has another stride.
+            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
             self.ddp = DistributedDataParallel(self.loss, find_unused_parameters=True, broadcast_buffers=False)
 
     def train_step(
