@@ -10,7 +10,7 @@ import numpy as np
 
 from framework.data.durations import measure_durations
 from framework.data.kaldi import read_data_dir, read_table
-from framework.data.utterance import Utterance
+from framework.data.utterance import Utterance, add_unique
 from framework.utils.errors import ClipError, UserError, first_few
 
 logger = logging.getLogger(__name__)
@@ -49,8 +49,7 @@ def read_corpus(
         if has_text and (orphans := sorted(read_table(folder / "text").keys() - {clip.id for clip in clips})):
             logger.warning("%s has transcripts with no audio: %s", folder / "text", first_few(orphans))
         for clip in clips:
-            if by_id.setdefault(clip.id, clip) is not clip:
-                raise UserError(f"{clip.origin}: duplicate id '{clip.id}', first at {by_id[clip.id].origin}")
+            add_unique(by_id, clip)
             absent = ["text"] if has_text and clip.text is None else []
             if absent := absent + [name for name in data_files if name != "text" and name not in clip.extra]:
                 dropped[clip.id] = f"it has no line in {absent[0]}"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from framework.data.audio_files import file_ids, list_audio_files
 from framework.data.kaldi import is_data_dir, read_audio_list, read_wav_scp
-from framework.data.utterance import AudioRef, Utterance
+from framework.data.utterance import AudioRef, Utterance, add_unique
 from framework.utils.errors import UserError
 
 
@@ -30,8 +30,7 @@ def list_inputs(paths: Sequence[Path], allow_pipes: bool = False) -> list[Uttera
         utterance.id = uid
     first_by_id: dict[str, Utterance] = {}
     for utterance in utterances:
-        if (first := first_by_id.setdefault(utterance.id, utterance)) is not utterance:
-            raise UserError(f"{utterance.origin}: duplicate id '{utterance.id}', first at {first.origin}")
+        add_unique(first_by_id, utterance)
     if not utterances:
         raise UserError(f"{paths[0]} lists no clips")
     return utterances

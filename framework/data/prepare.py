@@ -9,7 +9,7 @@ from pathlib import Path
 
 from framework.data.kaldi import DATA_FILES, format_data_dir
 from framework.data.sources import find_sources, read_source
-from framework.data.utterance import Utterance
+from framework.data.utterance import Utterance, add_unique
 from framework.utils.errors import UserError, first_few
 from framework.utils.files import write_file
 
@@ -34,9 +34,7 @@ def gather(
     for source in (source for path in paths for source in find_sources(path, output_dir)):
         present: list[Utterance] = []
         for utterance in read_source(source, allow_pipes):
-            first = merged.setdefault(utterance.id, utterance)
-            if first is not utterance:
-                raise UserError(f"{utterance.origin}: duplicate id '{utterance.id}', first at {first.origin}")
+            add_unique(merged, utterance)
             exists = utterance.audio.is_command or os.path.isfile(utterance.audio.location)
             (present if exists else missing).append(utterance)
         if not present:

@@ -39,6 +39,11 @@ def refuse(problem: str) -> None:
     raise UserError(problem)
 
 
+def add_unique(by_id: dict[str, Utterance], utterance: Utterance) -> None:
+    if (first := by_id.setdefault(utterance.id, utterance)) is not utterance:
+        raise UserError(f"{utterance.origin}: duplicate id '{utterance.id}', first at {first.origin}")
+
+
 def as_id(name: str) -> str:
     """An id is the first field of a line, so it cannot hold white space."""
     return re.sub(r"\s+", "_", name.strip())

@@ -3,7 +3,7 @@
 import unicodedata
 from dataclasses import dataclass
 
-from framework.text.cleaner import TextCleaner
+from framework.text.cleaner import TextCleaner, without_accents
 from framework.text.codec import TextCodec
 from framework.text.scripts import drop_idle_spaces, word_spans
 from framework.text.vocabulary import SPACE
@@ -52,9 +52,7 @@ def _token_ids(spoken: str, codec: TextCodec) -> list[int | None]:
     for token in codec.tokenizer.tokenize(spoken):
         index = codec.vocabulary.find(token)
         if index is None:  # an English model can still place "café"
-            index = codec.vocabulary.find(
-                "".join(c for c in unicodedata.normalize("NFD", token) if not unicodedata.combining(c))
-            )
+            index = codec.vocabulary.find(without_accents(token))
         if index is not None or token not in ("'", SPACE):
             ids.append(index)
     return ids

@@ -30,6 +30,10 @@ def primary_language(code: str | None) -> str | None:
     return re.split("[-_]", code)[0].lower()
 
 
+def without_accents(text: str) -> str:
+    return "".join(letter for letter in unicodedata.normalize("NFD", text) if not unicodedata.combining(letter))
+
+
 @functools.cache
 def _spoken_form(character: str) -> str:
     """Letters, marks and digits stay; invisible characters go; the rest separates words."""

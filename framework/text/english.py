@@ -2,12 +2,11 @@
 
 import functools
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from framework.text.cleaner import TextCleaner
+from framework.text.cleaner import TextCleaner, without_accents
 from framework.text.phonology import Phonology, TargetWord, Unit
 from framework.utils.errors import ClipError, UserError
 from framework.utils.files import read_lines
@@ -85,5 +84,4 @@ class English(Phonology):
         return words
 
     def _look_up(self, word: str) -> list[list[str]]:
-        plain = "".join(letter for letter in unicodedata.normalize("NFD", word) if not unicodedata.combining(letter))
-        return self.lexicon.get(word) or _cmudict().get(plain, [])
+        return self.lexicon.get(word) or _cmudict().get(without_accents(word), [])
