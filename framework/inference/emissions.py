@@ -66,11 +66,15 @@ class Emitter:
         """When a frame starts in the original audio."""
         return round(min(max((frame * self.stride - len(self.padding)) / self.rate, 0.0), clip.duration), 3)
 
-    def __call__(self, audios: Iterable[Audio]) -> Iterator[ClipEmissions]:
-        """One result for each audio, in order. Read each before asking for the next."""
-        windows = self._scored(window for audio in audios for window in self._read(audio))
+    def __call__(self, audios: Iterable[Audio], with_encoding: bool = False) -> Iterator[ClipEmissions]:
+        """One result for each audio, in order. Read each before asking for the next.
+
+        ``with_encoding`` puts the encoder's output, which an attention decoder needs, in columns after the tokens'.
+        """
+        vocabulary = self.model.codec.vocabulary
+        windows = self._scored((window for audio in audios for window in self._read(audio)), with_encoding)
         for clip, own in itertools.groupby(windows, key=lambda window: window.clip):
-            clip.blocks = join_windows(map(_content, own), self.hop_frames, self.model.codec.vocabulary.blank_id)
+            clip.blocks = join_windows(map(_content, own), self.hop_frames, vocabulary.blank_id, len(vocabulary))
             yield clip
 
     def _read(self, audio: Audio) -> Iterator[_Window]:
@@ -91,7 +95,7 @@ class Emitter:
         except ClipError as error:
             yield _Window(clip, error)
 
-    def _scored(self, windows: Iterable[_Window]) -> Iterator[_Window]:
+    def _scored(self, windows: Iterable[_Window], with_encoding: bool) -> Iterator[_Window]:
         pool, pooled = [], 0
         with progress(None, "Audio done", unit="s", position=1) as bar:
             for window in itertools.chain(windows, [None]):
@@ -99,13 +103,13 @@ class Emitter:
                     pool.append(window)
                     pooled += max(len(window.content) if isinstance(window.content, np.ndarray) else 0, self.rate)
                 if window is None or pooled >= self.batch_size * _POOL_SECONDS_PER_ROW * self.rate:
-                    self._score(pool)
+                    self._score(pool, with_encoding)
                     bar.update(pooled // self.rate)
                     yield from pool
                     pool, pooled = [], 0
 
     @torch.inference_mode()
-    def _score(self, pool: list[_Window]) -> None:
+    def _score(self, pool: list[_Window], with_encoding: bool) -> None:
         """Replace each window's samples by their log-probabilities."""
         ready = [(window, window.content) for window in pool if isinstance(window.content, np.ndarray)]
         if not ready:
@@ -115,17 +119,24 @@ class Emitter:
         for rows in BatchPlan(durations, self.batch_size, self.batch_size * _BATCH_SECONDS_PER_ROW).in_order():
             speech = [torch.from_numpy(ready[row][1]) for row in rows]
             lengths = torch.tensor([len(samples) for samples in speech], device=device)
-            logits, frames = self.model.logits(pad_sequence(speech, batch_first=True).to(device), lengths)
+            padded = pad_sequence(speech, batch_first=True).to(device)
+            if with_encoding:
+                encoding, frames = self.model.acoustic(padded, lengths)
+                logits = self.model.ctc(encoding)
+            else:
+                logits, frames = self.model.logits(padded, lengths)
             log_probs = logits.float().log_softmax(dim=-1)
             # Some imported models use <s> as their blank, whatever their config says. All silent tokens are one.
             silence = log_probs[..., vocabulary.silent_ids].logsumexp(dim=-1)
             log_probs[..., vocabulary.silent_ids] = _NEVER
             log_probs[..., vocabulary.blank_id] = silence
+            if with_encoding:
+                log_probs = torch.cat([log_probs, encoding.float()], dim=-1)
             for row, scores, count in zip(rows, log_probs.cpu().numpy(), frames.tolist(), strict=True):
                 window, samples = ready[row]
                 window.content = scores[:count]
                 if is_silent(samples) or 0 < window.clip.duration < MIN_SECONDS:
-                    scores[:] = _NEVER
+                    scores[:, : len(vocabulary)] = _NEVER
                     scores[:, vocabulary.blank_id] = 0
                 elif not np.isfinite(window.content).all():
                     window.content = ClipError("the model's output for it is not finite")
