@@ -14,6 +14,9 @@ encoder_choices = ClassChoices(
     "encoder",
     classes=dict(
         conformer="framework.encoders.conformer:ConformerEncoder",
+        rnn="framework.encoders.rnn:RNNEncoder",
+        sanm="framework.encoders.sanm:SANMEncoder",
+        sanm_chunk_opt="framework.encoders.sanm_chunk:SANMChunkEncoder",
         transformer="framework.encoders.transformer:TransformerEncoder",
         wav2vec2="framework.encoders.wav2vec2:Wav2Vec2Encoder",
         whisper="framework.encoders.whisper:WhisperEncoder",

@@ -1,56 +1,81 @@
-"""The Conformer, with rotary positions, and layer norm where the paper has batch norm."""
+"""The Conformer. By default it has rotary positions, and layer norm where the paper has batch norm."""
+
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive
-from framework.encoders.abs_encoder import LayeredEncoder
+from framework.encoders.subsampling_encoder import SubsamplingEncoder
 from framework.layers.attention import SelfAttention
 from framework.layers.convolution import convolve_frames
 from framework.layers.dropout import Dropout
+from framework.layers.norms import MaskedBatchNorm, use_classic_epsilon
 from framework.layers.padding import valid_mask
-from framework.layers.positions import rotary_table
+from framework.layers.positions import rotary_table, sinusoids
+from framework.layers.relative_attention import RelativeSelfAttention, legacy_distances, relative_distances
 from framework.layers.stack import LayerStack
-from framework.layers.subsampling import InputLayer, Subsampling
+from framework.layers.subsampling import InputLayer
 from framework.layers.transformer import FeedForward
+
+ConvolutionNorm = Literal["layer", "batch"]
 
 
 class ConvolutionModule(nn.Module):
-    def __init__(self, size: int, kernel_size: int) -> None:
+    def __init__(self, size: int, kernel_size: int, norm: ConvolutionNorm = "layer") -> None:
         super().__init__()
         if kernel_size < 1 or kernel_size % 2 == 0:
             raise ValueError(f"cnn_module_kernel must be odd, got {kernel_size}")
         self.expand = nn.Linear(size, 2 * size)
         self.depthwise = nn.Conv1d(size, size, kernel_size, padding=kernel_size // 2, groups=size)
-        self.norm = nn.LayerNorm(size)
+        self.norm = MaskedBatchNorm(size) if norm == "batch" else nn.LayerNorm(size)
         self.output = nn.Linear(size, size)
 
     def forward(self, x: Tensor, valid: Tensor) -> Tensor:
         """x: (B, T, D). valid: (B, T)."""
-        x = nn.functional.glu(self.expand(x)) * valid[:, :, None]
-        return self.output(nn.functional.silu(self.norm(convolve_frames(x, self.depthwise))))
+        x = convolve_frames(nn.functional.glu(self.expand(x)) * valid[:, :, None], self.depthwise)
+        x = self.norm(x, valid) if isinstance(self.norm, MaskedBatchNorm) else self.norm(x)
+        return self.output(nn.functional.silu(x))
 
 
 class ConformerLayer(nn.Module):
-    def __init__(self, attention: SelfAttention, linear_units: int, kernel_size: int, dropout_rate: float) -> None:
+    def __init__(
+        self,
+        attention: SelfAttention,
+        linear_units: int,
+        kernel_size: int,
+        dropout_rate: float,
+        macaron_style: bool = True,
+        norm: ConvolutionNorm = "layer",
+    ) -> None:
         super().__init__()
         size = attention.output.out_features
-        self.first_feed_forward = FeedForward(size, linear_units, "swish", dropout_rate)
+        self.first_feed_forward = FeedForward(size, linear_units, "swish", dropout_rate) if macaron_style else None
         self.attention = attention
-        self.convolution = ConvolutionModule(size, kernel_size)
+        self.convolution = ConvolutionModule(size, kernel_size, norm)
         self.last_feed_forward = FeedForward(size, linear_units, "swish", dropout_rate)
-        self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(5))
+        self.norms = nn.ModuleList(
+            nn.LayerNorm(size) if index or macaron_style else nn.Identity() for index in range(5)
+        )
         self.dropout = Dropout(dropout_rate)
+        self.feed_forward_share = 0.5 if macaron_style else 1.0
 
-    def forward(self, x: Tensor, valid: Tensor, rotary: Tensor) -> Tensor:
-        x = torch.add(x, self.dropout(self.first_feed_forward(self.norms[0](x))), alpha=0.5)
-        x = x + self.dropout(self.attention(self.norms[1](x), valid, rotary))
+    def forward(self, x: Tensor, valid: Tensor, positions: Any) -> Tensor:
+        """x: (B, T, D). valid: (B, T). positions: in the form that the attention takes."""
+        if self.first_feed_forward is not None:
+            x = torch.add(x, self.dropout(self.first_feed_forward(self.norms[0](x))), alpha=self.feed_forward_share)
+        x = x + self.dropout(self.attention(self.norms[1](x), valid, positions))
         x = x + self.dropout(self.convolution(self.norms[2](x), valid))
-        x = torch.add(x, self.dropout(self.last_feed_forward(self.norms[3](x))), alpha=0.5)
+        x = torch.add(x, self.dropout(self.last_feed_forward(self.norms[3](x))), alpha=self.feed_forward_share)
         return self.norms[4](x)
 
 
-class ConformerEncoder(LayeredEncoder):
+class ConformerEncoder(SubsamplingEncoder):
+    """Args:
+    macaron_style: a half-weight feed-forward block at each end of a layer, or else a whole one at its end.
+    classic: the published models' details: their input layer, their epsilon and one more norm after the last layer.
+    """
+
     def __init__(
         self,
         input_size: int,
@@ -64,29 +89,42 @@ class ConformerEncoder(LayeredEncoder):
         dropout_rate: float = 0.1,
         attention_dropout_rate: float = 0.0,
         layer_drop_rate: float = 0.0,
+        positions: Literal["rotary", "absolute", "relative", "relative_legacy"] = "rotary",
+        macaron_style: bool = True,
+        cnn_module_norm: ConvolutionNorm = "layer",
+        classic: bool = False,
     ) -> None:
-        super().__init__()
+        super().__init__(input_layer, input_size, output_size, subsampling_channels, dropout_rate, classic)
         require_positive(attention_heads=attention_heads, linear_units=linear_units)
-        if output_size % (2 * attention_heads):
-            raise ValueError(f"output_size must be a multiple of twice attention_heads, {2 * attention_heads}")
-        self.size = output_size
+        if output_size % (multiple := 2 * attention_heads if positions == "rotary" else 2):
+            raise ValueError(
+                f"output_size must be a multiple of {multiple}: even, and for rotary positions in each head"
+            )
+        self.positions = positions
         self.head_size = output_size // attention_heads
-        self.input_layer = Subsampling(input_layer, input_size, output_size, subsampling_channels)
-        self.input_norm = nn.LayerNorm(output_size)
-        self.dropout = Dropout(dropout_rate)
-        attentions = (SelfAttention(output_size, attention_heads, attention_dropout_rate) for _ in range(num_blocks))
-        self.layers = LayerStack(
-            (ConformerLayer(attention, linear_units, cnn_module_kernel, dropout_rate) for attention in attentions),
-            layer_drop_rate,
+        attention_class = RelativeSelfAttention if positions.startswith("relative") else SelfAttention
+        attentions = (attention_class(output_size, attention_heads, attention_dropout_rate) for _ in range(num_blocks))
+        layers = (
+            ConformerLayer(attention, linear_units, cnn_module_kernel, dropout_rate, macaron_style, cnn_module_norm)
+            for attention in attentions
         )
-
-    def output_size(self) -> int:
-        return self.size
-
-    def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
-        x, lengths = self.input_layer(xs_pad, ilens)
-        return self.input_norm(x), lengths
+        self.layers = LayerStack(layers, layer_drop_rate)
+        self.norm = nn.LayerNorm(output_size) if classic else nn.Identity()
+        if classic:
+            use_classic_epsilon(self)
 
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
-        rotary = rotary_table(x.shape[1], self.head_size, x.device)
-        return self.layers(self.dropout(x), valid_mask(lengths, x.shape[1]), rotary, keep_all=keep_all)
+        frames = x.shape[1]
+        positions: Any = None
+        if self.positions == "rotary":
+            positions = rotary_table(frames, self.head_size, x.device)
+        elif self.positions == "absolute":
+            x = x + sinusoids(frames, self.size, x.device)
+        else:
+            if self.positions == "relative":
+                positions = relative_distances(frames, self.size, x.device)
+            else:
+                positions = legacy_distances(frames, self.size, lengths)
+            positions = positions._replace(table=self.dropout(positions.table))
+        *earlier, last = self.layers(self.dropout(x), valid_mask(lengths, frames), positions, keep_all=keep_all)
+        return [*earlier, self.norm(last)]

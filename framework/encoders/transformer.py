@@ -3,17 +3,21 @@
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive
-from framework.encoders.abs_encoder import LayeredEncoder
+from framework.encoders.subsampling_encoder import SubsamplingEncoder
 from framework.layers.attention import SelfAttention
-from framework.layers.dropout import Dropout
+from framework.layers.norms import use_classic_epsilon
 from framework.layers.padding import valid_mask
 from framework.layers.positions import sinusoids
 from framework.layers.stack import LayerStack
-from framework.layers.subsampling import InputLayer, Subsampling
+from framework.layers.subsampling import InputLayer
 from framework.layers.transformer import FeedForward, TransformerLayer
 
 
-class TransformerEncoder(LayeredEncoder):
+class TransformerEncoder(SubsamplingEncoder):
+    """Args:
+    classic: the published models' details: their input layer and their epsilon.
+    """
+
     def __init__(
         self,
         input_size: int,
@@ -26,13 +30,10 @@ class TransformerEncoder(LayeredEncoder):
         dropout_rate: float = 0.1,
         attention_dropout_rate: float = 0.0,
         layer_drop_rate: float = 0.0,
+        classic: bool = False,
     ) -> None:
-        super().__init__()
+        super().__init__(input_layer, input_size, output_size, subsampling_channels, dropout_rate, classic)
         require_positive(linear_units=linear_units)
-        self.size = output_size
-        self.input_layer = Subsampling(input_layer, input_size, output_size, subsampling_channels)
-        self.input_norm = nn.LayerNorm(output_size)
-        self.dropout = Dropout(dropout_rate)
         layers = (
             TransformerLayer(
                 SelfAttention(output_size, attention_heads, attention_dropout_rate),
@@ -43,13 +44,8 @@ class TransformerEncoder(LayeredEncoder):
         )
         self.layers = LayerStack(layers, layer_drop_rate)
         self.norm = nn.LayerNorm(output_size)
-
-    def output_size(self) -> int:
-        return self.size
-
-    def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
-        x, lengths = self.input_layer(xs_pad, ilens)
-        return self.input_norm(x), lengths
+        if classic:
+            use_classic_epsilon(self)
 
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
         x = self.dropout(x + sinusoids(x.shape[1], self.size, x.device))

@@ -14,6 +14,7 @@ frontend_choices = ClassChoices(
     "frontend",
     classes=dict(
         log_mel="framework.frontends.log_mel:LogMel",
+        kaldi_fbank="framework.frontends.kaldi_fbank:KaldiFbank",
         whisper="framework.frontends.whisper:WhisperLogMel",
         pretrained="framework.interop.frozen_frontend:FrozenFrontend",
     ),

@@ -11,6 +11,7 @@ class LogMel(AbsFrontend):
     """Log mel energies. Lengths are in samples; the defaults are a 25 ms window every 10 ms at any rate.
 
     ``floor`` is added before the logarithm. It lies near the noise of 16-bit audio, so digital silence is no outlier.
+    ``classic`` features have it as a lower limit instead, filters of equal area, and a reflection beyond each end.
     """
 
     window: Tensor
@@ -26,6 +27,7 @@ class LogMel(AbsFrontend):
         fmin: float = 0.0,
         fmax: float | None = None,
         floor: float = 1e-7,
+        classic: bool = False,
     ) -> None:
         super().__init__()
         win_length = min(sample_rate // 40, n_fft or sample_rate) if win_length is None else win_length
@@ -36,7 +38,10 @@ class LogMel(AbsFrontend):
         if win_length > self.n_fft or not 0 <= fmin < fmax <= sample_rate / 2:
             raise ValueError("win_length must fit in n_fft, and fmin and fmax lie between 0 and half the sample rate")
         self.floor = floor
-        filters = melscale_fbanks(self.n_fft // 2 + 1, fmin, fmax, n_mels, sample_rate, mel_scale="slaney")
+        self.classic = classic
+        self.reach = self.n_fft // 2, (self.n_fft + 1) // 2
+        norm = "slaney" if classic else None
+        filters = melscale_fbanks(self.n_fft // 2 + 1, fmin, fmax, n_mels, sample_rate, norm, mel_scale="slaney")
         self.register_buffer("window", torch.hann_window(win_length), persistent=False)
         self.register_buffer("filters", filters, persistent=False)
 
@@ -44,10 +49,20 @@ class LogMel(AbsFrontend):
         return self.filters.shape[1]
 
     def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        # Zeros beyond both ends, not a reflection: a clip then ends the same way alone and in a batch.
-        speech = torch.nn.functional.pad(zero_padding(speech, lengths), (self.n_fft // 2, (self.n_fft + 1) // 2))
+        if self.classic:
+            speech = _reflected(speech, lengths, *self.reach)
+        else:
+            speech = torch.nn.functional.pad(zero_padding(speech, lengths), self.reach)
         spectrum = torch.stft(
             speech, self.n_fft, self.hop_length, len(self.window), self.window, center=False, return_complex=True
         ).transpose(1, 2)
-        power = spectrum.real.square() + spectrum.imag.square()
-        return torch.log(power @ self.filters + self.floor), lengths // self.hop_length + 1
+        energies = (spectrum.real.square() + spectrum.imag.square()) @ self.filters
+        energies = energies.clamp(min=self.floor) if self.classic else energies + self.floor
+        return energies.log(), lengths // self.hop_length + 1
+
+
+def _reflected(speech: Tensor, lengths: Tensor, before: int, after: int) -> Tensor:
+    """(B, samples) to (B, before + samples + after), mirrored at each clip's own ends."""
+    last = lengths[:, None] - 1
+    places = torch.arange(-before, speech.shape[1] + after, device=speech.device).abs()
+    return speech.gather(1, torch.minimum(places, 2 * last - places).clamp(min=0))

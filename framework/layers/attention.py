@@ -25,21 +25,27 @@ class _Attention(nn.Module):
         """(B, T, parts * D) to ``parts`` tensors of (B, heads, T, D / heads)."""
         return tuple(part.transpose(1, 2) for part in x.unflatten(-1, (parts, self.heads, -1)).unbind(2))
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, valid: Tensor | None) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, valid: Tensor | None, bias: Tensor | None = None
+    ) -> Tensor:
+        """(B, heads, T, D / heads) each, to (B, T, D). ``bias``, (B, heads, T, T), is added to the scores."""
         mask = None if valid is None else valid[:, None, None, :]
+        if bias is not None and mask is not None:
+            mask = bias + torch.where(mask, 0.0, -torch.inf).to(bias.dtype)
         dropout = self.dropout_rate if self.training else 0.0
         with ExitStack() as stack:
             if query.device.type == "cpu" and query.element_size() < 4:  # where the half-precision kernel is slower
                 stack.enter_context(torch.autocast("cpu", enabled=False))
                 query, key, value = query.float(), key.float(), value.float()
+                mask = mask if bias is None or mask is None else mask.float()
             context = scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=valid is None)
         return self.output(context.transpose(1, 2).flatten(2))
 
 
 class SelfAttention(_Attention):
-    def __init__(self, size: int, heads: int, dropout_rate: float = 0.0) -> None:
+    def __init__(self, size: int, heads: int, dropout_rate: float = 0.0, input_size: int | None = None) -> None:
         super().__init__(size, heads, dropout_rate)
-        self.query_key_value = nn.Linear(size, 3 * size)
+        self.query_key_value = nn.Linear(input_size or size, 3 * size)
 
     def forward(self, x: Tensor, valid: Tensor | None, rotary: Tensor | None = None) -> Tensor:
         """x: (B, T, D). valid: (B, T), or None to attend to earlier positions only."""

@@ -8,7 +8,13 @@ from framework.layers.transform import AbsTransform
 
 
 class SpecAug(AbsTransform):
-    """Time masks scale with each clip's own length. Masked values become 0, the mean after normalising."""
+    """Time masks scale with each clip's own length. Masked values become 0, the mean after normalising.
+
+    Args:
+        max_freq_mask_width, max_time_mask_width: a limit in bands or frames, to use instead of the ratio.
+        time_warp_window: move a random frame by up to this many, stretching one side and squeezing the other.
+        stack_frames: the front end's, so that the same bands are masked in each frame of a stack.
+    """
 
     def __init__(
         self,
@@ -17,27 +23,51 @@ class SpecAug(AbsTransform):
         max_freq_mask_ratio: float = 0.2,
         num_time_mask: int = 4,
         max_time_mask_ratio: float = 0.05,
+        max_freq_mask_width: int | None = None,
+        max_time_mask_width: int | None = None,
+        time_warp_window: int = 0,
+        stack_frames: int = 1,
     ) -> None:
         super().__init__(input_size)
         require_rate(max_freq_mask_ratio=max_freq_mask_ratio, max_time_mask_ratio=max_time_mask_ratio)
-        if min(num_freq_mask, num_time_mask) < 0:
-            raise ValueError("the number of masks cannot be negative")
-        self.freq_masks = num_freq_mask, max_freq_mask_ratio
-        self.time_masks = num_time_mask, max_time_mask_ratio
+        if min(num_freq_mask, num_time_mask, max_freq_mask_width or 0, max_time_mask_width or 0, time_warp_window) < 0:
+            raise ValueError("the number of masks, their widths and time_warp_window cannot be negative")
+        if stack_frames < 1 or input_size % stack_frames:
+            raise ValueError(f"stack_frames must divide the {input_size} features of a frame")
+        self.freq_masks = num_freq_mask, max_freq_mask_ratio, max_freq_mask_width
+        self.time_masks = num_time_mask, max_time_mask_ratio, max_time_mask_width
+        self.time_warp_window = time_warp_window
+        self.stack_frames = stack_frames
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         if not self.training:
             return x, lengths
+        if self.time_warp_window:
+            x = _warped(x, lengths, self.time_warp_window)
         frames = _random_spans(lengths, x.shape[1], *self.time_masks)
-        bands = _random_spans(torch.full_like(lengths, x.shape[2]), x.shape[2], *self.freq_masks)
+        size = x.shape[2] // self.stack_frames
+        bands = _random_spans(torch.full_like(lengths, size), size, *self.freq_masks).repeat(1, self.stack_frames)
         return x.masked_fill(frames[:, :, None] | bands[:, None, :], 0), lengths
 
 
-def _random_spans(lengths: Tensor, size: int, count: int, max_ratio: float) -> Tensor:
+def _random_spans(lengths: Tensor, size: int, count: int, max_ratio: float, max_width: int | None) -> Tensor:
     """(B, size), True inside ``count`` random spans within each length."""
     width_draw, start_draw = torch.rand(2, len(lengths), count, 1, device=lengths.device)
     lengths = lengths[:, None, None]
-    widths = (width_draw * ((lengths * max_ratio).floor() + 1)).long()
+    widest = (lengths * max_ratio).floor() if max_width is None else lengths.clamp(max=max_width)
+    widths = (width_draw * (widest + 1)).long()
     starts = (start_draw * (lengths - widths + 1)).long()
     positions = torch.arange(size, device=lengths.device)
     return ((positions >= starts) & (positions < starts + widths)).any(dim=1)
+
+
+def _warped(x: Tensor, lengths: Tensor, window: int) -> Tensor:
+    """(B, T, F), interpolated linearly. A clip too short for the window stays as it is."""
+    place_draw, move_draw = torch.rand(2, len(lengths), 1, device=x.device)
+    last, steps = lengths[:, None] - 1, torch.arange(x.shape[1], device=x.device)
+    old = window + 1 + place_draw * (last - 2 * window - 2)
+    new = old + (2 * move_draw - 1) * window
+    places = torch.where(steps < new, steps * old / new, last - (last - steps) * (last - old) / (last - new))
+    places = torch.where(last >= 2 * window + 2, places, steps).minimum(last)
+    rows = torch.arange(len(x), device=x.device)[:, None]
+    return torch.lerp(x[rows, places.long()], x[rows, places.ceil().long()], places.frac()[:, :, None])

@@ -8,28 +8,50 @@ from torch import Tensor, nn
 from framework.config.conf import require_positive
 from framework.layers.padding import zero_padding
 
-InputLayer = Literal["linear", "conv2d2", "conv2d", "conv2d8"]
-_TIME_STRIDES = {"linear": (), "conv2d2": (2, 1), "conv2d": (2, 2), "conv2d8": (2, 2, 2)}
+InputLayer = Literal["linear", "conv2d2", "conv2d", "conv2d6", "conv2d8"]
+# Each convolution's kernel size and stride over time.
+_SHAPES = {
+    "linear": (),
+    "conv2d2": ((3, 2), (3, 1)),
+    "conv2d": ((3, 2), (3, 2)),
+    "conv2d6": ((3, 2), (5, 3)),
+    "conv2d8": ((3, 2), (3, 2), (3, 2)),
+}
 
 
 class Subsampling(nn.Module):
-    """Strided 3 x 3 convolutions, then a projection. T frames become ceil(T / stride), so none is too short."""
+    """Strided square convolutions, then a projection. However short a clip is, it keeps a frame.
 
-    def __init__(self, kind: InputLayer, input_size: int, output_size: int, channels: int) -> None:
+    If ``padded``, T frames become ceil(T / stride). Otherwise each convolution loses its edges.
+    """
+
+    def __init__(self, kind: InputLayer, input_size: int, output_size: int, channels: int, padded: bool = True) -> None:
         super().__init__()
         require_positive(output_size=output_size, subsampling_channels=channels)
+        self.padded = padded
+        self.shapes = [(kernel, stride, kernel // 2 if padded else 0) for kernel, stride in _SHAPES[kind]]
         self.convs = nn.ModuleList()
         planes, bands = 1, input_size
-        for stride in _TIME_STRIDES[kind]:
-            self.convs.append(nn.Conv2d(planes, channels, 3, (stride, 2), padding=1))
-            planes, bands = channels, (bands + 1) // 2
-        self.strides = _TIME_STRIDES[kind]
+        for kernel, stride, padding in self.shapes:
+            band_stride = max(stride, 2) if padded else stride
+            self.convs.append(nn.Conv2d(planes, channels, kernel, (stride, band_stride), padding))
+            planes, bands = channels, (bands + 2 * padding - kernel) // band_stride + 1
+        if bands < 1:
+            raise ValueError(f"{input_size} features a frame are too few for the input_layer {kind}")
         self.projection = nn.Linear(planes * bands, output_size)
+        self.fewest_frames = 1
+        for kernel, stride, _ in reversed(self.shapes):
+            self.fewest_frames = (self.fewest_frames - 1) * stride + kernel
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(B, T, F) to (B, T', D), with the new lengths."""
+        if not self.padded:
+            x = nn.functional.pad(
+                zero_padding(x, lengths), (0, 0, 0, torch.sym_max(self.fewest_frames - x.shape[1], 0))
+            )
+            lengths = lengths.clamp(min=self.fewest_frames)
         x = x.unsqueeze(-1)  # (B, T, F, C): channels last in memory throughout
-        for conv, stride in zip(self.convs, self.strides, strict=True):
-            x = torch.relu(conv(zero_padding(x, lengths).permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
-            lengths = (lengths + stride - 1) // stride
+        for conv, (kernel, stride, padding) in zip(self.convs, self.shapes, strict=True):
+            x = conv((zero_padding(x, lengths) if padding else x).permute(0, 3, 1, 2)).relu_().permute(0, 2, 3, 1)
+            lengths = (lengths + 2 * padding - kernel) // stride + 1
         return zero_padding(self.projection(x.flatten(2)), lengths), lengths

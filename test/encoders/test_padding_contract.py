@@ -12,14 +12,22 @@ from framework.frontends import frontend_choices
 from framework.layers import normalize_choices, postencoder_choices, preencoder_choices, specaug_choices
 from helpers import TINY_WAV2VEC2
 
-SMALL = {**TINY_WAV2VEC2, "subsampling_channels": 4}
+SMALL = {**TINY_WAV2VEC2, "subsampling_channels": 4, "hidden_size": 16}
 WAVEFORM_ENCODERS = {"wav2vec2"}
 VARIANTS = [
     ("whisper", dict(pool_after=1)),
     ("wav2vec2", dict(conv_norm="layer", conv_bias=True, normalize_before=True)),
-    *(("conformer", dict(input_layer=kind)) for kind in ("linear", "conv2d2", "conv2d8")),
+    *(("conformer", dict(input_layer=kind)) for kind in ("linear", "conv2d2", "conv2d6", "conv2d8")),
+    *(("conformer", dict(classic=True, positions=kind)) for kind in ("absolute", "relative", "relative_legacy")),
+    *(("transformer", dict(classic=True, input_layer=kind)) for kind in ("conv2d2", "conv2d6", "conv2d8")),
+    ("rnn", dict(rnn_type="gru", subsample=[3])),
+    ("rnn", dict(bidirectional=False)),
+    ("sanm", dict(memory_kernel=6, memory_shift=3)),
+    ("sanm_chunk_opt", dict(chunk_size=5, history=0, look_ahead=0)),
 ]
 ENCODERS = [(name, {}) for name in encoder_choices.choices()] + VARIANTS
+FRONTENDS = [(name, {}) for name in frontend_choices.classes]
+FRONTENDS += [("log_mel", dict(classic=True)), ("kaldi_fbank", dict(stack_frames=7, stack_stride=6))]
 TRANSFORMS = (normalize_choices, preencoder_choices, postencoder_choices)
 
 
@@ -68,9 +76,17 @@ def test_the_waveform_cnn_on_a_whole_batch_as_a_gpu_runs_it(norm):
     )
 
 
-@pytest.mark.parametrize("name", frontend_choices.classes)
-def test_frontends(name, small_xlsr):
-    conf = dict(model=str(small_xlsr), layers=[1, 2]) if name == "pretrained" else {}
+def test_batch_norm_leaves_out_the_padding():
+    encoder = build(encoder_choices, "conformer", dict(cnn_module_norm="batch"), input_size=20)
+    x, lengths = torch.randn(2, 200, 20), torch.tensor([60, 33])
+    tight, loose = (encoder(batch, lengths)[0][1, :9] for batch in (x[:, :60], x))
+    torch.testing.assert_close(tight, loose, rtol=0, atol=1e-4)
+    assert_batch_does_not_matter(encoder.eval(), [70, 500, 1], 20)
+
+
+@pytest.mark.parametrize(("name", "conf"), FRONTENDS, ids=str)
+def test_frontends(name, conf, small_xlsr):
+    conf = dict(model=str(small_xlsr), layers=[1, 2]) if name == "pretrained" else conf
     assert_batch_does_not_matter(
         build(frontend_choices, name, conf, sample_rate=16000), [11200, 320000, 1, 159, 160, 161]
     )

@@ -1,0 +1,25 @@
+sample_rate: 8000
+token_type: word
+frontend: none
+normalize: utterance_mvn
+specaug: none
+encoder: wav2vec2
+encoder_conf:
+  output_size: 112
+  attention_heads: 4
+  linear_units: 448
+  num_blocks: 4
+  normalize_before: true
+  attention_dropout_rate: 0
+  # A first layer of 10 ms filters learns sooner from this little speech than the published one of 0.6 ms.
+  conv_channels: [64, 96, 96, 128, 128]
+  conv_kernels: [80, 4, 3, 3, 3]
+  conv_strides: [20, 2, 2, 2, 2]
+  position_kernel: 16
+  position_groups: 8
+  mask_time_length: 2
+
+speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
+batch_seconds: 40
+max_epoch: 16
+optim_conf: {lr: 2e-3}

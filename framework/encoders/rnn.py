@@ -1,0 +1,88 @@
+"""A stack of recurrent layers, each followed by subsampling and a projection."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from framework.config.conf import require_positive
+from framework.encoders.abs_encoder import LayeredEncoder
+from framework.layers.dropout import Dropout
+from framework.layers.padding import zero_padding
+from framework.layers.stack import LayerStack
+
+
+class RecurrentLayer(nn.Module):
+    def __init__(self, directions: list[nn.RNNBase], output_size: int, stride: int, dropout_rate: float) -> None:
+        super().__init__()
+        self.directions = nn.ModuleList(directions)
+        self.stride = stride
+        self.dropout = Dropout(dropout_rate)
+        self.projection = nn.Linear(sum(rnn.hidden_size for rnn in directions), output_size)
+        self.norm = nn.LayerNorm(output_size)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """(B, T, D) to (B, ceil(T / stride), output_size)."""
+        outputs = [self.directions[0](x)[0][:, :: self.stride]]
+        if len(self.directions) == 2:
+            # Reversing each clip within its own length keeps padding out, and unlike packing keeps the fused kernels.
+            order = (lengths[:, None] - 1 - torch.arange(x.shape[1], device=x.device)).clamp(min=0)
+            outputs.append(_take(self.directions[1](_take(x, order))[0], order[:, :: self.stride]))
+        return self.norm(self.projection(self.dropout(torch.cat(outputs, dim=2))))
+
+
+def _take(x: Tensor, places: Tensor) -> Tensor:
+    return x.gather(1, places[:, :, None].expand(-1, -1, x.shape[2]))
+
+
+class RNNEncoder(LayeredEncoder):
+    """Args:
+    hidden_size: the units in each direction.
+    subsample: after each of the first layers, keep every so many frames.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        output_size: int = 320,
+        hidden_size: int = 320,
+        num_blocks: int = 4,
+        rnn_type: Literal["lstm", "gru"] = "lstm",
+        bidirectional: bool = True,
+        subsample: tuple[int, ...] = (2, 2),
+        dropout_rate: float = 0.1,
+    ) -> None:
+        super().__init__()
+        require_positive(output_size=output_size, hidden_size=hidden_size, num_blocks=num_blocks)
+        if len(subsample) > num_blocks or min(subsample, default=1) < 1:
+            raise ValueError(f"subsample takes at most one positive number for each of the {num_blocks} layers")
+        self.size = output_size
+        self.strides = [*subsample, *[1] * (num_blocks - len(subsample))]
+        rnn = nn.LSTM if rnn_type == "lstm" else nn.GRU
+        self.layers = LayerStack(
+            RecurrentLayer(
+                [rnn(size, hidden_size, batch_first=True) for _ in range(1 + bidirectional)],
+                output_size,
+                stride,
+                dropout_rate,
+            )
+            for size, stride in zip([input_size, *[output_size] * (num_blocks - 1)], self.strides, strict=True)
+        )
+
+    def output_size(self) -> int:
+        return self.size
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return (lengths - 1) // math.prod(self.strides) + 1
+
+    def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
+        return zero_padding(xs_pad, ilens), ilens
+
+    def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
+        outputs: list[Tensor] = []
+        for index, stride in enumerate(self.strides):
+            (x,) = self.layers(x, lengths, part=slice(index, index + 1))
+            lengths = (lengths - 1) // stride + 1
+            outputs = [*(output[:, ::stride] for output in outputs if keep_all), x]
+        return outputs

@@ -1,0 +1,105 @@
+"""SAN-M (arXiv:2006.01713): self-attention, with a depthwise convolution over the values as a memory."""
+
+import math
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from framework.config.conf import require_positive
+from framework.encoders.abs_encoder import LayeredEncoder
+from framework.encoders.whisper import whisper_positions
+from framework.layers.attention import SelfAttention
+from framework.layers.convolution import convolve_frames
+from framework.layers.dropout import Dropout
+from framework.layers.norms import use_classic_epsilon
+from framework.layers.padding import valid_mask, zero_padding
+from framework.layers.stack import LayerStack
+from framework.layers.transformer import FeedForward
+
+# Given a layer and its (B, T, 2 * D) keys and values, puts those of earlier frames in front.
+Recall = Callable[[nn.Module, Tensor], Tensor]
+
+
+class MemoryAttention(SelfAttention):
+    def __init__(self, input_size: int, size: int, heads: int, kernel: int, shift: int, dropout_rate: float) -> None:
+        super().__init__(size, heads, dropout_rate, input_size)
+        require_positive(memory_kernel=kernel)
+        if not 0 <= shift <= kernel // 2:
+            raise ValueError(f"memory_shift must be from 0 to half of memory_kernel, {kernel // 2}")
+        self.memory = nn.Conv1d(size, size, kernel, groups=size, bias=False)
+        self.memory_reach = (kernel - 1) // 2 + shift, kernel // 2 - shift
+        self.dropout = Dropout(dropout_rate)
+
+    def forward(self, x: Tensor, valid: Tensor, recall: Recall | None) -> Tensor:  # type: ignore[override]
+        """x: (B, T, input_size). valid: (B, recalled + T)."""
+        size = self.output.out_features
+        query, key_value = self.query_key_value(x).split([size, 2 * size], dim=2)
+        if recall is not None:
+            key_value = recall(self, key_value)
+        key, value = key_value.chunk(2, dim=2)
+        value = value * valid[:, :, None]
+        recalled, (before, after) = value.shape[1] - x.shape[1], self.memory_reach
+        # Where more is recalled than the kernel reaches, the negative padding cuts it off.
+        memory = convolve_frames(nn.functional.pad(value, (0, 0, before - recalled, after)), self.memory)
+        (query,), (key,), (heads,) = (self.split_heads(part, 1) for part in (query, key, value))
+        return self.attend(query, key, heads, valid) + self.dropout(memory + value[:, recalled:])
+
+
+class SANMLayer(nn.Module):
+    def __init__(self, attention: MemoryAttention, linear_units: int, dropout_rate: float) -> None:
+        super().__init__()
+        size = attention.output.out_features
+        self.attention = attention
+        self.attention_norm = nn.LayerNorm(attention.query_key_value.in_features)
+        self.feed_forward = FeedForward(size, linear_units, "relu", dropout_rate)
+        self.feed_forward_norm = nn.LayerNorm(size)
+        self.dropout = Dropout(dropout_rate)
+
+    def forward(self, x: Tensor, valid: Tensor, recall: Recall | None = None) -> Tensor:
+        attended = self.dropout(self.attention(self.attention_norm(x), valid, recall))
+        x = x + attended if x.shape[2] == attended.shape[2] else attended
+        return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
+
+
+class SANMEncoder(LayeredEncoder):
+    """It keeps the frame rate, so the front end should stack frames. The first layer takes the features themselves.
+
+    Args:
+        memory_shift: move the memory's window this many frames into the past.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        output_size: int = 256,
+        attention_heads: int = 4,
+        linear_units: int = 1024,
+        num_blocks: int = 12,
+        memory_kernel: int = 11,
+        memory_shift: int = 0,
+        dropout_rate: float = 0.1,
+        attention_dropout_rate: float = 0.0,
+    ) -> None:
+        super().__init__()
+        require_positive(output_size=output_size, linear_units=linear_units, num_blocks=num_blocks)
+        if input_size % 2 or input_size < 4:
+            raise ValueError(f"SAN-M needs an even number of features a frame, 4 or more, and got {input_size}")
+        self.size = output_size
+        attentions = (
+            MemoryAttention(size, output_size, attention_heads, memory_kernel, memory_shift, attention_dropout_rate)
+            for size in [input_size, *[output_size] * (num_blocks - 1)]
+        )
+        self.layers = LayerStack(SANMLayer(attention, linear_units, dropout_rate) for attention in attentions)
+        self.norm = nn.LayerNorm(output_size)
+        use_classic_epsilon(self)
+
+    def output_size(self) -> int:
+        return self.size
+
+    def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
+        return zero_padding(xs_pad, ilens) * math.sqrt(self.size), ilens
+
+    def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
+        x = x + whisper_positions(x.shape[1] + 1, x.shape[2], x.device)[1:]  # counted from 1
+        *earlier, last = self.layers(x, valid_mask(lengths, x.shape[1]), keep_all=keep_all)
+        return [*earlier, self.norm(last)]
