@@ -11,12 +11,13 @@ encoder_conf:
   num_blocks: 4
   normalize_before: true
   attention_dropout_rate: 0
-  # A first layer of 10 ms filters learns sooner from this little speech than the published one of 0.6 ms.
-  conv_channels: [64, 96, 96, 128, 128]
-  conv_kernels: [80, 4, 3, 3, 3]
-  conv_strides: [20, 2, 2, 2, 2]
+  # A first layer of 16 ms filters, every 5 ms, costs far less than the published one.
+  conv_channels: [64, 96, 128, 128]
+  conv_kernels: [128, 4, 3, 3]
+  conv_strides: [40, 2, 2, 2]
   position_kernel: 16
   position_groups: 8
+  conv_norm: layer
   mask_time_length: 2
 
 speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
