@@ -40,7 +40,7 @@ def complete_conf(cls: type, conf: Mapping[str, Any], label: str, supplied: tupl
         if key in supplied:
             raise UserError(f"{label}: '{key}' is set by the task and cannot be given")
         if key in settable:
-            completed[key] = _checked(value, settable[key].annotation, f"{label}: {key}")
+            completed[key] = checked(value, settable[key].annotation, f"{label}: {key}")
         elif takes_any_key:
             completed[key] = value
         else:
@@ -54,7 +54,7 @@ def _is_plain(value: Any) -> bool:
     return value is None or isinstance(value, bool | int | float | str)
 
 
-def _checked(value: Any, annotation: Any, label: str) -> Any:
+def checked(value: Any, annotation: Any, label: str) -> Any:
     """Return the first reading of a YAML value that has the annotated type."""
     import typeguard
 

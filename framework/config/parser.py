@@ -16,7 +16,7 @@ from framework.utils.errors import UserError, suggest
 # These run code, so a config from someone else must not be able to set them.
 COMMAND_LINE_ONLY = ("import_module", "allow_pipes")
 # Flags about the call itself, which no stored config includes.
-CALL_FLAGS = ("help", "config", "print_config", *COMMAND_LINE_ONLY)
+CALL_FLAGS = ("help", "config", "config_dialect", "print_config", *COMMAND_LINE_ONLY)
 
 
 class ConfAction(argparse.Action):
@@ -27,12 +27,15 @@ class ConfAction(argparse.Action):
         self.registry = registry
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, text: Any, option_string: str | None = None) -> None:
-        key, equals, value = text.partition("=")
-        source = f"--{self.dest}"
-        update = {key: parse_yaml(value, source)} if equals and key.isidentifier() else parse_yaml(text, source)
-        if not isinstance(update, dict):
-            raise UserError(f"{source}: expected key=value or '{{key: value}}', got '{text}'")
-        setattr(namespace, self.dest, {**getattr(namespace, self.dest), **update})
+        setattr(namespace, self.dest, getattr(namespace, self.dest) | parse_conf_update(text, f"--{self.dest}"))
+
+
+def parse_conf_update(text: str, source: str) -> dict[str, Any]:
+    key, equals, value = text.partition("=")
+    update = {key: parse_yaml(value, source)} if equals and key.isidentifier() else parse_yaml(text, source)
+    if not isinstance(update, dict):
+        raise UserError(f"{source}: expected key=value or '{{key: value}}', got '{text}'")
+    return update
 
 
 class _HelpFormatter(argparse.RawDescriptionHelpFormatter):
@@ -53,7 +56,9 @@ class _ConfigReader(configargparse.ConfigFileParser):
             if key in CALL_FLAGS:
                 raise UserError(f"{stream.name}: '{key}' is allowed only on the command line, as --{key}")
             if key not in actions:
-                raise UserError(f"{stream.name}: unknown key '{key}'. {suggest(key, actions)}")
+                has_dialects = any(action.dest == "config_dialect" for action in self.parser.flags())
+                advice = " Another toolkit's config needs --config_dialect." if has_dialects else ""
+                raise UserError(f"{stream.name}: unknown key '{key}'. {suggest(key, actions)}{advice}")
             action = actions[key]
             if isinstance(action, ConfAction):
                 if not (isinstance(value, dict) or means_none(value)):

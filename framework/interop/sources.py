@@ -5,7 +5,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from framework.interop import hf_wav2vec2, hf_whisper, hub
+from framework.interop import espnet_experiment, hf_wav2vec2, hf_whisper, hub
 from framework.models.storage import StoredModel, find_model_folder, read_model_config, read_model_folder
 from framework.utils.errors import UserError
 
@@ -15,6 +15,11 @@ BUNDLED = Path(__file__).parents[1] / "bundled"
 
 
 def open_model(name: str | os.PathLike[str]) -> StoredModel:
+    if (file := espnet_experiment.find_weights(Path(name).expanduser())) is not None:
+        stored = espnet_experiment.import_model(file)
+        if stored.config["token_type"] == "bpe":
+            stored.config["bpemodel"] = espnet_experiment.find_bpe_model(file)
+        return stored
     folder = _locate(name, with_weights=True)
     if importer := _importer(folder, name):
         return importer.import_model(folder, hub.read_checkpoint(folder), name)
@@ -23,6 +28,8 @@ def open_model(name: str | os.PathLike[str]) -> StoredModel:
 
 def open_config(name: str | os.PathLike[str]) -> dict[str, Any]:
     """The architecture alone, which needs no weights to be fetched."""
+    if (file := espnet_experiment.find_weights(Path(name).expanduser())) is not None:
+        return espnet_experiment.import_config(file)
     folder = _locate(name, with_weights=False)
     if importer := _importer(folder, name):
         return importer.import_config(folder, name)

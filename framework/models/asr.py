@@ -1,6 +1,6 @@
 """The recognition model: CTC, alone or trained jointly with an attention decoder."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -23,6 +23,8 @@ class ASRModel(AbsModel):
     ctc_weight: CTC's share of the loss. By default 0.3 with a decoder, and 1 without.
     lsm_weight: the decoder's label smoothing.
     loss_reduction: a clip's loss is the ``sum`` over its tokens, or their ``mean``. Clips are then averaged.
+        ``decoder_mean`` sums CTC's, and averages the decoder's over all the batch's tokens.
+    interctc_layers, interctc_weight: encoder layers, counted from 1, that take this share of the CTC loss.
     """
 
     def __init__(
@@ -33,10 +35,16 @@ class ASRModel(AbsModel):
         decoder: AbsDecoder | None = None,
         ctc_weight: float | None = None,
         lsm_weight: float = 0.1,
-        loss_reduction: Literal["sum", "mean"] = "sum",
+        loss_reduction: Literal["sum", "mean", "decoder_mean"] = "sum",
+        interctc_layers: tuple[int, ...] = (),
+        interctc_weight: float = 0.3,
     ) -> None:
         super().__init__()
-        require_rate(lsm_weight=lsm_weight)
+        require_rate(lsm_weight=lsm_weight, interctc_weight=interctc_weight)
+        depth = len(getattr(acoustic.encoder, "layers", ())) if interctc_layers else 0
+        if not all(0 < layer < depth for layer in interctc_layers) or interctc_layers and acoustic.postencoder:
+            raise ValueError(f"interctc_layers must lie below the encoder's last layer, {depth}, with no postencoder")
+        self.interctc_layers, self.interctc_weight = interctc_layers, interctc_weight
         self.ctc_weight = (1.0 if decoder is None else 0.3) if ctc_weight is None else ctc_weight
         if decoder is None and self.ctc_weight != 1:
             raise ValueError("a ctc_weight other than 1 needs a decoder, such as --decoder transformer")
@@ -67,9 +75,15 @@ class ASRModel(AbsModel):
         reference: list[str] | None = None,
     ) -> LossResult:
         """speech: (B, samples). text: (B, L) token ids. reference: the transcripts as written, for error rates."""
-        frames, lengths = self.acoustic(speech, speech_lengths)
-        log_probs = self.ctc(frames).float().log_softmax(dim=-1)
-        return self.losses(frames, log_probs, lengths, text, text_lengths, reference)
+        if self.interctc_layers:
+            encoder = self.acoustic.encoder
+            (*layers, frames), lengths = encoder.layer_outputs(*self.acoustic.features(speech, speech_lengths))
+            norm = getattr(encoder, "norm", nn.Identity())  # the one that the last layer's output has been through
+            lower = [norm(layers[layer - 1]) for layer in self.interctc_layers]
+        else:
+            (frames, lengths), lower = self.acoustic(speech, speech_lengths), []
+        log_probs, *intermediate = (self.ctc(x).float().log_softmax(dim=-1) for x in (frames, *lower))
+        return self.losses(frames, log_probs, lengths, text, text_lengths, reference, intermediate)
 
     def losses(
         self,
@@ -79,8 +93,9 @@ class ASRModel(AbsModel):
         text: Tensor,
         text_lengths: Tensor,
         reference: list[str] | None,
+        intermediate: Sequence[Tensor] = (),
     ) -> LossResult:
-        """frames: (B, T, D). log_probs: (B, T, tokens). lengths: (B,) frames."""
+        """frames: (B, T, D). log_probs, and each of intermediate: (B, T, tokens). lengths: (B,) frames."""
         blank = self.codec.vocabulary.blank_id
         needed = frames_needed(text, text_lengths)
         fits = needed <= lengths
@@ -91,7 +106,13 @@ class ASRModel(AbsModel):
 
         loss = (ctc_losses(log_probs, lengths, text, text_lengths, blank) * shares).sum()
         stats: Stats = {}
+        if intermediate:
+            lower = torch.stack([ctc_losses(each, lengths, text, text_lengths, blank) for each in intermediate])
+            stats["loss_interctc"] = (lower.mean(dim=0) * shares).sum()
+            loss = (1 - self.interctc_weight) * loss + self.interctc_weight * stats["loss_interctc"]
         if self.decoder is not None:
+            if self.loss_reduction == "decoder_mean":
+                shares = fits / ((text_lengths + 1) * fits).sum().clamp(min=1)
             losses, stats["acc"] = self._attention_losses(self.decoder, frames, lengths, text, text_lengths)
             stats["loss_ctc"], stats["loss_att"] = loss, (losses * shares).sum()
             loss = self.ctc_weight * loss + (1 - self.ctc_weight) * stats["loss_att"]

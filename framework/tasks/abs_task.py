@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -58,6 +59,11 @@ class AbsTask(ABC):
         return {}
 
     @classmethod
+    def translate_command(cls, words: list[str]) -> tuple[list[str], dict[str, Any]]:
+        """Optional: take words of another toolkit out of a command, and return the defaults that they amount to."""
+        return words, {}
+
+    @classmethod
     def required_files(cls, args: argparse.Namespace) -> tuple[str, ...]:
         """Optional: ``data_files``, for a task where they depend on its flags."""
         return cls.data_files
@@ -92,12 +98,15 @@ class AbsTask(ABC):
 
     @classmethod
     def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:
-        args = cls.get_parser(prog).parse(cmd)
-        if not (defaults := cls.adjust_defaults(args)):
-            return args
-        parser = cls.get_parser(prog)
-        parser.set_defaults(**defaults)
-        return parser.parse(cmd)
+        words, translated = cls.translate_command([str(word) for word in (sys.argv[1:] if cmd is None else cmd)])
+
+        def parse(defaults: dict[str, Any]) -> argparse.Namespace:
+            parser = cls.get_parser(prog)
+            parser.set_defaults(**defaults | translated)
+            return parser.parse(words)
+
+        args = parse({})
+        return parse(defaults) if (defaults := cls.adjust_defaults(args)) else args
 
     @classmethod
     def main(cls, args: argparse.Namespace | None = None, cmd: Sequence[str] | None = None) -> None:

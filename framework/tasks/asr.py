@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from framework.config.argument_types import positive_int
 from framework.config.options import add_options, option_names, read_options
 from framework.decoders import ctc_choices, decoder_choices
+from framework.interop.dialects.command_line import add_dialect_argument, translate_command
 from framework.models import asr_model_choices
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
@@ -31,6 +32,7 @@ class ASRTask(AbsTask):
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group("model")
+        add_dialect_argument(group)
         add_pretrained_argument(group)
         add_acoustic_arguments(group)
         for choices in (decoder_choices, ctc_choices, asr_model_choices):
@@ -38,6 +40,10 @@ class ASRTask(AbsTask):
         group = add_options(parser, TextOptions, "text")
         group.add_argument("--nbpe", type=positive_int, default=500, metavar="N", help="most BPE units to train")
         add_options(parser, AugmentOptions, "augmentation")
+
+    @classmethod
+    def translate_command(cls, words: list[str]) -> tuple[list[str], dict[str, Any]]:
+        return translate_command(words, cls.get_parser())
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:

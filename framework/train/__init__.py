@@ -7,6 +7,7 @@ optim_choices = ClassChoices(
     classes=dict(
         adamw="framework.train.optimizers:AdamW",
         adam="framework.train.optimizers:Adam",
+        adadelta="framework.train.optimizers:Adadelta",
         sgd="framework.train.optimizers:SGD",
     ),
     type_check="torch.optim:Optimizer",

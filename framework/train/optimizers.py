@@ -29,6 +29,13 @@ class Adam(torch.optim.Adam):
         super().__init__(params, lr, (float(betas[0]), float(betas[1])), eps, weight_decay, fused=True)
 
 
+class Adadelta(torch.optim.Adadelta):
+    def __init__(
+        self, params: Any, lr: float = 1.0, rho: float = 0.9, eps: float = 1e-6, weight_decay: float = 0.0
+    ) -> None:
+        super().__init__(params, lr, rho, eps, weight_decay)
+
+
 class SGD(torch.optim.SGD):
     def __init__(self, params: Any, lr: float = 0.01, momentum: float = 0.0, weight_decay: float = 0.0) -> None:
         super().__init__(params, lr, momentum, weight_decay=weight_decay)

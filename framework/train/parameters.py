@@ -11,7 +11,8 @@ from typing import Any
 from torch import nn
 
 from framework.config.argument_types import positive_float
-from framework.models.storage import STORED_FILES, WEIGHTS_FILE, find_model_folder, load_weights, read_weights
+from framework.interop.initial_weights import read_initial_weights
+from framework.models.storage import load_weights
 from framework.text.vocabulary import Vocabulary
 from framework.utils.errors import UserError, suggest
 
@@ -64,22 +65,20 @@ def parameter_groups(model: nn.Module, lr_scales: Sequence[str]) -> list[dict[st
 def load_initial_weights(model: nn.Module, spec: str, token_list: str | None) -> None:
     """Act on ``PATH[:FROM[:TO[:EXCLUDE,...]]]``. TO defaults to FROM."""
     location, source, target, excluded = [*spec.split(":", 3), "", "", ""][:4]
-    path = Path(location)
-    if path.is_dir():
-        path = (find_model_folder(path) or path) / WEIGHTS_FILE
     label = f"--init_param {spec}"
-    stored = read_weights(path)
+    initial = read_initial_weights(Path(location))
+    stored, tokens = initial.weights, initial.tokens
     old_prefix = _full_prefix(source, stored, label)
     new_prefix = _full_prefix(target or source, model.state_dict(), label)
-    left_out = tuple(_full_prefix(part, stored, label) for part in excluded.split(",") if part)
+    left_out = tuple(
+        _full_prefix(part, stored, label) for part in sorted(set(excluded.split(",")) - {"", *initial.left_out})
+    )
     weights = {
         (new_prefix + f"{name}.".removeprefix(old_prefix))[:-1]: tensor
         for name, tensor in stored.items()
         if f"{name}.".startswith(old_prefix) and not f"{name}.".startswith(left_out)
     }
-    their_list = path.with_name(STORED_FILES["token_list"])
-    if token_list and their_list.exists():
-        tokens = Vocabulary.read(their_list).tokens
+    if token_list and tokens:
         has_token_rows = any(_TOKEN_PARTS.match(name) and len(tokens) in t.shape[:1] for name, t in weights.items())
         if has_token_rows and tokens != Vocabulary.read(Path(token_list)).tokens:
             raise UserError(

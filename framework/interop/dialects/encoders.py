@@ -1,0 +1,109 @@
+"""Their encoders. FunASR began as a fork of ESPnet2, so both have the same keys and defaults."""
+
+from collections.abc import Callable
+
+from framework.interop.dialects.section import Flags, Section
+
+_INPUT_LAYERS = {name: name for name in ("conv2d", "conv2d2", "conv2d6", "conv2d8")}
+
+
+def translate_encoder(config: Section) -> tuple[Flags, list[int]]:
+    """Our flags, and the layers whose output has a CTC loss of its own."""
+    name = config.choose("encoder", "rnn", _NAMES)
+    conf = config.section("encoder_conf")
+    layers = conf.take("interctc_layer_idx", [], list[int])
+    conf.require(interctc_use_conditioning=False)
+    if name.startswith("sanm"):
+        layers = [layer + 1 for layer in layers]  # FunASR does not count its first layer
+    return {"encoder": name, "encoder_conf": _TRANSLATORS[name](conf)}, layers
+
+
+def attention_sizes(conf: Section) -> Flags:
+    """What their attention encoders and their decoder share."""
+    ours = conf.take_all(attention_heads=4, linear_units=2048, num_blocks=6, dropout_rate=0.1)
+    conf.ignore("dropout_rate is used there too", positional_dropout_rate=ours["dropout_rate"])
+    conf.ignore("PyTorch chooses the attention kernel", "use_flash_attn")
+    conf.require(normalize_before=True, concat_after=False, qk_norm=False)
+    return ours
+
+
+def _attention_encoder(conf: Section) -> Flags:
+    conf.require(positionwise_layer_type="linear")
+    conf.ignore("the layer that it sets is not in use", "positionwise_conv_kernel_size", "padding_idx")
+    return attention_sizes(conf) | conf.take_all(output_size=256, attention_dropout_rate=0.0)
+
+
+def _subsampling_encoder(conf: Section) -> Flags:
+    ours = _attention_encoder(conf) | conf.take_all(layer_drop_rate=0.0)
+    input_layer = conf.choose("input_layer", "conv2d", _INPUT_LAYERS)
+    return ours | {"input_layer": input_layer, "subsampling_channels": ours["output_size"], "classic": True}
+
+
+def _transformer(conf: Section) -> Flags:
+    conf.require(pos_enc_layer_type="abs_pos")
+    return _subsampling_encoder(conf)
+
+
+def _conformer(conf: Section) -> Flags:
+    conf.require(activation_type="swish", use_cnn_module=True, zero_triu=False, ctc_trim=False, max_pos_emb_len=5000)
+    conf.ignore("layer_drop_rate is the nearest that there is", stochastic_depth_rate=0.0)
+    relative = conf.choose("rel_pos_type", "legacy", {"legacy": "relative_legacy", "latest": "relative"})
+    kinds = {"rel_pos": relative, "legacy_rel_pos": "relative_legacy", "abs_pos": "absolute"}
+    positions = conf.choose("pos_enc_layer_type", "rel_pos", kinds)
+    kinds = {"rel_selfattn": relative, "legacy_rel_selfattn": "relative_legacy", "selfattn": "absolute"}
+    if conf.choose("selfattention_layer_type", "rel_selfattn", kinds) != positions:
+        conf.refuse("selfattention_layer_type", "It must be of the same kind as pos_enc_layer_type.")
+    ours = _subsampling_encoder(conf) | conf.take_all(macaron_style=False, cnn_module_kernel=31)
+    return ours | {"positions": positions, "cnn_module_norm": "batch"}
+
+
+def _sanm(conf: Section) -> Flags:
+    conf.choose("input_layer", "conv2d", {"pe": None, "pe_online": None})
+    conf.require(selfattention_layer_type="sanm", pos_enc_class="SinusoidalPositionEncoder", lora_list=None)
+    conf.ignore("it names TensorFlow weights", "tf2torch_tensor_name_prefix_torch", "tf2torch_tensor_name_prefix_tf")
+    shift = conf.take("sanm_shfit", conf.take("sanm_shift", 0))  # some versions spell it right
+    return _attention_encoder(conf) | {"memory_kernel": conf.take("kernel_size", 11), "memory_shift": shift}
+
+
+def _sanm_chunks(conf: Section) -> Flags:
+    defaults = {"chunk_size": 16, "stride": 10, "pad_left": 0, "encoder_att_look_back_factor": 1}
+    span, stride, left, look_back = (_first(conf, key, default) for key, default in defaults.items())
+    ours = {"chunk_size": stride, "history": max(left, look_back * stride), "look_ahead": span - stride - left}
+    conf.ignore("no decoder runs on chunks", "decoder_att_look_back_factor")
+    conf.note(
+        ", ".join(defaults),
+        f"the first of each gives chunks of {stride} frames that see {ours['history']} before and "
+        f"{ours['look_ahead']} after. No absolute positions are added, so FunASR's weights need fine-tuning.",
+    )
+    return _sanm(conf) | ours
+
+
+def _first(conf: Section, key: str, default: int) -> int:
+    value = conf.take(key, default, int | list[int])
+    return next(iter(value), default) if isinstance(value, list) else value
+
+
+def _rnn(conf: Section) -> Flags:
+    conf.require(use_projection=True)
+    conf.note("use_projection", "each projection is followed by a layer norm, where theirs has tanh")
+    layers = conf.take("num_layers", 4)
+    return conf.take_all(rnn_type="lstm", bidirectional=True, hidden_size=320, output_size=320) | {
+        "num_blocks": layers,
+        "subsample": (conf.take("subsample", [2, 2, 1, 1], list[int] | None) or [])[:layers],
+        "dropout_rate": conf.take("dropout", 0.0),
+    }
+
+
+_TRANSLATORS: dict[str, Callable[[Section], Flags]] = {
+    "conformer": _conformer,
+    "transformer": _transformer,
+    "rnn": _rnn,
+    "sanm": _sanm,
+    "sanm_chunk_opt": _sanm_chunks,
+}
+_NAMES = {name: name for name in _TRANSLATORS} | {
+    "ConformerEncoder": "conformer",
+    "TransformerEncoder": "transformer",
+    "SANMEncoder": "sanm",
+    "SANMEncoderChunkOpt": "sanm_chunk_opt",
+}

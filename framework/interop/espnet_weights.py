@@ -1,0 +1,98 @@
+"""The weights of ESPnet2's Conformer and Transformer models, and of FunASR's encoders, under our names."""
+
+import math
+import re
+
+import torch
+
+from framework.interop.renaming import fuse_attention, rename
+from framework.models.storage import Weights
+from framework.utils.errors import UserError
+
+_SELF_ATTENTION = {
+    "self_attn.query_key_value": "attention.query_key_value",
+    "self_attn.linear_q_k_v": "attention.query_key_value",
+    "self_attn.linear_out": "attention.output",
+    "self_attn.fsmn_block": "attention.memory",
+    "self_attn.linear_pos": "attention.position",
+    "self_attn.pos_bias_u": "attention.content_bias",
+    "self_attn.pos_bias_v": "attention.position_bias",
+}
+_FEED_FORWARD = {"feed_forward.w_1": "feed_forward.expand", "feed_forward.w_2": "feed_forward.contract"}
+_TRANSFORMER_LAYER = _SELF_ATTENTION | _FEED_FORWARD | {"norm1": "attention_norm", "norm2": "feed_forward_norm"}
+_CONFORMER_NORMS = ("norm_ff_macaron", "norm_mha", "norm_conv", "norm_ff", "norm_final")
+_CONFORMER_LAYER = {
+    **_SELF_ATTENTION,
+    **{theirs: f"last_{ours}" for theirs, ours in _FEED_FORWARD.items()},
+    **{theirs.replace(".", "_macaron."): f"first_{ours}" for theirs, ours in _FEED_FORWARD.items()},
+    **{theirs: f"norms.{index}" for index, theirs in enumerate(_CONFORMER_NORMS)},
+    "conv_module.pointwise_conv1": "convolution.expand",
+    "conv_module.depthwise_conv": "convolution.depthwise",
+    "conv_module.norm": "convolution.norm",
+    "conv_module.pointwise_conv2": "convolution.output",
+}
+_DECODER_LAYER = {
+    **_FEED_FORWARD,
+    **{f"norm{index + 1}": f"norms.{index}" for index in range(3)},
+    "self_attn.query_key_value": "self_attention.query_key_value",
+    "self_attn.linear_out": "self_attention.output",
+    "src_attn.query_key_value": "cross_attention.query_key_value",
+    "src_attn.linear_out": "cross_attention.output",
+}
+_INPUT_LAYER = {
+    **{f"embed.conv.{2 * index}": f"input_layer.convs.{index}" for index in range(3)},
+    "embed.out.0": "input_layer.projection",
+    "embed.out": "input_layer.projection",
+}
+
+
+def part_of(checkpoint: Weights, part: str) -> Weights:
+    return {name.removeprefix(f"{part}."): t for name, t in checkpoint.items() if name.startswith(f"{part}.")}
+
+
+def import_encoder(theirs: Weights, source: object) -> Weights:
+    theirs = {name: tensor for name, tensor in theirs.items() if not name.endswith(".num_batches_tracked")}
+    if part_of(theirs, "encoders0"):  # SAN-M counts its layers from the second
+        theirs = {re.sub(r"^encoders(0?)\.(\d+)", _sanm_layer, name): tensor for name, tensor in theirs.items()}
+    layer = _CONFORMER_LAYER if any(".conv_module." in name for name in theirs) else _TRANSFORMER_LAYER
+    names = {f"encoders.#.{old}": f"layers.#.{new}" for old, new in layer.items()} | _INPUT_LAYER
+    theirs = {name: t.squeeze(-1) if ".pointwise_conv" in name else t for name, t in theirs.items()}
+    ours = rename(_fused(theirs, source), names | {"after_norm": "norm"}, source)
+    projection, conv = ours.get("input_layer.projection.weight"), ours.get("input_layer.convs.0.weight")
+    if projection is not None and conv is not None and projection.shape[-1] % len(conv) == 0:
+        # Their projection reads channel by channel, and ours band by band.
+        ours["input_layer.projection.weight"] = projection.unflatten(-1, (len(conv), -1)).mT.flatten(-2)
+    return {f"acoustic.encoder.{name}": tensor for name, tensor in ours.items()}
+
+
+def import_decoder(theirs: Weights, source: object) -> Weights:
+    names = {f"decoders.#.{old}": f"layers.#.{new}" for old, new in _DECODER_LAYER.items()}
+    names |= {"embed.0": "embedding", "after_norm": "norm", "output_layer": "output"}
+    ours = {}
+    for name, tensor in rename(_fused(theirs, source), names, source).items():
+        if ".cross_attention.query_key_value." in name:
+            query, key, value = tensor.chunk(3)
+            ours[name.replace("query_key_value", "query")] = query
+            ours[name.replace("query_key_value", "key_value")] = torch.cat([key, value])
+        else:
+            ours[name] = tensor * math.sqrt(tensor.shape[-1]) if name == "embedding.weight" else tensor
+    return {f"decoder.{name}": tensor for name, tensor in ours.items()}
+
+
+def global_statistics(mean: torch.Tensor, std: torch.Tensor) -> Weights:
+    # frames_seen marks them as given, so that training does not compute its own.
+    statistics = {"mean": mean.float(), "std": std.float(), "frames_seen": torch.tensor(1)}
+    return {f"acoustic.normalize.{name}": tensor for name, tensor in statistics.items()}
+
+
+def _sanm_layer(match: re.Match[str]) -> str:
+    return f"encoders.{0 if match[1] else int(match[2]) + 1}"
+
+
+def _fused(theirs: Weights, source: object) -> Weights:
+    # Older versions made this layer whether or not concat_after used it.
+    theirs = {name: tensor for name, tensor in theirs.items() if ".concat_linear" not in name}
+    try:
+        return fuse_attention({re.sub(r"\.linear_([qkv])\.", r".\1_proj.", n): t for n, t in theirs.items()}, source)
+    except RuntimeError:
+        raise UserError(f"{source}: its query, key and value weights differ in shape") from None

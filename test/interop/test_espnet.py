@@ -1,0 +1,158 @@
+"""Experiments made of the installed ESPnet's own classes, and configs read by both toolkits."""
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+from framework import load
+from framework.interop.sources import open_model
+from framework.text.tokenizers import train_bpe
+from helpers import RATE, data_flags, last_checkpoint, run, tone_speech, write_wav
+
+TOKENS = ["<blank>", "<unk>", "<space>", *"abc", "1e3", "no", "<sos/eos>"]
+SIZES = dict(attention_heads=2, linear_units=24, num_blocks=2)
+MODELS = {
+    "legacy": dict(encoder="conformer"),
+    "latest": dict(
+        encoder="conformer",
+        encoder_conf=dict(rel_pos_type="latest", macaron_style=True, cnn_module_kernel=15, interctc_layer_idx=[1]),
+        frontend_conf=dict(fs="16k", n_fft=512, win_length=400, hop_length=160),
+        model_conf=dict(ctc_weight=0.3, interctc_weight=0.4, length_normalized_loss=True),
+        normalize="global_mvn",
+    ),
+    "absolute": dict(
+        encoder="conformer",
+        encoder_conf=dict(pos_enc_layer_type="abs_pos", selfattention_layer_type="selfattn", input_layer="conv2d2"),
+        normalize_conf=dict(norm_vars=True),
+    ),
+    "transformer": dict(encoder="transformer", encoder_conf=dict(input_layer="conv2d6"), normalize="global_mvn"),
+    "ctc": dict(encoder="transformer", encoder_conf=dict(input_layer="conv2d8"), model_conf=dict(ctc_weight=1.0)),
+}
+
+
+def write_experiment(folder, name, tokens=TOKENS, **more):
+    """Return ESPnet's model, with random weights and statistics."""
+    from espnet2.asr.ctc import CTC
+    from espnet2.asr.decoder.transformer_decoder import TransformerDecoder
+    from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
+    from espnet2.asr.encoder.transformer_encoder import TransformerEncoder
+    from espnet2.asr.espnet_model import ESPnetASRModel
+    from espnet2.asr.frontend.default import DefaultFrontend
+    from espnet2.layers.global_mvn import GlobalMVN
+    from espnet2.layers.utterance_mvn import UtteranceMVN
+
+    torch.manual_seed(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    config = dict(token_list=tokens, token_type="char", decoder="transformer", decoder_conf=SIZES, ngpu=4)
+    config |= dict(frontend_conf={}, normalize_conf={}, model_conf={}, fold_length=(80000, 150)) | MODELS[name] | more
+    config["encoder_conf"] = SIZES | dict(output_size=16) | config.get("encoder_conf", {})
+    config["train_shape_file"] = config["valid_shape_file"] = ["shape"]  # written with an anchor
+    if is_global := config.get("normalize") == "global_mvn":
+        config["normalize_conf"] = dict(stats_file=str(folder / "feats_stats.npz"))
+        np.savez(folder / "feats_stats.npz", count=10, sum=np.linspace(-90, -50, 80), sum_square=np.full(80, 900.0))
+    encoder = ConformerEncoder if config["encoder"] == "conformer" else TransformerEncoder
+    model = ESPnetASRModel(
+        *(len(tokens), tokens, DefaultFrontend(**config["frontend_conf"]), None),
+        (GlobalMVN if is_global else UtteranceMVN)(**config["normalize_conf"]),
+        *(None, encoder(80, **config["encoder_conf"]), None),
+        *(TransformerDecoder(len(tokens), 16, **SIZES), CTC(len(tokens), 16), None),
+        **config["model_conf"],
+    )
+    for key, tensor in model.state_dict().items():
+        if "norm" in key and key.startswith(("encoder", "decoder")) and tensor.is_floating_point():
+            tensor += 0.3 * torch.rand_like(tensor)
+    frames, output = encoded(model.eval(), *clip(0)), model.ctc.ctc_lo
+    output.bias.data -= output(frames).mean(dim=(0, 1)).detach()  # so that the best token changes from frame to frame
+    output.bias.data[-1] = -30  # as after training, since <sos/eos> is never CTC's target
+    (folder / "feats_stats.npz").unlink(missing_ok=True)
+    (folder / "config.yaml").write_text(yaml.dump(config))
+    torch.save(model.state_dict(), folder / "valid.acc.ave_10best.pth")
+    return model
+
+
+def encoded(model, speech, lengths):
+    frames = model.encode(speech, lengths)[0]
+    return frames[0] if isinstance(frames, tuple) else frames
+
+
+def clip(seed, text="abc cab b"):
+    speech = torch.from_numpy(tone_speech(text, seed)[seed:])
+    return speech[None], torch.tensor([len(speech)])
+
+
+@pytest.mark.parametrize("name", MODELS)
+@torch.no_grad()
+def test_outputs_transcripts_and_losses_match(name, tmp_path):
+    theirs, recognizer = write_experiment(tmp_path, name), load(tmp_path, "cpu")
+    clips = [clip(3), clip(77, "ba")]
+    for (speech, lengths), transcript in zip(
+        clips, recognizer.transcribe([(speech[0], RATE) for speech, _ in clips]), strict=True
+    ):
+        expected = encoded(theirs, speech, lengths)
+        torch.testing.assert_close(recognizer.model.acoustic(speech, lengths)[0], expected, rtol=0, atol=1e-4)
+        tokens = [TOKENS[index] for index in theirs.ctc.argmax(expected)[0].unique_consecutive() if index]
+        assert transcript["text"] == " ".join("".join(tokens).replace("<space>", " ").split()) != ""
+
+    batch = *clips[0], torch.tensor([[3, 4, 4, 2, 5]]), torch.tensor([5])
+    torch.testing.assert_close(recognizer.model(*batch)[0], theirs(*batch)[0].squeeze(), rtol=1e-5, atol=1e-4)
+    assert recognizer.codec.vocabulary.tokens == TOKENS
+
+
+def test_a_recipes_layout_with_its_sentencepiece_model(tmp_path):
+    import sentencepiece
+
+    model = train_bpe(["abc cab b", "ba ca"], 12, [])
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+    tokens = ["<blank>", "<unk>", *map(pieces.id_to_piece, range(1, len(pieces))), "<sos/eos>"]
+    exp, path = tmp_path / "exp/asr_train", "data/en_token_list/bpe_unigram12/bpe.model"
+    write_experiment(exp, "legacy", tokens, token_type="bpe", bpemodel=f"/their/machine/{path}")
+    audio = write_wav(tmp_path / "a.wav", tone_speech("abc cab"))
+    run("transcribe", "--model", exp, audio).refused("bpe.model", "Copy that file")
+
+    (tmp_path / path).parent.mkdir(parents=True)
+    (tmp_path / path).write_bytes(model)
+    (tmp_path / "meta.yaml").touch()
+    (exp / "valid.acc.ave.pth").symlink_to("pruned.pth")
+    names = exp, tmp_path, exp / "valid.acc.ave_10best.pth"
+    (text,) = {run("transcribe", "--model", name, audio).check().out for name in names}
+    assert "▁" not in text and len(text.split()) > 1
+    words = run("align", "--model", exp, "--text", "abc cab", audio, "--format", "json").check().json()[0]["words"]
+    assert [word["aligned"] for word in words] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("change", "phrase"),
+    [
+        (dict(encoder="e_branchformer"), "encoder: e_branchformer is not supported"),
+        (dict(frontend="s3prl"), "frontend: s3prl is not supported"),
+        (dict(encoder_conf=dict(interctc_use_conditioning=True)), "interctc_use_conditioning"),
+        (dict(encoder_conf=dict(SIZES, output_size=16, macaron_style=True)), "lacks weights"),
+        (dict(frontend_conf=dict(htk=True)), "frontend_conf.htk"),
+        (dict(input_size=83), "dumped features"),
+        (dict(token_list="tokens.txt"), "no list of tokens"),
+        (dict(init=print), "python/name"),
+    ],
+)
+def test_what_would_give_other_results_is_refused(change, phrase, tmp_path):
+    write_experiment(tmp_path, "legacy")
+    config = yaml.full_load((tmp_path / "config.yaml").read_text())
+    (tmp_path / "config.yaml").write_text(yaml.dump(config | change))
+    run("transcribe", "--model", tmp_path, write_wav(tmp_path / "a.wav", tone_speech("a"))).refused(phrase)
+
+
+@pytest.mark.parametrize("route", ["pretrained", "init_param"])
+def test_training_starts_from_an_experiment(route, tones, tmp_path):
+    theirs, exp = tmp_path / "theirs", tmp_path / "exp"
+    write_experiment(theirs, "latest")
+    flags = [*data_flags(tones, exp), f"--{route}", theirs, "--max_steps", 1, "--freeze_param", "encoder"]
+    if route == "init_param":
+        flags += ["--config_dialect", "espnet", "--config", theirs / "config.yaml"]
+        (tmp_path / "tokens.txt").write_text("\n".join(reversed(TOKENS)))
+        run("train", "asr", *flags, "--token_list", tmp_path / "tokens.txt").refused("another token list")
+        (tmp_path / "tokens.txt").write_text("\n".join(TOKENS))
+        flags += ["--token_list", tmp_path / "tokens.txt"]
+    run("train", "asr", *flags, "--batch_size", 4, "--use_tensorboard", "false").check()
+    trained, stored = last_checkpoint(exp)["model"], open_model(theirs).weights
+    for name in ("acoustic.normalize.mean", "acoustic.encoder.layers.1.attention.position.weight"):
+        assert torch.equal(trained[name], stored[name])
