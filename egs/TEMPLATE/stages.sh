@@ -12,7 +12,10 @@ flag() { # NAME DEFAULT HELP
     printf -v "$1" %s "$2"
     flag_help+=$(printf '  --%-18s %s' "$1" "$3${2:+ (default: ${2#"$recipe"/})}")$'\n'
 }
-flag stage 1 "first stage: 1 data, 2 check, 3 train, 4 decode, 5 score"
+task=$(basename "$recipe")
+last_stages="4 decode, 5 score"
+[ "$task" != ssl ] || last_stages="4 fine-tune, 5 compare"
+flag stage 1 "first stage: 1 data, 2 check, 3 train, $last_stages"
 flag stop_stage 5 "last stage"
 flag ngpu auto "GPUs to train on; 0 for the CPU; auto takes one if there is one"
 flag corpus "" "the corpus folder; without it, the corpus is downloaded"
@@ -20,7 +23,6 @@ flag config "$recipe/conf/train.yaml" "the training config"
 flag tag "" "the experiment's name; by default the config's"
 flag work_dir "$recipe" "where data/, exp/ and RESULTS.md go"
 
-task=$(basename "$recipe")
 test_sets=(test)  # folders under $data
 language=""       # for cleaning and scoring
 variant=""        # names the data folder, where a recipe's flags change the data
@@ -30,10 +32,17 @@ train_flags=()
 allow_pipes=""
 configure() { :; } # a recipe's chance to derive settings from its flags
 data_flags() { :; } # and from what is under $data
+if [ "$task" = ssl ]; then
+    flag finetune_config "$recipe/conf/finetune.yaml" "the config of fine-tuning on data/labelled"
+    flag scratch_config "" "also train this config from scratch on data/labelled, to compare with"
+    flag seeds "" "fine-tune once with each of these, such as '1 2 3'"
+fi
 
 fail() { echo "error: $*" >&2; exit 2; }
 speechtask() { "$python" -m framework "$@"; }
-checksum() { cat "$@" | cksum; }
+checksum() { # FILE...: shards are known by the lists beside them, and not read
+    for file in "$@"; do [[ $file == *.tar ]] || cat "$file"; done | cksum
+}
 
 download() { # URL FOLDER: fetch an archive, and unpack it into FOLDER
     "$python" "$template/download.py" "$1" "$2"
@@ -87,13 +96,35 @@ check_data() {
     done
 }
 
-train_model() {
-    local launcher=("$python" -m framework)
+train_task() { # TASK CONFIG SET EXP FLAGS...
+    local launcher=("$python" -m framework) language_flags=(${language:+--language "$language"})
+    [ "$1" = asr ] || language_flags=()
     if [ "$ngpu" != auto ] && [ "$ngpu" -gt 1 ]; then
         launcher=("$python" -m torch.distributed.run --standalone --nproc_per_node "$ngpu" -m framework)
     fi
-    "${launcher[@]}" train "$task" --config "$config" --train_data "$data/train" --valid_data "$data/valid" \
-        --output_dir "$exp" --device "$device" ${language:+--language "$language"} ${train_flags[@]+"${train_flags[@]}"}
+    "${launcher[@]}" train "$1" --config "$2" --train_data "$data/$3" --valid_data "$data/valid" --output_dir "$4" \
+        --device "$device" ${language_flags[@]+"${language_flags[@]}"} "${@:5}"
+}
+
+train_model() { train_task "$task" "$config" train "$exp" ${train_flags[@]+"${train_flags[@]}"}; }
+
+fine_tune() {
+    [ -e "$exp/model/model.safetensors" ] || fail "$exp holds no model yet. Run stage 3."
+    for seed in ${seeds:-0}; do
+        local flags=(--seed "$seed" ${allow_pipes:+--allow_pipes} ${module_flags[@]+"${module_flags[@]}"})
+        once "$exp/finetuned/seed$seed/.done" "$(checksum "$finetune_config" "$exp/model/model.safetensors")" \
+            train_task asr "$finetune_config" labelled "$exp/finetuned/seed$seed" --pretrained "$exp" "${flags[@]}"
+        [ -z "$scratch_config" ] || once "$work_dir/exp/scratch/seed$seed/.done" "$(checksum "$scratch_config")" \
+            train_task asr "$scratch_config" labelled "$work_dir/exp/scratch/seed$seed" "${flags[@]}"
+    done
+}
+
+compare_models() {
+    local models=()
+    for seed in ${seeds:-0}; do models+=("$exp/finetuned/seed$seed" ${scratch_config:+"$work_dir/exp/scratch/seed$seed"}); done
+    allow_bad_clips speechtask compare --models "${models[@]}" --data "${test_sets[@]/#/$data/}" --output_dir "$exp/compare" \
+        --device "$device" ${language:+--language "$language"} ${allow_pipes:+--allow_pipes} ${module_flags[@]+"${module_flags[@]}"} >&2
+    write_results "$@"
 }
 
 decode() { # MODEL SET FOLDER
@@ -128,6 +159,10 @@ score() {
             "${evaluate[@]}" "${cleaning[@]}" --unit char --report "$folder/cer.html" >"$folder/cer.json"
         done
     done
+    write_results "$@"
+}
+
+write_results() {
     "$python" "$template/results.py" --task "$task" --exp "$exp" --data "$data" --sets "${test_sets[@]}" --baseline "$baseline" \
         --ngpu "$ngpu" --output "$work_dir/RESULTS.md" -- "$@"
 }
@@ -174,6 +209,11 @@ run_recipe() {
     data_sum=$(checksum "$data"/{train,valid}/*)
     if begin 2 "check the data"; then once "$data/.checked" "$data_sum" check_data; fi
     if begin 3 train; then once "$exp/.done" "$data_sum $(checksum "$config") $language ${train_flags[*]-}" train_model; fi
-    if begin 4 decode; then decode_all; fi
-    if begin 5 score; then score "$@"; fi
+    if [ "$task" = ssl ]; then
+        if begin 4 fine-tune; then fine_tune; fi
+        if begin 5 compare; then compare_models "$@"; fi
+    else
+        if begin 4 decode; then decode_all; fi
+        if begin 5 score; then score "$@"; fi
+    fi
 }

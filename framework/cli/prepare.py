@@ -1,7 +1,7 @@
 """Turn corpora into one Kaldi data directory (wav.scp, text, utt2spk).
 
 A SOURCE is a Kaldi directory, an OpenSLR line_index.tsv, a Common Voice TSV, a CSV, TSV or JSON Lines
-manifest, a folder that holds one of those, or a plain folder of audio.
+manifest, a tar file of audio, a folder that holds those, or a plain folder of audio.
 """
 
 import logging
@@ -26,6 +26,9 @@ def run(argv: Sequence[str]) -> int:
         metavar="SHARE",
         help="write DIR/train and DIR/valid, with about this share in valid; by speaker where speakers are known",
     )
+    parser.add_argument(
+        "--shard_size", type=positive_int, metavar="N", help="copy the audio into WebDataset shards of N clips in DIR"
+    )
     parser.add_argument("--seed", type=non_negative_int, default=0, metavar="N", help="seed of the cap and the split")
     parser.add_switch("--overwrite", help="replace files that differ")
     parser.add_code_flags("allow_pipes")
@@ -33,14 +36,16 @@ def run(argv: Sequence[str]) -> int:
     if args.valid_share == 1:
         raise UserError("--valid_share must be below 1, such as 0.1 for a tenth")
 
-    from framework.data.prepare import gather, split_off, write_data_dirs
+    from framework.data.prepare import gather, pack_into_shards, split_off, write_data_dirs
 
-    utterances, missing = gather(args.sources, args.max_per_source, args.seed, args.allow_pipes, args.output_dir)
+    utterances, left_out = gather(args.sources, args.max_per_source, args.seed, args.allow_pipes, args.output_dir)
     sets = {args.output_dir: utterances}
     if args.valid_share:
         train, valid = split_off(utterances, args.valid_share, args.seed)
         sets = {args.output_dir / "train": train, args.output_dir / "valid": valid}
+    if args.shard_size:
+        sets = pack_into_shards(sets, args.shard_size, args.seed, args.overwrite, lambda *fault: left_out.append(fault))
     write_data_dirs(sets, args.overwrite)
-    for utterance in missing:
-        logger.error("%s: %s was left out: %s does not exist", utterance.origin, utterance.id, utterance.audio.location)
-    return 1 if missing else 0
+    for utterance, error in left_out:
+        logger.error("%s: %s was left out: %s", utterance.origin, utterance.id, error)
+    return 1 if left_out else 0

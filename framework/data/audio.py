@@ -1,4 +1,4 @@
-"""The one audio loader: any source becomes mono float32 samples at the rate asked for."""
+"""The one audio loader: any source becomes float32 samples at the rate asked for."""
 
 import numbers
 import os
@@ -19,27 +19,30 @@ MAX_CHANNELS = 64
 _SEGMENT_SLACK_SECONDS = 0.5  # segment times are often rounded past the end of their recording
 
 
-def load_audio(audio: Audio, rate: int) -> np.ndarray:
-    """Return the whole clip, (samples,)."""
-    return np.concatenate(list(stream_audio(audio, rate)))
+def load_audio(audio: Audio, rate: int, mono: bool = True) -> np.ndarray:
+    """Return the whole clip: (samples,), or without ``mono`` (samples, channels)."""
+    return np.concatenate(list(stream_audio(audio, rate, mono)))
 
 
-def stream_audio(audio: Audio, rate: int) -> Iterator[np.ndarray]:
-    """Yield the clip in blocks of (samples,), so that memory does not grow with its length."""
+def stream_audio(audio: Audio, rate: int, mono: bool = True) -> Iterator[np.ndarray]:
+    """Yield the clip in blocks, so that memory does not grow with its length."""
     resampler = None
-    is_empty = True
-    for block, source_rate in _source_blocks(audio):
+    is_empty, tail = True, np.zeros(0, np.float32)
+    for block, source_rate in source_blocks(audio):
         if not MIN_RATE <= source_rate <= MAX_RATE:
             raise ClipError(f"the sample rate is {source_rate} Hz; it must be {MIN_RATE} to {MAX_RATE}")
         if not np.isfinite(block).all():
             raise ClipError("the audio holds NaN or infinite samples")
-        mono = block[:, 0] if block.shape[1] == 1 else block.mean(axis=1)
+        if mono:
+            block = block[:, 0] if block.shape[1] == 1 else block.mean(axis=1)
         if source_rate != rate:
-            resampler = resampler or soxr.ResampleStream(source_rate, rate, num_channels=1)
-            mono = resampler.resample_chunk(np.ascontiguousarray(mono))
-        is_empty &= not len(mono)
-        yield mono
-    tail = resampler.resample_chunk(np.zeros(0, np.float32), last=True) if resampler else np.zeros(0, np.float32)
+            resampler = resampler or soxr.ResampleStream(source_rate, rate, 1 if mono else block.shape[1])
+            block = resampler.resample_chunk(np.ascontiguousarray(block))
+        is_empty &= not len(block)
+        tail = block[:0]
+        yield block
+    if resampler:
+        tail = resampler.resample_chunk(tail, last=True)
     if is_empty and not len(tail):
         raise ClipError("the audio has no samples")
     yield tail
@@ -65,7 +68,7 @@ def is_silent(samples: np.ndarray) -> bool:
     return bool(np.ptp(samples) < 1e-5)
 
 
-def _source_blocks(audio: Audio) -> Iterator[tuple[np.ndarray, int]]:
+def source_blocks(audio: Audio) -> Iterator[tuple[np.ndarray, int]]:
     """Yield (frames, channels) blocks with their own rate."""
     if isinstance(audio, tuple) and len(audio) == 2 and isinstance(audio[1], numbers.Real):
         samples, rate = _frames_by_channels(audio[0]), int(audio[1])

@@ -1,6 +1,11 @@
 """Grouping clips of similar length into batches."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
+
+from framework.data.corpus import Corpus
 
 _BUCKET_RATIO = 1.04  # clips within 4% of one length trade places from epoch to epoch
 
@@ -28,11 +33,41 @@ class BatchPlan:
     def __len__(self) -> int:
         return len(self.edges) - 1
 
-    def in_order(self) -> list[np.ndarray]:
+    def in_order(self) -> Iterator[np.ndarray]:
         """The clip indices of each batch, from the longest clips to the shortest."""
-        return np.split(np.argsort(-self.buckets, kind="stable"), self.edges[1:-1])
+        return self._cut(np.argsort(-self.buckets, kind="stable"), np.arange(len(self)))
 
-    def shuffled(self, seed: int, epoch: int) -> list[np.ndarray]:
-        random = np.random.default_rng([seed, epoch])
-        batches = np.split(np.lexsort((random.random(len(self.buckets)), -self.buckets)), self.edges[1:-1])
-        return [batches[index] for index in random.permutation(len(batches))]
+    def shuffled(self, *seed: int) -> Iterator[np.ndarray]:
+        random = np.random.default_rng(seed)
+        order = np.lexsort((random.random(len(self.buckets)), -self.buckets))
+        return self._cut(order, random.permutation(len(self)))
+
+    def _cut(self, order: np.ndarray, batches: np.ndarray) -> Iterator[np.ndarray]:
+        return (order[self.edges[batch] : self.edges[batch + 1]] for batch in batches)
+
+
+class CorpusPlan:
+    """The same for a corpus, of which only one pool's plan is in memory at a time."""
+
+    def __init__(self, corpus: Corpus, max_clips: int | None, max_seconds: float | None) -> None:
+        self.corpus, self.limits = corpus, (max_clips, max_seconds)
+        self.pools = corpus.pools()
+        self.counts = [len(self._plan(pool)) for pool in self.pools]
+
+    def __len__(self) -> int:
+        return sum(self.counts)
+
+    def in_order(self) -> Iterator[np.ndarray]:
+        return (rows + pool.start for pool in self.pools for rows in self._plan(pool).in_order())
+
+    def shuffled(self, seed: int, epoch: int, skip: int = 0) -> Iterator[np.ndarray]:
+        """The pools in a random order, and each one's batches in a random order, after the first ``skip``."""
+        for number in np.random.default_rng([seed, epoch]).permutation(len(self.pools)):
+            if skip < self.counts[number]:
+                pool = self.pools[number]
+                batches = self._plan(pool).shuffled(seed, epoch, number)
+                yield from (rows + pool.start for rows in itertools.islice(batches, skip, None))
+            skip = max(skip - self.counts[number], 0)
+
+    def _plan(self, pool: range) -> BatchPlan:
+        return BatchPlan(self.corpus.durations(pool), *self.limits)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from framework.data.audio import is_silent, stream_audio
-from framework.data.kaldi import Entry, read_audio_list, read_table
+from framework.data.kaldi import read_audio_list
+from framework.data.table import Entry, Table, read_table
 from framework.data.utterance import Utterance
 from framework.text.cleaner import TextCleaner
 from framework.utils.console import progress
@@ -35,7 +36,7 @@ def check_data_dir(folder: Path, cleaner: TextCleaner, allow_pipes: bool = False
         findings.problems.append(f"{folder / 'wav.scp'}:1: there are no clips")
     # Ids whose own line is faulty have been reported, and should not be again for each of their labels.
     listing = folder / ("segments" if (folder / "segments").is_file() else "wav.scp")
-    listed = set(read_table(listing, lambda problem: None))
+    listed = read_table(listing, lambda problem: None)
     texts = _check_labels(folder / "text", utterances, listed, findings)
     for uid, (speaker, line) in _check_labels(folder / "utt2spk", utterances, listed, findings).items():
         if not speaker:
@@ -48,12 +49,12 @@ def check_data_dir(folder: Path, cleaner: TextCleaner, allow_pipes: bool = False
     return findings
 
 
-def _check_labels(path: Path, utterances: list[Utterance], listed: set[str], findings: Findings) -> dict[str, Entry]:
+def _check_labels(path: Path, utterances: list[Utterance], listed: Table, findings: Findings) -> dict[str, Entry]:
     if not path.is_file():
         findings.notes.append(f"{path}: there is no such file")
         return {}
     try:
-        table = read_table(path, findings.problems.append)
+        table = dict(read_table(path, findings.problems.append).items())
     except UserError as error:
         findings.problems.append(str(error))
         return {}

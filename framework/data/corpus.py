@@ -1,72 +1,78 @@
-"""The usable clips of one or more data directories, with their lengths."""
+"""The usable clips of a run's data directories, kept on disk and read by number."""
 
 import hashlib
-import logging
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from framework.data.durations import measure_durations
-from framework.data.kaldi import read_data_dir, read_table
-from framework.data.utterance import Utterance, add_unique
-from framework.utils.errors import ClipError, UserError, first_few
+from framework.data.utterance import AudioRef, Member, Utterance
 
-logger = logging.getLogger(__name__)
+# Batches are planned within a pool of rows, so that no array is as long as the corpus.
+POOL_ROWS = 100_000
+# Where a row's clip is in the clips file, and the seconds that the row puts into a batch.
+RECORD = np.dtype([("offset", "<i8"), ("seconds", "<f8")])
 
 
 @dataclass
 class Corpus:
-    utterances: list[Utterance]
-    durations: np.ndarray  # (clips,) seconds
+    """A clip is one row, or if it is longer than ``crop_seconds`` as many as it has room for."""
+
+    clips_path: Path  # a line for each clip: its seconds, and the result of pack()
+    rows: int
+    clips: int
+    seconds: float
+    longest: float
+    crop_seconds: float | None
     dropped: dict[str, str]  # the reason, by id
+    fingerprint: str = ""
 
     def __len__(self) -> int:
-        return len(self.utterances)
+        return self.rows
 
-    def fingerprint(self) -> str:
+    @property
+    def records_path(self) -> Path:
+        return self.clips_path.with_suffix(".index")
+
+    @property
+    def utterances(self) -> Iterator[Utterance]:
+        with self.clips_path.open(encoding="ascii") as file:
+            yield from (unpack(line.partition(" ")[2]) for line in file)
+
+    def pools(self) -> list[range]:
+        count = -(-self.rows // POOL_ROWS)
+        return [range(self.rows * pool // count, self.rows * (pool + 1) // count) for pool in range(count)]
+
+    def durations(self, pool: range) -> np.ndarray:
+        return np.fromfile(self.records_path, RECORD, len(pool), offset=pool.start * RECORD.itemsize)["seconds"].copy()
+
+    def read(self, rows: Iterable[int]) -> Iterator[tuple[Utterance, float]]:
+        """Each row's clip, with the seconds of all of it."""
+        with self.records_path.open("rb") as records, self.clips_path.open("rb") as clips:
+            for row in rows:
+                records.seek(row * RECORD.itemsize)
+                clips.seek(np.frombuffer(records.read(RECORD.itemsize), RECORD)["offset"][0])
+                seconds, _, packed = clips.readline().decode().partition(" ")
+                yield unpack(packed), float(seconds)
+
+    def take_fingerprint(self) -> str:
         """Changes with the clips, their lengths or their labels, but not when the corpus is moved."""
-        digest = hashlib.sha256(self.durations.tobytes())
-        for utterance in self.utterances:
-            digest.update(repr((utterance.id, utterance.audio.start, utterance.text, utterance.extra)).encode())
+        digest = hashlib.sha256()
+        for pool in self.pools():
+            digest.update(self.durations(pool).tobytes())
+        for clip in self.utterances:
+            digest.update(repr((clip.id, clip.audio.start, clip.text, clip.extra)).encode())
         return digest.hexdigest()[:16]
 
 
-def read_corpus(
-    folders: Sequence[Path],
-    cache_path: Path,
-    duration_range: tuple[float, float],
-    data_files: Sequence[str] = (),
-    allow_pipes: bool = False,
-) -> Corpus:
-    """Read data directories in id order. Every directory must have the ``data_files``."""
-    by_id: dict[str, Utterance] = {}
-    dropped: dict[str, str] = {}
-    for folder in folders:
-        clips = read_data_dir(folder, allow_pipes, [name for name in data_files if name != "text"])
-        has_text = "text" in data_files or (folder / "text").is_file()
-        if has_text and (orphans := sorted(read_table(folder / "text").keys() - {clip.id for clip in clips})):
-            logger.warning("%s has transcripts with no audio: %s", folder / "text", first_few(orphans))
-        for clip in clips:
-            add_unique(by_id, clip)
-            absent = ["text"] if has_text and clip.text is None else []
-            if absent := absent + [name for name in data_files if name != "text" and name not in clip.extra]:
-                dropped[clip.id] = f"it has no line in {absent[0]}"
+def pack(clip: Utterance) -> str:
+    audio = clip.audio
+    where = audio.location, audio.start, audio.end, audio.is_command, audio.member
+    return json.dumps([clip.id, where, clip.text, clip.speaker, clip.extra, clip.origin])
 
-    labelled = [by_id[uid] for uid in sorted(by_id) if uid not in dropped]
-    shortest, longest = duration_range
-    kept, durations = [], []
-    for clip, seconds in zip(labelled, measure_durations(labelled, cache_path), strict=True):
-        if isinstance(seconds, ClipError):
-            dropped[clip.id] = str(seconds)
-        elif seconds < shortest:
-            dropped[clip.id] = f"the audio is too short: {seconds:.3f} s, and --min_duration is {shortest:g}"
-        elif seconds > longest:
-            dropped[clip.id] = f"the audio is too long: {seconds:.1f} s, and --max_duration is {longest:g}"
-        else:
-            kept.append(clip)
-            durations.append(seconds)
-    if not by_id:
-        raise UserError(f"{folders[0]} lists no clips")
-    return Corpus(kept, np.array(durations), dropped)
+
+def unpack(packed: str) -> Utterance:
+    uid, (location, start, end, is_command, member), *labels = json.loads(packed)
+    return Utterance(uid, AudioRef(location, start, end, is_command, member and Member(*member)), *labels)

@@ -11,8 +11,8 @@ from typing import Any, BinaryIO, Protocol
 import numpy as np
 import soundfile
 
-from framework.data.utterance import AudioRef
-from framework.utils.errors import ClipError
+from framework.data.utterance import AudioRef, Member
+from framework.utils.errors import ClipError, ShardError
 
 BLOCK_SECONDS = 10
 _TRUNCATED = "the file is truncated or damaged"
@@ -140,9 +140,19 @@ def _open_bytes(source: AudioRef | bytes) -> BinaryIO:
             raise ClipError(f"the command failed: {result.stderr.decode(errors='replace').strip()[-200:]}")
         return io.BytesIO(result.stdout)
     try:
-        return Path(source.location).open("rb")
+        return (
+            Path(source.location).open("rb") if source.member is None else _read_member(source.location, source.member)
+        )
     except OSError as error:
-        raise ClipError(f"cannot read {source.location}: {error.strerror}") from None
+        raise (ShardError if source.member else ClipError)(f"cannot read {source.location}: {error.strerror}") from None
+
+
+def _read_member(shard: str, member: Member) -> BinaryIO:
+    with open(shard, "rb") as file:
+        if file.seek(0, io.SEEK_END) < member.offset + member.size:
+            raise ShardError(f"the shard {shard} is truncated")
+        file.seek(member.offset)
+        return io.BytesIO(file.read(member.size))
 
 
 @contextmanager

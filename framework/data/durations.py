@@ -1,49 +1,57 @@
 """Clip lengths, read from the headers once and cached."""
 
-import json
+import itertools
 import os
-from collections.abc import Sequence
+import sqlite3
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from framework.data.audio import audio_duration, segment_duration
 from framework.data.utterance import AudioRef, Utterance
-from framework.utils.console import progress
 from framework.utils.errors import ClipError
-from framework.utils.files import write_file
 
 _THREADS = 4
-_CHUNK = 1000  # bounds the number of pending jobs
+_CHUNK = 2000  # bounds the number of pending jobs
 
 
-def measure_durations(utterances: Sequence[Utterance], cache_path: Path) -> list[float | ClipError]:
-    """Each clip's seconds, or what is wrong with it. A file is read again when its size or time has changed."""
-    cache: dict[str, float] = {}
-    with suppress(FileNotFoundError, ValueError):
-        cache = json.loads(cache_path.read_bytes())
+def measure_durations(clips: Iterable[Utterance], cache_path: Path) -> Iterator[tuple[Utterance, float | ClipError]]:
+    """Each clip with its seconds, or what is wrong with it. A file is read again when its size or time has changed."""
+    cache_path.parent.mkdir(parents=True, exist_ok=True)
+    remaining = iter(clips)
+    with closing(sqlite3.connect(cache_path)) as cache, ThreadPoolExecutor(_THREADS) as pool:
+        cache.execute("CREATE TABLE IF NOT EXISTS durations (file BLOB PRIMARY KEY, seconds REAL) WITHOUT ROWID")
+        cache.execute("PRAGMA synchronous = NORMAL")
+        while chunk := list(itertools.islice(remaining, _CHUNK)):
+            files = {clip.audio.location: clip.audio for clip in chunk if clip.audio.member is None}
+            keys = {location: _key(location) for location in files}
+            known: dict[str, float | ClipError] = {}
+            for location, key in keys.items():
+                if row := cache.execute("SELECT seconds FROM durations WHERE file = ?", (key,)).fetchone():
+                    known[location] = row[0]
+            new = [location for location in files if location not in known]
+            known.update(zip(new, pool.map(_measure, map(files.get, new)), strict=True))
+            with cache:
+                fresh = [(keys[file], known[file]) for file in new if isinstance(known[file], float)]
+                cache.executemany("INSERT INTO durations VALUES (?, ?)", fresh)
+            for clip in chunk:
+                audio = clip.audio
+                yield clip, _clip_duration(audio, audio.member.seconds if audio.member else known[audio.location])
 
-    def measure(recording: AudioRef) -> tuple[str, float | ClipError]:
-        key = recording.location
-        with suppress(OSError):
-            status = os.stat(key)
-            key = f"{status.st_size} {status.st_mtime_ns} {key}"
-        try:
-            return key, cache.get(key) or audio_duration(recording)
-        except ClipError as error:
-            return key, error.with_traceback(None)
 
-    whole = [AudioRef(clip.audio.location, is_command=clip.audio.is_command) for clip in utterances]
-    recordings = list(dict.fromkeys(whole))
-    with ThreadPoolExecutor(_THREADS) as pool:
-        chunks = (pool.map(measure, recordings[start : start + _CHUNK]) for start in range(0, len(recordings), _CHUNK))
-        results = (result for chunk in chunks for result in chunk)
-        bar = progress(results, "Measuring audio", total=len(recordings), unit="file")
-        measured = dict(zip(recordings, bar, strict=True))
-    fresh = {key: seconds for key, seconds in measured.values() if isinstance(seconds, float)}
-    if fresh != cache:
-        write_file(cache_path, json.dumps(fresh))
-    return [_clip_duration(clip.audio, measured[file][1]) for clip, file in zip(utterances, whole, strict=True)]
+def _key(location: str) -> bytes:
+    with suppress(OSError):
+        status = os.stat(location)
+        location = f"{location} {status.st_size} {status.st_mtime_ns}"
+    return os.fsencode(location)
+
+
+def _measure(audio: AudioRef) -> float | ClipError:
+    try:
+        return audio_duration(AudioRef(audio.location, is_command=audio.is_command))
+    except ClipError as error:
+        return error.with_traceback(None)
 
 
 def _clip_duration(audio: AudioRef, recording: float | ClipError) -> float | ClipError:

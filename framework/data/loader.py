@@ -3,8 +3,8 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from framework.data.audio import is_silent, load_audio
 from framework.data.corpus import Corpus
-from framework.utils.errors import ClipError, UserError
+from framework.data.utterance import Utterance
+from framework.utils.errors import ClipError, ShardError, TrainingError, UserError
 from framework.utils.seeding import seed_everything
 
 PreprocessFn = Callable[[str, dict[str, Any]], dict[str, Any]]
@@ -31,7 +32,7 @@ class Batch(NamedTuple):
 class BatchLoader(Dataset):
     """Loads, preprocesses and collates clips.
 
-    A clip's random augmentation is seeded from its index and the epoch alone, so it is the same with any
+    A clip's random crop and augmentation are seeded from its row and the epoch alone, so they are the same with any
     number of workers or ranks, and after a resume.
     """
 
@@ -42,12 +43,14 @@ class BatchLoader(Dataset):
     seed: int = 0
     num_workers: int = 0
     pin_memory: bool = False
+    mono: bool = True
 
-    def batches(self, plan: Sequence[np.ndarray], epoch: int = 0) -> Iterator[Batch]:
+    def batches(self, jobs: Iterable[tuple[int, np.ndarray]]) -> Iterator[Batch]:
+        """A job is an epoch and the rows of one batch."""
         loader = DataLoader(
             self,
             batch_size=None,
-            sampler=[(epoch, indices) for indices in plan],
+            sampler=jobs,
             num_workers=self.num_workers,
             collate_fn=_unchanged,
             pin_memory=self.pin_memory,
@@ -59,25 +62,29 @@ class BatchLoader(Dataset):
             yield batch
 
     def __getitem__(self, job: tuple[int, np.ndarray]) -> Batch | UserError:
-        epoch, indices = job
+        epoch, rows = job
         examples, dropped, seconds = [], {}, 0.0
         try:
-            for index in indices:
-                uid = self.corpus.utterances[index].id
-                seed_everything(self.seed, epoch, int(index))
+            for row, (clip, duration) in zip(rows.tolist(), self.corpus.read(rows), strict=True):
+                seed_everything(self.seed, epoch, row)
+                kept = min(duration, self.corpus.crop_seconds or duration)
+                if kept < duration:
+                    start = clip.audio.start + np.random.uniform(0, duration - kept)
+                    clip.audio = replace(clip.audio, start=start, end=start + kept)
                 try:
-                    examples.append((uid, self._example(index)))
-                    seconds += float(self.corpus.durations[index])
+                    examples.append((clip.id, self._example(clip)))
+                    seconds += kept
+                except ShardError as error:
+                    raise TrainingError(f"{error}. Restore it, and run the same command to resume.") from None
                 except ClipError as error:
-                    dropped[uid] = str(error)
+                    dropped[clip.id] = str(error)
             ids, inputs = self.collate(examples) if examples else ([], {})
         except UserError as error:
             return error  # raised in a worker, it would reach the user wrapped in a traceback
         return Batch(list(ids), inputs, dropped, seconds)
 
-    def _example(self, index: int) -> dict[str, Any]:
-        utterance = self.corpus.utterances[index]
-        speech = load_audio(utterance.audio, self.sample_rate)
+    def _example(self, utterance: Utterance) -> dict[str, Any]:
+        speech = load_audio(utterance.audio, self.sample_rate, self.mono)
         if is_silent(speech):
             raise ClipError("the audio is silent")
         data: dict[str, Any] = {"speech": speech, **utterance.extra}

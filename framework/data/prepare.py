@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from framework.data.kaldi import DATA_FILES, format_data_dir
+from framework.data.shards import SHARD_PATTERN, write_shards
 from framework.data.sources import find_sources, read_source
-from framework.data.utterance import Utterance, add_unique
-from framework.utils.errors import UserError, first_few
+from framework.data.utterance import LeaveOut, Utterance, add_unique
+from framework.utils.errors import ClipError, UserError, first_few
 from framework.utils.files import write_file
 
 logger = logging.getLogger(__name__)
@@ -27,13 +28,14 @@ def gather(
     seed: int = 0,
     allow_pipes: bool = False,
     output_dir: Path | None = None,
-) -> tuple[list[Utterance], list[Utterance]]:
-    """Return the clips of all the sources, and the rows whose audio file is missing."""
+) -> tuple[list[Utterance], list[tuple[Utterance, ClipError]]]:
+    """Return the clips of all the sources, and the rows whose audio is missing, with the reason."""
     merged: dict[str, Utterance] = {}
     missing: list[Utterance] = []
+    unreadable: list[tuple[Utterance, ClipError]] = []
     for source in (source for path in paths for source in find_sources(path, output_dir)):
         present: list[Utterance] = []
-        for utterance in read_source(source, allow_pipes):
+        for utterance in read_source(source, lambda *fault: unreadable.append(fault), allow_pipes):
             add_unique(merged, utterance)
             exists = utterance.audio.is_command or os.path.isfile(utterance.audio.location)
             (present if exists else missing).append(utterance)
@@ -46,7 +48,9 @@ def gather(
         del merged[utterance.id]
     if untranscribed := [utterance.id for utterance in merged.values() if not utterance.text]:
         logger.warning("%d clips have an empty transcript or none: %s", len(untranscribed), first_few(untranscribed))
-    return list(merged.values()), missing
+    return list(merged.values()), unreadable + [
+        (clip, ClipError(f"{clip.audio.location} does not exist")) for clip in missing
+    ]
 
 
 def split_off(utterances: Sequence[Utterance], share: float, seed: int = 0) -> tuple[list[Utterance], list[Utterance]]:
@@ -73,15 +77,34 @@ def split_off(utterances: Sequence[Utterance], share: float, seed: int = 0) -> t
     return [utterance for utterance in utterances if utterance.id not in held_ids], held_out
 
 
+def pack_into_shards(
+    sets: Mapping[Path, Sequence[Utterance]], size: int, seed: int, overwrite: bool, leave_out: LeaveOut
+) -> dict[Path, list[Utterance]]:
+    """Copy each set's audio, shuffled, into shards in its folder, and return the clips as they lie there."""
+    old_shards = {path.resolve() for folder in sets for path in folder.glob(SHARD_PATTERN)}
+    sources = {clip.audio.location for clips in sets.values() for clip in clips if clip.audio.member}
+    if in_use := old_shards & {Path(location).resolve() for location in sources}:
+        raise UserError(f"{min(in_use)} is one of the sources. Choose another --output_dir.")
+    old_files = [*old_shards, *filter(Path.exists, (folder / name for folder in sets for name in DATA_FILES))]
+    if old_files and not overwrite:
+        raise UserError(f"{min(old_files)} exists. Choose another --output_dir, or pass --overwrite.")
+    for path in old_shards:
+        path.unlink()
+    return {
+        folder: write_shards(folder, sorted(clips, key=lambda clip: _shuffle_key(clip.id, seed + 1)), size, leave_out)
+        for folder, clips in sets.items()
+    }
+
+
 def write_data_dirs(sets: Mapping[Path, Sequence[Utterance]], overwrite: bool = False) -> None:
     """Write each folder's files, after making sure that none of them replaces different content."""
     contents = {folder: format_data_dir(utterances) for folder, utterances in sets.items()}
     for folder, files in contents.items():
-        for path in (folder / name for name in DATA_FILES):
+        for path in (folder / name for name in (*DATA_FILES, *files)):
             if not overwrite and path.exists() and path.read_bytes() != files.get(path.name, "").encode():
                 raise UserError(f"{path} exists and differs. Choose another --output_dir, or pass --overwrite.")
     for folder, files in contents.items():
-        for name in DATA_FILES:
+        for name in {*DATA_FILES, *files}:
             if name in files:
                 write_file(folder / name, files[name])
             else:

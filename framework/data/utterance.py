@@ -3,18 +3,28 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from framework.utils.errors import UserError
+from framework.utils.errors import ClipError, UserError
+
+
+class Member(NamedTuple):
+    """An audio file inside a tar shard."""
+
+    offset: int
+    size: int
+    seconds: float
 
 
 @dataclass(frozen=True, slots=True)
 class AudioRef:
-    """Where a clip is: a file, or a shell command that writes one, and a span in seconds."""
+    """Where a clip is: a file, a member of one or a shell command that writes one, and a span in seconds."""
 
     location: str
     start: float = 0.0
     end: float | None = None
     is_command: bool = False
+    member: Member | None = None
 
     @property
     def is_segment(self) -> bool:
@@ -33,6 +43,8 @@ class Utterance:
 
 # Receives each problem that a reader finds. `check` collects them; everything else stops at the first.
 Report = Callable[[str], None]
+# Receives a clip that cannot be used, and the reason.
+LeaveOut = Callable[[Utterance, ClipError], None]
 
 
 def refuse(problem: str) -> None:

@@ -1,13 +1,22 @@
 """The encoder interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
-# Receives (B, T, D) frames and their lengths, and returns the frames with some of them hidden.
-MaskFn = Callable[[Tensor, Tensor], Tensor]
+
+class Latents(NamedTuple):
+    """What an encoder in the manner of wav2vec 2.0 adds at its masking point."""
+
+    raw: Tensor  # (B, T, C): its convolutions' output
+    normalized: Tensor  # the same after a layer norm, which the quantiser takes in place of the frames
+    mask_embedding: Tensor  # (D,): its own vector for a hidden frame
+
+
+class MaskFn(Protocol):
+    def __call__(self, frames: Tensor, lengths: Tensor, latents: Latents | None = None, /) -> Tensor:
+        """Return the (B, T, D) frames with some of them hidden."""
 
 
 class AbsEncoder(nn.Module, ABC):
@@ -54,6 +63,5 @@ class LayeredEncoder(AbsEncoder):
         self, xs_pad: Tensor, ilens: Tensor, mask_fn: MaskFn | None = None
     ) -> tuple[list[Tensor], Tensor]:
         x, lengths = self.embed(xs_pad, ilens)
-        return self.run_layers(mask_fn(x, lengths) if mask_fn else x, lengths, keep_all=True), self.output_lengths(
-            lengths
-        )
+        x = mask_fn(x, lengths) if mask_fn else x
+        return self.run_layers(x, lengths, keep_all=True), self.output_lengths(lengths)

@@ -1,12 +1,13 @@
 """The wav2vec 2.0 encoder. The defaults are Base; XLS-R has layer norms, pre-norm and convolution biases."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive, require_rate
-from framework.encoders.abs_encoder import LayeredEncoder
+from framework.encoders.abs_encoder import Latents, LayeredEncoder, MaskFn
 from framework.encoders.waveform_cnn import ConvNorm, WaveformCNN
 from framework.layers.attention import SelfAttention
 from framework.layers.dropout import Dropout
@@ -14,6 +15,9 @@ from framework.layers.padding import valid_mask, zero_padding
 from framework.layers.span_masks import random_span_mask
 from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward, TransformerLayer
+
+# The normalize_conf of utterance_mvn that this family is trained with.
+WAVEFORM_NORM = {"norm_vars": True, "eps": 1e-7}
 
 
 class ConvolutionalPositions(nn.Module):
@@ -38,7 +42,7 @@ class ConvolutionalPositions(nn.Module):
 
 class Wav2Vec2Encoder(LayeredEncoder):
     """Args:
-    mask_time_prob, mask_channel_prob: the share of frames and of channels that spans hide in training.
+    mask_time_prob, mask_channel_prob: the share of frames and of channels that spans hide in fine-tuning.
     freeze_feature_encoder: leave the CNN untrained.
     freeze_layers: leave this many Transformer layers untrained, with everything below them.
     """
@@ -72,8 +76,6 @@ class Wav2Vec2Encoder(LayeredEncoder):
         freeze_layers: int = 0,
     ) -> None:
         super().__init__()
-        if input_size != 1:
-            raise ValueError("wav2vec2 takes the waveform itself, so it needs --frontend none")
         require_positive(output_size=output_size, linear_units=linear_units)
         require_positive(mask_time_length=mask_time_length, mask_channel_length=mask_channel_length)
         require_rate(mask_time_prob=mask_time_prob, mask_channel_prob=mask_channel_prob)
@@ -84,7 +86,7 @@ class Wav2Vec2Encoder(LayeredEncoder):
         self.time_masks = mask_time_prob, mask_time_length, mask_time_min_spans
         self.channel_masks = mask_channel_prob, mask_channel_length
 
-        self.cnn = WaveformCNN(conv_channels, conv_kernels, conv_strides, conv_bias, conv_norm)
+        self.cnn = self.build_cnn(input_size, conv_channels, conv_kernels, conv_strides, conv_bias, conv_norm)
         self.cnn_norm = nn.LayerNorm(conv_channels[-1])
         self.projection = nn.Linear(conv_channels[-1], output_size)
         self.projection_dropout = Dropout(projection_dropout_rate)
@@ -109,11 +111,19 @@ class Wav2Vec2Encoder(LayeredEncoder):
             for part in [*below, *([] if normalize_before else [self.norm]), *list(self.layers)[:freeze_layers]]:
                 part.requires_grad_(False)
 
+    def build_cnn(self, input_size: int, *shape: Any) -> nn.Module:
+        if input_size != 1:
+            raise ValueError("wav2vec2 takes the waveform itself, so it needs --frontend none")
+        return WaveformCNN(*shape)
+
+    def convolve(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
+        return self.cnn(xs_pad.flatten(1), ilens)
+
     def output_size(self) -> int:
         return self.size
 
     def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
-        x, lengths = self.cnn(xs_pad.flatten(1), ilens)
+        x, lengths = self.convolve(xs_pad, ilens)
         x = self.projection_dropout(self.projection(self.cnn_norm(x)))
         if self.training and self.time_masks[0]:
             hidden = random_span_mask(lengths, x.shape[1], *self.time_masks)
@@ -122,6 +132,17 @@ class Wav2Vec2Encoder(LayeredEncoder):
             hidden = random_span_mask(torch.full_like(lengths, self.size), self.size, *self.channel_masks)
             x = x.masked_fill(hidden[:, None, :], 0)
         return x, lengths
+
+    def layer_outputs(
+        self, xs_pad: Tensor, ilens: Tensor, mask_fn: MaskFn | None = None
+    ) -> tuple[list[Tensor], Tensor]:
+        """``mask_fn`` takes the place of the encoder's own masks."""
+        if mask_fn is None:
+            return super().layer_outputs(xs_pad, ilens)
+        raw, lengths = self.convolve(xs_pad, ilens)
+        latents = Latents(raw, self.cnn_norm(raw), self.mask_embedding)
+        x = mask_fn(self.projection_dropout(self.projection(latents.normalized)), lengths, latents)
+        return self.run_layers(x, lengths, keep_all=True), lengths
 
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
         x = zero_padding(x, lengths)

@@ -1,12 +1,12 @@
 """wav2vec2 and XLS-R checkpoints of ``transformers``, to and from our model."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from framework.encoders.wav2vec2 import WAVEFORM_NORM
 from framework.interop.hf_tokenizer import read_tokens, tokenizer_files
 from framework.interop.hub import CONFIG_FILE, read_json
 from framework.interop.renaming import fuse_attention, rename, split_attention
@@ -40,6 +40,17 @@ _SETTINGS = {
     "mask_channel_prob": ("mask_feature_prob", 0.0),
     "mask_channel_length": ("mask_feature_length", 10),
 }
+# The same for model_conf in pretraining.
+_PRETRAINING_SETTINGS = {
+    "codebook_groups": ("num_codevector_groups", 2),
+    "codebook_entries": ("num_codevectors_per_group", 320),
+    "codebook_size": ("codevector_dim", 256),
+    "projection_size": ("proj_codevector_dim", 256),
+    "num_negatives": ("num_negatives", 100),
+    "logit_temperature": ("contrastive_logits_temperature", 0.1),
+    "diversity_weight": ("diversity_loss_weight", 0.1),
+    "quantizer_dropout_rate": ("feat_quantizer_dropout", 0.0),
+}
 # Settings that our encoder has only one value for.
 _FIXED = {
     "hidden_act": "gelu",
@@ -69,13 +80,19 @@ _ENCODER_NAMES = {
     "encoder.layers.#.final_layer_norm": "layers.#.feed_forward_norm",
 }
 _NAMES = {f"wav2vec2.{theirs}": f"acoustic.encoder.{ours}" for theirs, ours in _ENCODER_NAMES.items()}
-_NAMES["lm_head"] = "ctc.output"
-_PRETRAINING_HEADS = re.compile(r"(quantizer|project_q|project_hid)\.")
-_WAVEFORM_NORM = {"norm_vars": True, "eps": 1e-7}
+_NAMES |= {
+    "lm_head": "ctc.output",
+    "quantizer.weight_proj": "quantizer.scores",
+    "quantizer.codevectors": "quantizer.codebook",
+    "project_q": "project_targets",
+    "project_hid": "project_outputs",
+}
 
 
-def import_config(folder: Path, source: object) -> dict[str, Any]:
+def import_config(folder: Path, source: object, is_recognizer: bool | None = None) -> dict[str, Any]:
     theirs = read_json(folder / CONFIG_FILE)
+    if is_recognizer is None:
+        is_recognizer = _claims_ctc(theirs)
     for key, supported in _FIXED.items():
         if theirs.get(key, supported) != supported:
             raise UserError(f"{source}: {key} is {theirs[key]}, and only {supported} is supported")
@@ -85,23 +102,29 @@ def import_config(folder: Path, source: object) -> dict[str, Any]:
     audio = read_json(folder / "preprocessor_config.json")
     audio |= read_json(folder / "processor_config.json").get("feature_extractor", {})
     normalize = audio.get("do_normalize", True)
-    return {
-        "task": "asr",
+    if is_recognizer:
+        task = {"task": "asr", "specaug": None, "ctc_conf": {"dropout_rate": theirs.get("final_dropout", 0.1)}}
+    else:
+        model_conf = {ours: theirs.get(key, default) for ours, (key, default) in _PRETRAINING_SETTINGS.items()}
+        task = {"task": "ssl", "model": "wav2vec2", "model_conf": model_conf}
+    return task | {
         "sample_rate": audio.get("sampling_rate", 16000),
         "frontend": None,
         "normalize": "utterance_mvn" if normalize else None,
-        "normalize_conf": _WAVEFORM_NORM if normalize else {},
-        "specaug": None,
+        "normalize_conf": WAVEFORM_NORM if normalize else {},
         "encoder": "wav2vec2",
         "encoder_conf": encoder_conf,
-        "ctc_conf": {"dropout_rate": theirs.get("final_dropout", 0.1)},
     }
+
+
+def _claims_ctc(theirs: dict[str, Any]) -> bool:
+    return "Wav2Vec2ForCTC" in str(theirs.get("architectures"))
 
 
 def import_weights(theirs: Weights, source: object) -> Weights:
     # A bare Wav2Vec2Model has no prefix.
     prefix = "" if any(name.startswith("wav2vec2.") for name in theirs) else "wav2vec2."
-    theirs = {prefix + name: tensor for name, tensor in theirs.items() if not _PRETRAINING_HEADS.match(name)}
+    theirs = {prefix + name: tensor for name, tensor in theirs.items()}
     weights = rename(fuse_attention(theirs, source), _NAMES, source)
     # Checkpoints that were saved with masking off have no mask embedding; only training uses it.
     if (bias := weights.get("acoustic.encoder.projection.bias")) is not None:
@@ -111,27 +134,57 @@ def import_weights(theirs: Weights, source: object) -> Weights:
 
 
 def import_model(folder: Path, checkpoint: Weights, source: object) -> StoredModel:
-    config, weights = import_config(folder, source), import_weights(checkpoint, source)
     theirs = read_json(folder / CONFIG_FILE)
-    if "ctc.output.weight" in weights:
+    config = import_config(folder, source, is_recognizer="lm_head.weight" in checkpoint)
+    weights = import_weights(checkpoint, source)
+    if config["task"] == "asr":
+        weights = {name: tensor for name, tensor in weights.items() if name.startswith(("acoustic.", "ctc."))}
         config["token_list"] = read_tokens(folder, len(weights["ctc.output.weight"]), theirs.get("pad_token_id", 0))
-    elif "Wav2Vec2ForCTC" in (theirs.get("architectures") or ()):
+    elif _claims_ctc(theirs):
         raise UserError(f"{source} lacks weights that the model needs: lm_head.weight")
     return StoredModel(config, weights)
 
 
-def export_model(config: dict[str, Any], weights: Weights, vocabulary: Vocabulary, folder: Path) -> None:
-    """Write what ``Wav2Vec2ForCTC`` and ``AutoProcessor`` load. ``config`` has every default filled in."""
+def export_model(config: dict[str, Any], weights: Weights, vocabulary: Vocabulary | None, folder: Path) -> None:
+    """Write a recogniser for ``Wav2Vec2ForCTC``, or without a vocabulary a model for ``Wav2Vec2ForPreTraining``.
+
+    ``config`` has every default filled in.
+    """
     needed = {"encoder": "wav2vec2", "token_type": "char", "ctc": "linear", "preencoder": None, "postencoder": None}
     for key, value in needed.items():
-        if config[key] != value:
+        if config.get(key, value) != value:
             raise UserError(f"--format hf needs a model with {key} {value or 'none'}, and this one has {config[key]}")
-    if config["normalize"] and (config["normalize"], config["normalize_conf"]) != ("utterance_mvn", _WAVEFORM_NORM):
+    if config["normalize"] and (config["normalize"], config["normalize_conf"]) != ("utterance_mvn", WAVEFORM_NORM):
         raise UserError("--format hf needs a model with normalize none, or utterance_mvn with eps 1e-7")
     conf = config["encoder_conf"]
-    theirs = {key: conf[ours] for ours, (key, _) in _SETTINGS.items()}
-    theirs |= {
-        "model_type": "wav2vec2",
+    theirs = {"model_type": "wav2vec2"} | {key: conf[ours] for ours, (key, _) in _SETTINGS.items()}
+    audio = {
+        "feature_extractor_type": "Wav2Vec2FeatureExtractor",
+        "feature_size": 1,
+        "sampling_rate": config["sample_rate"],
+        "do_normalize": config["normalize"] is not None,
+        "padding_value": 0.0,
+        "return_attention_mask": conf["conv_norm"] == "layer",
+    }
+    files = {"preprocessor_config.json": audio, CONFIG_FILE: theirs}
+    if vocabulary is None:
+        theirs |= _pretraining_config(config, has_quantizer="quantizer.codebook" in weights)
+    else:
+        theirs |= _recognizer_config(config, vocabulary)
+        audio["processor_class"] = "Wav2Vec2Processor"
+        files = tokenizer_files(vocabulary) | files
+    # transformers has no place for a decoder, a teacher or schedules, nor for a mask embedding that is never used.
+    weights = {name: tensor for name, tensor in weights.items() if name.startswith(("acoustic.", *_NAMES.values()))}
+    if not (theirs["mask_time_prob"] or theirs["mask_feature_prob"]):
+        del weights["acoustic.encoder.mask_embedding"]
+    weights = split_attention(rename(weights, {ours: name for name, ours in _NAMES.items()}, "the model"))
+    write_weights(folder / "model.safetensors", weights)
+    for name, content in files.items():
+        write_file(folder / name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def _recognizer_config(config: dict[str, Any], vocabulary: Vocabulary) -> dict[str, Any]:
+    return {
         "architectures": ["Wav2Vec2ForCTC"],
         "final_dropout": config["ctc_conf"]["dropout_rate"],
         "ctc_loss_reduction": config["model_conf"]["loss_reduction"],
@@ -140,24 +193,12 @@ def export_model(config: dict[str, Any], weights: Weights, vocabulary: Vocabular
         "bos_token_id": None,
         "eos_token_id": None,
     }
-    audio = {
-        "feature_extractor_type": "Wav2Vec2FeatureExtractor",
-        "processor_class": "Wav2Vec2Processor",
-        "feature_size": 1,
-        "sampling_rate": config["sample_rate"],
-        "do_normalize": config["normalize"] is not None,
-        "padding_value": 0.0,
-        "return_attention_mask": conf["conv_norm"] == "layer",
-    }
-    # transformers has no place for an attention decoder, nor for a mask embedding that is never used.
-    weights = {name: tensor for name, tensor in weights.items() if not name.startswith("decoder.")}
-    if not (conf["mask_time_prob"] or conf["mask_channel_prob"]):
-        del weights["acoustic.encoder.mask_embedding"]
-    weights = split_attention(rename(weights, {ours: name for name, ours in _NAMES.items()}, "the model"))
-    write_weights(folder / "model.safetensors", weights)
-    for name, content in {
-        **tokenizer_files(vocabulary),
-        "preprocessor_config.json": audio,
-        CONFIG_FILE: theirs,
-    }.items():
-        write_file(folder / name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def _pretraining_config(config: dict[str, Any], has_quantizer: bool) -> dict[str, Any]:
+    # With masking off, transformers would discard the mask embedding that pretraining has learnt.
+    theirs = {"mask_time_prob": config["encoder_conf"]["mask_time_prob"] or _SETTINGS["mask_time_prob"][1]}
+    if not has_quantizer:
+        return theirs | {"architectures": ["Wav2Vec2Model"]}
+    theirs |= {key: config["model_conf"][ours] for ours, (key, _) in _PRETRAINING_SETTINGS.items()}
+    return theirs | {"architectures": ["Wav2Vec2ForPreTraining"]}

@@ -1,5 +1,6 @@
 """A run of like layers, with layer drop and gradient checkpointing."""
 
+import random
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,7 +23,7 @@ class LayerStack(nn.ModuleList):
         """Return the last layer's output, or with ``keep_all`` each layer's. A dropped layer passes its input on."""
         outputs = []
         for layer in list(self)[part]:
-            if not (self.training and self.layer_drop_rate and torch.rand(()) < self.layer_drop_rate):
+            if not (self.training and self.layer_drop_rate and random.random() < self.layer_drop_rate):
                 if self.gradient_checkpointing and torch.is_grad_enabled():
                     x = checkpoint(layer, x, *context, use_reentrant=False)
                 else:

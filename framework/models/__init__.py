@@ -17,6 +17,13 @@ asr_model_choices = ClassChoices(
     default="ctc_attention",
     supplied=("acoustic", "codec", "ctc", "decoder"),
 )
+ssl_model_choices = ClassChoices(
+    "model",
+    classes=dict(wav2vec2="framework.models.wav2vec2:Wav2Vec2", data2vec="framework.models.data2vec:Data2Vec"),
+    type_check="framework.models.abs_model:AbsModel",
+    default="wav2vec2",
+    supplied=("acoustic",),
+)
 pronunciation_model_choices = ClassChoices(
     "model",
     classes=dict(ctc="framework.models.pronunciation:PronunciationModel", rater="framework.pronunciation.rater:Rater"),

@@ -7,13 +7,28 @@ from typing import Any
 from torch import Tensor, nn
 
 # A value is a number, averaged by the batch's weight, or a (numerator, denominator) pair whose two sides are
-# summed separately, as an error rate needs. The key "dropped" maps rows that the model left out to the reason.
+# summed separately, as an error rate needs. The key "dropped" maps rows that the model left out to the reason,
+# as a dict or a Dropped.
 Stats = dict[str, Any]
 LossResult = tuple[Tensor, Stats, Tensor | float]
 
 
+class Dropped:
+    """Rows that a model left out, as a (B,) mask that stays on the device until the trainer asks for it.
+
+    ``reason`` has a ``{}`` for each of the (B,) ``numbers``.
+    """
+
+    def __init__(self, rows: Tensor, reason: str, *numbers: Tensor) -> None:
+        self.rows, self.reason, self.numbers = rows, reason, numbers
+
+    def items(self) -> list[tuple[int, str]]:
+        rows = self.rows.nonzero().flatten().tolist()
+        return [(row, self.reason.format(*(int(number[row]) for number in self.numbers))) for row in rows]
+
+
 class AbsModel(nn.Module, ABC):
-    # The validation statistic that picks the best weights, lowest first.
+    # The validation statistic that picks the best weights, lowest first, or "latest" for the last healthy ones.
     default_criterion = "loss"
 
     @abstractmethod
@@ -22,6 +37,9 @@ class AbsModel(nn.Module, ABC):
 
     def initialize(self, batches: Iterable[dict[str, Any]]) -> None:
         """See a sample of the training data, without augmentation, before the first step of a new run."""
+
+    def after_step(self, step: int, total_steps: int) -> None:
+        """Called on every rank after each update of the weights. Keep what it changes in parameters or buffers."""
 
     def diagnose(self, stats: Mapping[str, float]) -> str | None:
         """Say in plain words what is wrong, if averaged statistics show that the model is not learning."""

@@ -4,9 +4,10 @@ from framework.config.class_choices import ClassChoices
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.asr import ASRTask
 from framework.tasks.pronunciation import PronunciationTask
+from framework.tasks.ssl import SSLTask
 
-__all__ = ["AbsTask", "ASRTask", "PronunciationTask", "task_choices"]
+__all__ = ["AbsTask", "ASRTask", "PronunciationTask", "SSLTask", "task_choices"]
 
 task_choices = ClassChoices(
-    "task", classes=dict(asr=ASRTask, pronunciation=PronunciationTask), type_check=AbsTask, default="asr"
+    "task", classes=dict(asr=ASRTask, pronunciation=PronunciationTask, ssl=SSLTask), type_check=AbsTask, default="asr"
 )

@@ -30,8 +30,9 @@ class AbsTask(ABC):
 
     # The name under which a model folder records its task; by default the class's own.
     name: str | None = None
-    # ``ID VALUE`` files that every data directory must have. ``text`` is read wherever it exists.
+    # ``ID VALUE`` files that every data directory must have. ``text`` is read wherever it exists, if at all.
     data_files: tuple[str, ...] = ()
+    reads_text = True
     # The task's own flags that a model folder does not need.
     training_only_flags: tuple[str, ...] = ()
 

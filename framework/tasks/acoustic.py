@@ -37,9 +37,10 @@ class AugmentOptions:
     noise_db_range: Sequence[float] = option((5.0, 20.0), float, "signal-to-noise ratios", nargs=2, metavar="DB")
 
 
-def add_acoustic_arguments(parser: argparse._ActionsContainer) -> None:
+def add_acoustic_arguments(parser: argparse._ActionsContainer, without: Sequence[str] = ()) -> None:
     for choices in ACOUSTIC_CHOICES:
-        choices.add_arguments(parser)
+        if choices.name not in without:
+            choices.add_arguments(parser)
 
 
 def build_acoustic_model(args: argparse.Namespace) -> "AcousticModel":
@@ -48,7 +49,7 @@ def build_acoustic_model(args: argparse.Namespace) -> "AcousticModel":
     frontend = frontend_choices.build(args, sample_rate=args.sample_rate)
     size = 1 if frontend is None else frontend.output_size()
     parts = {}
-    for choices in ACOUSTIC_CHOICES[1:]:
+    for choices in (choices for choices in ACOUSTIC_CHOICES[1:] if choices.name in args):
         parts[choices.name] = part = choices.build(args, input_size=size)
         size = size if part is None else part.output_size()
     return AcousticModel(sample_rate=args.sample_rate, frontend=frontend, **parts)

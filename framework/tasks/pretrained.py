@@ -35,15 +35,18 @@ def pretrained_defaults(args: argparse.Namespace, task: str | None) -> dict[str,
 
     config = open_config(args.pretrained)
     keys = ["sample_rate", *(choices.name + suffix for choices in ACOUSTIC_CHOICES for suffix in ("", "_conf"))]
-    keys += ["token_type"] if config.get("task") == task else []
-    defaults = {key: config[key] for key in keys if key in config}
+    if config.get("task") == task:
+        keys += ["token_type"] if task != "ssl" else ["model", "model_conf"]
+    if config.get("frontend", "") is None:  # SpecAugment is for spectra
+        config.setdefault("specaug", None)
+    defaults = {key: config[key] for key in keys if key in config and key in args}
     if defaults.get("encoder") == "wav2vec2":
-        defaults["encoder_conf"] = defaults["encoder_conf"] | {"freeze_feature_encoder": True}
+        defaults["encoder_conf"] = defaults["encoder_conf"] | {"freeze_feature_encoder": task != "ssl"}
     return defaults | {"optim_conf": {"lr": _FINE_TUNING_LR}}
 
 
-def load_pretrained(name: str, model: "ASRModel") -> None:
-    """Load the whole acoustic model, less any top layers that a lower ``num_blocks`` leaves out."""
+def load_pretrained(name: str, model: Any) -> None:
+    """Load the acoustic model, less any top layers that a lower ``num_blocks`` leaves out, and the heads that fit."""
     from framework.interop.sources import open_model
     from framework.models.storage import load_weights
 
@@ -53,9 +56,25 @@ def load_pretrained(name: str, model: "ASRModel") -> None:
     weights = {key: t for key, t in weights.items() if not (match := _LAYER.match(key)) or match[1] in own_layers}
     if not weights:
         raise UserError(f"{name} has no acoustic model to start from")
+    if model.acoustic.postencoder is None or stored.config.get("postencoder") is None:  # one of the two has none
+        weights = {key: t for key, t in weights.items() if not key.startswith("postencoder.")}
+        weights |= {key: t for key, t in model.acoustic.state_dict().items() if key.startswith("postencoder.")}
     load_weights(model.acoustic, weights, name)
-    kept = _keep_rows(stored, model)
-    logger.info("Starting from %s%s.", name, f", with the output rows of {kept} tokens that it knows" if kept else "")
+    if hasattr(model, "ctc"):
+        kept = _keep_rows(stored, model)
+        heads = f", with the output rows of {kept} tokens that it knows" if kept else ""
+    else:
+        heads = ", with its pretraining heads" if _keep_heads(stored, model) else ", with new pretraining heads"
+    logger.info("Starting from %s%s.", name, heads)
+
+
+def _keep_heads(stored: "StoredModel", model: Any) -> bool:
+    """Copy an objective's own parameters if the stored model has them all. Its schedules and teacher start afresh."""
+    own = {name: p for name, p in model.named_parameters() if not name.startswith(("acoustic.", "teacher."))}
+    theirs = {name: stored.weights[name] for name in own.keys() & stored.weights.keys()}
+    if fits := _shapes(theirs) == _shapes(own):
+        model.load_state_dict(theirs, strict=False)
+    return fits
 
 
 def _keep_rows(stored: "StoredModel", model: "ASRModel") -> int:

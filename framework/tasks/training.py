@@ -9,13 +9,14 @@ from pathlib import Path
 import torch
 
 from framework.config.options import read_options
-from framework.data.corpus import Corpus, read_corpus
+from framework.data.corpus import Corpus
+from framework.data.indexing import Selection, read_corpus
 from framework.data.loader import BatchLoader
 from framework.models.abs_model import AbsModel
 from framework.models.storage import StoredModel, Weights, write_model_folder
 from framework.tasks.abs_task import AbsTask
 from framework.train import optim_choices, scheduler_choices
-from framework.train.checkpoints import Progress
+from framework.train.checkpoints import Checkpoints, Progress
 from framework.train.data import DataSplit
 from framework.train.distributed import World, join_world
 from framework.train.engine import Engine
@@ -41,7 +42,10 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
         if getattr(options, f"use_{extra}"):
             require_extra(extra)
     reuse_freed_memory()
-    experiment = Experiment(Path(args.output_dir))
+    checkpoints = Checkpoints
+    if options.parallel == "fsdp":
+        from framework.train.sharded_checkpoints import ShardedCheckpoints as checkpoints
+    experiment = Experiment(Path(args.output_dir), checkpoints)
 
     with join_world(options.device) as world, ExitStack() as held:
 
@@ -49,7 +53,7 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
             held.enter_context(experiment.lock())
             experiment.check_config(config)
             corpora = {flag: _read_corpus(task, args, flag, experiment) for flag in _SPLITS}
-            experiment.claim(config, {flag: corpus.fingerprint() for flag, corpus in corpora.items()})
+            experiment.claim(config, {flag: corpus.fingerprint for flag, corpus in corpora.items()})
             return corpora
 
         corpora = world.on_main(open_experiment)
@@ -62,19 +66,18 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
         if not isinstance(model, AbsModel):
             raise UserError(f"{task.__name__}.build_model must return an AbsModel, not {type(model).__name__}")
         model.to(world.device)
-        checkpoint = experiment.checkpoints.load_newest()
-        if checkpoint is None:
+        is_new = not experiment.checkpoints.existing()
+        if is_new:
             task.initialize_model(args, model)
             for spec in options.init_param:
                 load_initial_weights(model, spec, getattr(args, "token_list", None))
             with torch.no_grad():
                 model.eval().initialize(train_split.sample(like=valid_split))
-        engine = Engine(model, lambda params: optim_choices.build(args, params=params), options, world)
-        progress = Progress()
-        if checkpoint is not None:
-            engine.load_state_dict(checkpoint[0])
-            progress = checkpoint[1]
-            del checkpoint
+        engine = Engine(
+            model, lambda params: optim_choices.build(args, params=params), options, world, valid_split.one_clip()
+        )
+        progress = Progress() if is_new else experiment.checkpoints.restore(engine)
+        if not is_new:
             logger.info("Resuming after step %d.", progress.step)
 
         steps = total_steps(options, train_split)
@@ -82,7 +85,7 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
         if getattr(schedule, "warmup_steps", 0) > steps:
             logger.warning("the warm-up is longer than the run's %d steps; see --scheduler_conf warmup_steps", steps)
         model_config = task.model_config(args)
-        model_config["longest_training_clip"] = round(float(corpora["train_data"].durations.max()), 2)
+        model_config["longest_training_clip"] = round(corpora["train_data"].longest, 2)
 
         def publish(weights: Weights) -> None:
             write_model_folder(experiment.model_folder, StoredModel(model_config, weights))
@@ -95,9 +98,15 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
         )
         Trainer(engine, schedule, train_split, valid_split, experiment, publish, progress).run(config)
 
+        final_weights = engine.weights()
+
         def finish() -> None:
-            task.finish_model(model.eval(), valid_split.sample(like=valid_split))
-            publish(model.state_dict())
+            whole = model
+            if engine.is_sharded:
+                whole = task.build_model(args).to(world.device)
+                whole.load_state_dict(final_weights)
+            task.finish_model(whole.eval(), valid_split.sample(like=valid_split))
+            publish(whole.state_dict())
             logger.info("Wrote %s.", experiment.model_folder)
 
         world.on_main(finish)
@@ -105,17 +114,16 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
 
 def _read_corpus(task: type[AbsTask], args: argparse.Namespace, flag: str, experiment: Experiment) -> Corpus:
     folders = [Path(folder) for folder in getattr(args, flag)]
-    cache_path = experiment.cache_folder / f"{flag}_durations.json"
-    corpus = read_corpus(
-        folders, cache_path, (args.min_duration, args.max_duration), task.required_files(args), args.allow_pipes
-    )
-    logger.info("%s data: %d clips, %.1f minutes", _SPLITS[flag].capitalize(), len(corpus), corpus.durations.sum() / 60)
+    lengths = args.min_duration, args.max_duration, getattr(args, "crop_seconds", None)
+    selection = Selection(*lengths, task.required_files(args), task.reads_text, args.allow_pipes)
+    corpus = read_corpus(folders, experiment.cache_folder / f"{flag}.clips", selection)
+    logger.info("%s data: %d clips, %.1f minutes", _SPLITS[flag].capitalize(), corpus.clips, corpus.seconds / 60)
     return corpus
 
 
 def _dropped_clips(flag: str, corpus: Corpus, experiment: Experiment, world: World) -> DroppedClips:
     path = experiment.folder / f"dropped_{flag.removesuffix('_data')}.txt"
-    return DroppedClips(_SPLITS[flag], len(corpus) + len(corpus.dropped), corpus.dropped, path, world)
+    return DroppedClips(_SPLITS[flag], corpus.clips + len(corpus.dropped), corpus.dropped, path, world)
 
 
 def _split(

@@ -1,15 +1,18 @@
 """Checkpoints to resume from, and the best weights so far."""
 
 import logging
+import shutil
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
-from framework.models.storage import Weights, read_weights
+from framework.train.engine import Engine
 from framework.utils.errors import UserError, first_line
 from framework.utils.files import atomic_path
 
@@ -36,60 +39,83 @@ class Progress:
 class Checkpoints:
     """Keeps the two newest checkpoints, and every set of best weights that either of them refers to."""
 
+    suffix = ".pt"
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._previous: tuple[int, list[int]] | None = None
 
     def checkpoint_path(self, step: int) -> Path:
-        return self.folder / f"step_{step:08d}.pt"
+        return self.folder / f"step_{step:08d}{self.suffix}"
 
     def weights_path(self, step: int) -> Path:
         return self.folder / f"best_{step:08d}.safetensors"
 
     def existing(self) -> list[Path]:
-        return sorted(self.folder.glob("step_*.pt"))
+        return sorted(path for suffix in (".pt", ".dcp") for path in self.folder.glob(f"step_*{suffix}"))
 
-    def save(self, state: dict[str, Any], progress: Progress) -> None:
-        with atomic_path(self.checkpoint_path(progress.step)) as partial:
-            try:
-                torch.save({"format_version": FORMAT_VERSION, "progress": asdict(progress), **state}, partial)
-            except RuntimeError as error:
-                raise OSError(f"cannot write a checkpoint in {self.folder}. Is the disk full?") from error
-        step, best_steps = self._previous or (progress.step, [])
-        self._prune({step, progress.step}, {*best_steps, *progress.best_steps})
+    def save(self, engine: Engine, progress: Progress) -> None:
+        """Every rank must call it."""
+        header = {"format_version": FORMAT_VERSION, "progress": asdict(progress)}
+        self.write(self.checkpoint_path(progress.step), engine, header)
+        step, best_steps = self._previous or (0, [])
+        if step != progress.step:
+            engine.world.on_main(lambda: self._prune({step, progress.step}, {*best_steps, *progress.best_steps}))
         self._previous = progress.step, progress.best_steps
 
-    def load_newest(self) -> tuple[dict[str, Any], Progress] | None:
-        paths = self.existing()
-        for path in reversed(paths):
+    def restore(self, engine: Engine) -> Progress:
+        """Load the newest checkpoint that can be read."""
+        for path in reversed(self.existing()):
             try:
-                with zipfile.ZipFile(path) as archive:
-                    if archive.testzip() is not None:
-                        raise ValueError("wrong checksum")
-                state = torch.load(path, map_location="cpu", weights_only=True)
+                content = self.read(path)
+                if (version := content.get("format_version")) == FORMAT_VERSION:
+                    self.load(path, content, engine)
+            except torch.OutOfMemoryError:
+                raise
             except Exception as error:  # a damaged file fails in many ways
                 logger.warning("%s is damaged (%s); falling back to the checkpoint before it", path, first_line(error))
                 continue
-            if state.get("format_version") != FORMAT_VERSION:
-                raise UserError(f"{path} has checkpoint format {state.get('format_version')}. Upgrade speechtask.")
-            progress = Progress(**state["progress"])
+            if version != FORMAT_VERSION:
+                raise UserError(f"{path} has checkpoint format {version}. Upgrade speechtask.")
+            progress = Progress(**content["progress"])
+            progress.best = [(rank, step) for rank, step in progress.best]
             self._previous = progress.step, progress.best_steps
-            return state, progress
-        if paths:
-            raise UserError(f"no checkpoint in {self.folder} can be read. To start again, use a new --output_dir.")
-        return None
+            return progress
+        raise UserError(f"no checkpoint in {self.folder} can be read. To start again, use a new --output_dir.")
 
-    def average(self, steps: Sequence[int]) -> Weights:
-        """The mean of some best weights. Counters keep the first one's value."""
-        first = read_weights(self.weights_path(steps[0]))
-        sums = {name: tensor.double() for name, tensor in first.items() if tensor.is_floating_point()}
-        for step in steps[1:]:
-            other = read_weights(self.weights_path(step))
-            sums = {name: total + other[name] for name, total in sums.items()}
-        return first | {name: (total / len(steps)).to(first[name].dtype) for name, total in sums.items()}
+    def write(self, path: Path, engine: Engine, header: dict[str, Any]) -> None:
+        def on_main() -> None:
+            with atomic_path(path) as partial:
+                try:
+                    torch.save(header | engine.state_dict(), partial)
+                except RuntimeError as error:
+                    raise OSError(f"cannot write a checkpoint in {self.folder}. Is the disk full?") from error
+
+        engine.world.on_main(on_main)
+
+    def read(self, path: Path) -> dict[str, Any]:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is not None:
+                raise ValueError("wrong checksum")
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+    def load(self, path: Path, content: dict[str, Any], engine: Engine) -> None:
+        engine.load_state_dict(content)
+
+    def average(self, steps: Sequence[int]) -> Iterator[tuple[str, Tensor]]:
+        """The mean of some best weights, one tensor at a time. Counters keep the first one's value."""
+        try:
+            files = [safe_open(self.weights_path(step), "pt") for step in steps]
+        except SafetensorError as error:
+            raise UserError(f"the best weights in {self.folder} are damaged: {first_line(error)}") from None
+        for name in files[0].keys():  # noqa: SIM118
+            tensor = files[0].get_tensor(name)
+            if tensor.is_floating_point():
+                total = sum((file.get_tensor(name) for file in files[1:]), tensor.double())
+                tensor = (total / len(steps)).to(tensor.dtype)
+            yield name, tensor
 
     def _prune(self, checkpoint_steps: Collection[int], best_steps: Collection[int]) -> None:
         keep = {*map(self.checkpoint_path, checkpoint_steps), *map(self.weights_path, best_steps)}
-        for pattern in ("step_*.pt", "best_*.safetensors", ".partial.*"):
-            for path in set(self.folder.glob(pattern)) - keep:
-                path.unlink()
+        for path in {*self.existing(), *self.folder.glob("best_*.safetensors"), *self.folder.glob(".partial.*")} - keep:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from framework.data.batching import BatchPlan
+from framework.data.batching import CorpusPlan
 from framework.data.loader import Batch, BatchLoader, to_device
 from framework.train.distributed import World
 from framework.train.health import DroppedClips
@@ -28,34 +28,47 @@ class DataSplit:
 
     def __post_init__(self) -> None:
         clips, seconds = self.options.batch_size, self.options.batch_seconds
-        self.plan = BatchPlan(
-            self.loader.corpus.durations, clips, seconds or (None if clips else DEFAULT_BATCH_SECONDS)
-        )
+        self.plan = CorpusPlan(self.loader.corpus, clips, seconds or (None if clips else DEFAULT_BATCH_SECONDS))
 
     def steps_per_epoch(self, accumulation: int) -> int:
         return math.ceil(len(self.plan) / accumulation)
 
-    def steps(self, first_step: int, accumulation: int) -> Iterator[list[Batch]]:
+    def steps(self, first_step: int, accumulation: int) -> Generator[list[Batch], None, None]:
         """The batches of each optimiser step, endlessly. No audio before ``first_step``, counted from 0, is read."""
         first_epoch, skipped = divmod(first_step, self.steps_per_epoch(accumulation))
-        for epoch in itertools.count(first_epoch):
-            batches = self._load(self.plan.shuffled(self.loader.seed, epoch)[skipped * accumulation :], epoch)
-            while group := list(itertools.islice(batches, accumulation)):
-                yield group
-            skipped = 0
+        skip = skipped * accumulation
+        # One stream for all epochs, so that workers start once and read ahead across an epoch's end.
+        batches = self._load(
+            (epoch, rows)
+            for epoch in itertools.count(first_epoch)
+            for rows in self.plan.shuffled(self.loader.seed, epoch, skip if epoch == first_epoch else 0)
+        )
+        for count in itertools.chain([len(self.plan) - skip], itertools.repeat(len(self.plan))):
+            for done in range(0, count, accumulation):
+                yield list(itertools.islice(batches, min(accumulation, count - done)))
 
     def in_order(self) -> Iterator[Batch]:
-        return self._load(self.plan.in_order(), epoch=0)
+        return self._load((0, rows) for rows in self.plan.in_order())
 
     def sample(self, like: "DataSplit") -> Iterator[dict[str, Any]]:
         """About a thousand clips in whole batches, preprocessed as ``like``'s are, and the same on every rank."""
-        batches = self.plan.shuffled(seed=0, epoch=0)
-        count = int(np.searchsorted(np.cumsum([len(batch) for batch in batches]), _STATISTICS_CLIPS)) + 1
+        jobs, clips = [], 0
+        for rows in self.plan.shuffled(seed=0, epoch=0):
+            jobs.append((0, rows))
+            if (clips := clips + len(rows)) >= _STATISTICS_CLIPS:
+                break
         loader = replace(like.loader, corpus=self.loader.corpus)
-        return (to_device(batch.inputs, self.world.device) for batch in loader.batches(batches[:count]) if batch.ids)
+        return (to_device(batch.inputs, self.world.device) for batch in loader.batches(jobs) if batch.ids)
 
-    def _load(self, plan: list[np.ndarray], epoch: int) -> Iterator[Batch]:
-        for batch in self.loader.batches([indices[self.world.rank :: self.world.size] for indices in plan], epoch):
+    def one_clip(self) -> Batch:
+        """The first usable clip, the same on every rank."""
+        batches = replace(self.loader, num_workers=0).batches(
+            (0, np.array([row])) for row in range(len(self.loader.corpus))
+        )
+        return next((batch for batch in batches if batch.ids), Batch([], {}, {}, 0.0))
+
+    def _load(self, jobs: Iterable[tuple[int, np.ndarray]]) -> Iterator[Batch]:
+        for batch in self.loader.batches((epoch, rows[self.world.rank :: self.world.size]) for epoch, rows in jobs):
             self.dropped.count(len(batch.ids) + len(batch.dropped))
             for uid, reason in batch.dropped.items():
                 self.dropped.note(uid, reason)

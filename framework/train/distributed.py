@@ -1,6 +1,7 @@
 """The processes of one run. Without torchrun there is one, and every collective is trivial."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from framework.utils.devices import choose_device
-from framework.utils.errors import UserError
+from framework.utils.errors import TrainingError, UserError
 
 T = TypeVar("T")
 
@@ -24,7 +25,9 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
-    control_group: Any = None  # gloo, for Python objects
+    # Over gloo, so that nothing waits for a GPU. None without torchrun.
+    host_group: Any = None
+    patient_group: Any = None  # for the long waits on rank 0
 
     @property
     def is_main(self) -> bool:
@@ -35,11 +38,18 @@ class World:
             dist.all_reduce(values)
         return values
 
+    def any(self, *flags: bool) -> list[bool]:
+        """For each flag, whether some rank has it set."""
+        counts = torch.tensor(flags, dtype=torch.int32)
+        if self.size > 1:
+            dist.all_reduce(counts, group=self.host_group)
+        return counts.bool().tolist()
+
     def gather(self, item: T) -> list[T]:
         """Every rank's item, on every rank."""
         items = [item] * self.size
         if self.size > 1:
-            dist.all_gather_object(items, item, self.control_group)
+            dist.all_gather_object(items, item, self.host_group)
         return items
 
     def on_main(self, work: Callable[[], T]) -> T:
@@ -51,7 +61,7 @@ class World:
             except (UserError, OSError) as error:
                 outcome[1] = error
         if self.size > 1:
-            dist.broadcast_object_list(outcome, 0, self.control_group)
+            dist.broadcast_object_list(outcome, 0, self.patient_group)
         if outcome[1] is not None:
             raise outcome[1]
         return outcome[0]
@@ -63,14 +73,21 @@ def join_world(device_name: str) -> Iterator[World]:
     device = choose_device(device_name, int(os.environ.get("LOCAL_RANK", 0)))
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if "TORCHELASTIC_RUN_ID" not in os.environ and int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield World(device)
         return
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    world = World(device, dist.get_rank(), dist.get_world_size(), dist.new_group(None, _SET_UP_TIMEOUT, "gloo"))
+    store, rank, size = next(dist.rendezvous("env://"))
+    # torchrun keeps its store across restarts, and in it the addresses of the processes that have died.
+    store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
+    world = World(device, rank, size, dist.new_group(backend="gloo"), dist.new_group(None, _SET_UP_TIMEOUT, "gloo"))
     try:
         yield world
+    except RuntimeError as error:
+        if not re.search(r"(closed|reset) by peer|Broken pipe|remote process exited", str(error)):
+            raise
+        raise TrainingError("another rank has stopped. The same command continues from what was last saved.") from None
     finally:
         # A group's threads end only with its last reference. One that still runs as Python exits aborts the process.
-        world.control_group = None
+        world.host_group = world.patient_group = None
         dist.destroy_process_group()

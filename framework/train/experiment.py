@@ -18,12 +18,12 @@ _CONFIG_HEADER = "# Written by speechtask train. Pass it to --config to repeat o
 
 
 class Experiment:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, checkpoints: type[Checkpoints] = Checkpoints) -> None:
         self.folder = folder
         self.config_path = folder / "config.yaml"
         self.model_folder = folder / "model"
         self.cache_folder = folder / "cache"
-        self.checkpoints = Checkpoints(folder / "checkpoints")
+        self.checkpoints = checkpoints(folder / "checkpoints")
         self._data_path = self.checkpoints.folder / "data.json"
 
     @contextmanager
@@ -48,7 +48,8 @@ class Experiment:
             if self.model_folder.exists():
                 raise UserError(f"{self.folder} holds a model, but no checkpoint to resume from. {advice}")
             return
-        old, new = _flatten(read_yaml_mapping(self.config_path)), _flatten(plain(dict(config)))
+        old = _flatten({"parallel": "ddp"} | read_yaml_mapping(self.config_path))
+        new = _flatten(plain(dict(config)))
         keys = [key for key in old if key not in FREE_ON_RESUME]
         if changes := [f"{key} was {old[key]} and is {new.get(key)}" for key in keys if old[key] != new.get(key)]:
             raise UserError(f"{self.folder} holds a run with another config: {first_few(changes)}. {advice}")

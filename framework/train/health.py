@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from framework.train.distributed import World
 from framework.utils.errors import TrainingError
@@ -11,6 +12,7 @@ from framework.utils.files import read_lines
 logger = logging.getLogger(__name__)
 
 _WARNINGS_SHOWN = 20
+_MAX_UNREAD = 100
 _CLIPS_BEFORE_JUDGING = 200
 _PATIENCE_STEPS = 500
 _PATIENCE_VALIDATIONS = 3
@@ -27,6 +29,7 @@ class DroppedClips:
         self.reasons = dict(known)
         self._dropped_ahead = len(known)
         self._pending: dict[str, str] = {}
+        self._unread: list[tuple[list[str], Any]] = []
         # This process's count of attempts and failures. A clip may fit at one speed and not at another.
         self._tried = self._failed = 0
         self._announced = 0
@@ -38,11 +41,24 @@ class DroppedClips:
         self._pending[uid] = reason
         self._failed += 1
 
+    def note_rows(self, ids: list[str], rows: Any) -> None:
+        """What a model left out. It is read later, so that the host need not wait for a GPU."""
+        self._unread.append((ids, rows))
+        if len(self._unread) >= _MAX_UNREAD:
+            self._read_rows()
+
+    def _read_rows(self) -> None:
+        while self._unread:
+            ids, rows = self._unread.pop(0)
+            for row, reason in rows.items():
+                self.note(ids[row], reason)
+
     def count(self, clips: int) -> None:
         self._tried += clips
 
     def review(self, final: bool = False) -> None:
         """Share what each rank has noted. ``final`` judges even a small sample. Every rank must call it."""
+        self._read_rows()
         reports = self.world.gather((self._pending, self._tried, self._failed))
         self._pending = {}
         new = {uid: reason for pending, _, _ in reports for uid, reason in pending.items() if uid not in self.reasons}
@@ -78,20 +94,21 @@ class DroppedClips:
 
 
 class Watchdog:
-    """Passes on a model's diagnosis once it has lasted, since most runs begin with a bad phase."""
+    """Passes on a model's diagnosis once it has lasted, since most runs begin with a bad phase. A relapse, at once."""
 
     def __init__(self) -> None:
         self._since_step: int | None = None
         self._validations = 0
-        self._has_warned = False
+        self._has_warned = self._was_healthy = False
 
     def observe(self, diagnosis: str | None, step: int, is_validation: bool) -> None:
         if diagnosis is None:
             self._since_step, self._validations = None, 0
+            self._was_healthy |= is_validation
             return
         self._since_step = step if self._since_step is None else self._since_step
         self._validations += is_validation
         has_lasted = step - self._since_step >= _PATIENCE_STEPS or self._validations >= _PATIENCE_VALIDATIONS
-        if has_lasted and not self._has_warned:
+        if (has_lasted or (self._was_healthy and is_validation)) and not self._has_warned:
             logger.warning("since step %d, %s", self._since_step, diagnosis)
             self._has_warned = True

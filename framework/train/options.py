@@ -39,6 +39,10 @@ class TrainOptions:
         "auto is bf16 on a GPU that has it, and otherwise fp32; fastest also takes bf16 on a CPU that has it",
         choices=("auto", "fastest", "fp32", "bf16", "fp16"),
     )
+    parallel: str = option(
+        "ddp", str, "under torchrun, each rank holds the whole model, or with fsdp a share", choices=("ddp", "fsdp")
+    )
+    compile: bool = option(False, boolean, "compile the layers with torch.compile, once for all lengths")
     max_epoch: int | None = option(None, positive_int, f"epochs; {DEFAULT_EPOCHS} if --max_steps is not given either")
     max_steps: int | None = option(None, positive_int, "optimiser steps")
     accum_grad: int = option(1, positive_int, "batches in one optimiser step")
@@ -59,7 +63,7 @@ class TrainOptions:
     save_interval: int | None = option(None, positive_int, "steps between checkpoints, besides each validation's")
     log_interval: int = option(50, positive_int, "steps between lines of the log")
     best_model_criterion: str | None = option(
-        None, str, "the validation statistic to minimise, or STAT:max; by default the model's own", metavar="STAT"
+        None, str, "a validation statistic to minimise, STAT:max or latest; by default the model's own", metavar="STAT"
     )
     keep_nbest_models: int = option(5, positive_int, "how many of the best weights to keep and average")
     patience: int | None = option(None, positive_int, "stop after this many validations without improvement")
@@ -72,5 +76,5 @@ class TrainOptions:
 FREE_ON_RESUME = (
     *("output_dir", "train_data", "valid_data", "num_workers", "device", "precision", "gradient_checkpointing"),
     *("max_epoch", "max_steps", "max_bad_steps", "patience", "valid_interval", "save_interval", "log_interval"),
-    *("use_tensorboard", "use_wandb", "wandb_project"),
+    *("use_tensorboard", "use_wandb", "wandb_project", "compile"),
 )

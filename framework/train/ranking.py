@@ -19,8 +19,10 @@ class Criterion:
             raise UserError(f"--best_model_criterion takes STAT, STAT:min or STAT:max, got '{text}'")
         return cls(name, direction == "max" if direction else name in ("acc", "accuracy"))
 
-    def rank(self, stats: Mapping[str, float], is_sick: bool) -> list[float]:
+    def rank(self, stats: Mapping[str, float], is_sick: bool, step: int) -> list[float]:
         """A key that sorts the best first. The loss breaks ties, and a model that is not learning comes last."""
+        if self.name == "latest":
+            return [float(is_sick or not math.isfinite(stats.get("loss", math.inf))), -step]
         if self.name not in stats:
             raise UserError(f"--best_model_criterion: validation gives no '{self.name}'. {suggest(self.name, stats)}")
         values = [-stats[self.name] if self.maximize else stats[self.name], stats.get("loss", math.inf)]

@@ -1,12 +1,15 @@
 """The training loop."""
 
 import logging
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
 from typing import Any
 
-import torch
+from torch import Tensor
 
+from framework.data.loader import Batch
 from framework.models.storage import Weights, write_weights
 from framework.train.checkpoints import Progress
 from framework.train.data import DataSplit
@@ -25,7 +28,12 @@ from framework.utils.seeding import seed_everything
 logger = logging.getLogger(__name__)
 
 _MAX_SECONDS_UNSAVED = 15 * 60
+_MAX_STEPS_UNCHECKED = 50
 _SECONDS_BETWEEN_PICTURES = 60
+
+
+class _Stop(Exception):
+    """Ends a validation early."""
 
 
 def total_steps(options: TrainOptions, train: DataSplit) -> int:
@@ -68,6 +76,8 @@ class Trainer:
         self.watchdog = Watchdog()
         self.reporter: Reporter | None = None
         self.tally = Tally()
+        self._outcomes: list[tuple[int, Tensor]] = []
+        self._interrupted = threading.Event()
         self._saved_at = self._drawn_at = time.monotonic()
 
     def run(self, config: Mapping[str, Any]) -> None:
@@ -83,60 +93,71 @@ class Trainer:
                 self.reporter.close()
 
     def _try_the_criterion(self) -> None:
-        """On one small batch, so that a misspelt statistic is named before the first epoch and not after it."""
+        """On one clip, so that a misspelt statistic is named before the first epoch and not after it."""
         tally = Tally()
-        for batch in self.valid.loader.batches(self.valid.plan.in_order()[-1:]):
-            self.engine.evaluate(batch, tally, on_drop=lambda uid, reason: None)
+        self.engine.evaluate(self.valid.one_clip(), tally, on_drop=lambda ids, rows: None)
         if tally.sums:
-            self.criterion.rank(dict.fromkeys(tally.sums, 0.0), is_sick=False)
+            self.criterion.rank(dict.fromkeys(tally.sums, 0.0), is_sick=False, step=0)
 
     def _is_done(self) -> bool:
         patience = self.options.patience
         out_of_patience = patience is not None and self.progress.validations_since_best >= patience
         return self.progress.step >= self.total_steps or out_of_patience
 
+    def _is_validation_due(self) -> bool:
+        step, interval = self.progress.step, self.options.valid_interval or self.steps_per_epoch
+        return self.progress.validated_step < step and (step % interval == 0 or step >= self.total_steps)
+
     def _train(self) -> None:
         options = self.options
         steps = self.train.steps(self.progress.step, options.accum_grad)
         bar = progress(None, "Training", total=self.total_steps, initial=self.progress.step, unit="step")
-        with bar, deferred_interrupts() as interrupted:
+        with bar, closing(steps), deferred_interrupts() as self._interrupted:
+            if self._is_validation_due():  # it was interrupted, or the run was resumed with a lower limit
+                self._validate_and_save()
             while not self._is_done():
-                started = time.monotonic()
-                batches = next(steps)
-                step = self.progress.step = self.progress.step + 1
-                self._count_bad_steps(
-                    self.engine.train_step(batches, step, self.schedule(step), self.tally, self.train.dropped.note)
-                )
-                elapsed = (time.monotonic() - started) / self.world.size
-                self.tally.add({"audio_seconds_per_second": (sum(batch.seconds for batch in batches), elapsed)})
+                self._step(steps)
                 bar.update()
-
-                wishes = [interrupted.is_set(), time.monotonic() - self._saved_at > _MAX_SECONDS_UNSAVED]
-                stop, overdue = self.world.sum(
-                    torch.tensor(wishes, dtype=torch.int32, device=self.world.device)
-                ).tolist()
-                validate = step % (options.valid_interval or self.steps_per_epoch) == 0 or step == self.total_steps
-                save = validate or stop or overdue or (options.save_interval and step % options.save_interval == 0)
-                if save or step % options.log_interval == 0:
+                step = self.progress.step
+                is_overdue = time.monotonic() - self._saved_at > _MAX_SECONDS_UNSAVED
+                stop, is_overdue = self.world.any(self._interrupted.is_set(), is_overdue)
+                is_due = self._is_validation_due() or (options.save_interval and step % options.save_interval == 0)
+                if is_due or stop or is_overdue:
                     self._log_training()
-                if save:
-                    self._save(validate)
-                if stop:
-                    logger.warning("interrupted; saved step %d. Run the same command to resume.", step)
-                    raise KeyboardInterrupt
+                    self._validate_and_save()
+                elif step % options.log_interval == 0:
+                    self._log_training()
+        self._interrupted = threading.Event()
 
-    def _count_bad_steps(self, was_finite: bool) -> None:
-        self.progress.bad_steps_in_a_row = count = 0 if was_finite else self.progress.bad_steps_in_a_row + 1
-        if count and not self.engine.scaler.is_enabled():  # fp16 overflows on purpose while it finds its scale
-            logger.warning("step %d was skipped: its gradient is not finite", self.progress.step)
-        if count >= self.options.max_bad_steps:
-            raise TrainingError(
-                f"the gradient was not finite for {count} steps in a row. Try --precision fp32, or in a new "
-                "--output_dir a lower learning rate (--optim_conf lr=...) or a longer warm-up."
-            )
+    def _step(self, steps: Iterator[list[Batch]]) -> None:
+        started = time.monotonic()
+        batches = next(steps)
+        step = self.progress.step = self.progress.step + 1
+        is_finite = self.engine.train_step(batches, step, self.schedule(step), self.tally, self.train.dropped.note_rows)
+        # Asking a GPU how the step went would stall it, so that is left for later.
+        self._outcomes.append((step, is_finite))
+        if is_finite.is_cuda or is_finite:
+            self.model.after_step(step, self.total_steps)
+        if not is_finite.is_cuda or len(self._outcomes) >= _MAX_STEPS_UNCHECKED:
+            self._count_bad_steps()
+        elapsed = (time.monotonic() - started) / self.world.size
+        self.tally.add({"audio_seconds_per_second": (sum(batch.seconds for batch in batches), elapsed)})
+
+    def _count_bad_steps(self) -> None:
+        outcomes, self._outcomes = self._outcomes, []
+        for step, was_finite in outcomes:
+            self.progress.bad_steps_in_a_row = count = 0 if was_finite else self.progress.bad_steps_in_a_row + 1
+            if count and not self.engine.scaler.is_enabled():  # fp16 overflows on purpose while it finds its scale
+                logger.warning("step %d was skipped: its gradient is not finite", step)
+            if count >= self.options.max_bad_steps:
+                raise TrainingError(
+                    f"the gradient was not finite for {count} steps in a row. Try --precision fp32, or in a new "
+                    "--output_dir a lower learning rate (--optim_conf lr=...) or a longer warm-up."
+                )
 
     def _log_training(self) -> None:
         step = self.progress.step
+        self._count_bad_steps()
         self.train.dropped.review(final=step % self.steps_per_epoch == 0 or step == self.total_steps)
         self._report("train", self.tally.take_means(self.world) | {"lr": self.engine.peak_lr * self.schedule(step)})
 
@@ -149,50 +170,55 @@ class Trainer:
                 self._drawn_at = time.monotonic()
         self.watchdog.observe(self.model.diagnose(stats), step, is_validation=phase == "valid")
 
+    def _must_stop(self) -> bool:
+        return self.world.any(self._interrupted.is_set())[0]
+
     def _evaluate(self) -> tuple[dict[str, float], list[float]]:
-        """The validation statistics of the current weights, and their rank."""
+        """The validation statistics of the current weights, and their rank. An interrupt does not wait for them."""
         tally = Tally()
         for index, batch in enumerate(progress(self.valid.in_order(), "Validating", total=len(self.valid.plan))):
+            if self._must_stop():
+                raise _Stop
             seed_everything(self.options.seed, index, device=self.world.device)
-            self.engine.evaluate(batch, tally, self.valid.dropped.note)
+            self.engine.evaluate(batch, tally, self.valid.dropped.note_rows)
         self.valid.dropped.review(final=True)
         stats = tally.take_means(self.world)
-        return stats, self.criterion.rank(stats, is_sick=self.model.diagnose(stats) is not None)
+        return stats, self.criterion.rank(stats, self.model.diagnose(stats) is not None, self.progress.step)
 
-    def _save(self, validate: bool) -> None:
+    def _validate_and_save(self) -> None:
         state = self.progress
-        if validate:
-            stats, rank = self._evaluate()
-            self._report("valid", stats)
-            state.best = sorted([*state.best, (rank, state.step)])[: self.options.keep_nbest_models]
-            state.validations_since_best = 0 if state.best_steps[0] == state.step else state.validations_since_best + 1
-            state.validated_step = state.step
-
-        def write() -> None:
-            if state.step in state.best_steps:
-                write_weights(self.checkpoints.weights_path(state.step), self.model.state_dict())
-            self.checkpoints.save(self.engine.state_dict(), state)
-            if state.best_steps[:1] == [state.step]:
-                self.publish(self.model.state_dict())
-
-        self.world.on_main(write)
+        with suppress(_Stop):
+            if self._is_validation_due():
+                stats, rank = self._evaluate()
+                self._report("valid", stats)
+                state.best = sorted([*state.best, (rank, state.step)])[: self.options.keep_nbest_models]
+                is_best = state.best_steps[0] == state.step
+                state.validations_since_best = 0 if is_best else state.validations_since_best + 1
+                state.validated_step = state.step
+        if state.step in state.best_steps:
+            weights = self.engine.weights()
+            self.world.on_main(lambda: write_weights(self.checkpoints.weights_path(state.step), weights))
+        self.checkpoints.save(self.engine, state)
+        if state.best_steps[:1] == [state.step]:
+            self.world.on_main(lambda: self.publish(weights))
         self._saved_at = time.monotonic()
+        if self._must_stop():
+            logger.warning("interrupted; saved step %d. Run the same command to resume.", state.step)
+            raise KeyboardInterrupt
 
     def _finish(self) -> None:
         """Load the average of the best weights, or the best alone if that validates better."""
         state = self.progress
-        if state.validated_step < state.step:  # resumed with a lower limit than it had reached
-            self._save(validate=True)
         if state.step < self.total_steps:
             logger.info("Stopping early: %d validations brought no improvement.", state.validations_since_best)
         candidates = []
         healthy = [step for rank, step in state.best if not rank[0]]
-        for steps in [state.best_steps[:1], healthy][: 1 + (len(healthy) > 1)]:
-            self.model.load_state_dict(self.checkpoints.average(steps))
+        for steps in [state.best_steps[:1], healthy][: 1 + (len(healthy) > 1 and self.criterion.name != "latest")]:
+            self.engine.load_weights(self.checkpoints.average(steps))
             stats, rank = self._evaluate()
             candidates.append((rank, steps, stats))
         _, steps, stats = min(candidates, key=lambda candidate: candidate[0])
-        self.model.load_state_dict(self.checkpoints.average(steps))
+        self.engine.load_weights(self.checkpoints.average(steps))
         origin = f"the average of steps {sorted(steps)}" if len(steps) > 1 else f"step {steps[0]}"
         logger.info("The model is %s. Validation: %s", origin, format_stats(stats))
         if diagnosis := self.model.diagnose(stats):

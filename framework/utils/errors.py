@@ -3,6 +3,7 @@
 import difflib
 import logging
 import os
+import sqlite3
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,10 @@ class ClipError(UserError):
     """A fault in one clip. Commands report it by id and carry on with the others."""
 
     exit_status = 1
+
+
+class ShardError(ClipError):
+    """A shard that is missing or cut short, which costs far more than the one clip that met it."""
 
 
 class TrainingError(UserError):
@@ -59,6 +64,10 @@ def exit_on_error() -> Iterator[None]:
     except (UserError, OSError) as error:
         logging.getLogger("framework").error("%s", error)
         sys.exit(getattr(error, "exit_status", 2))
+    except sqlite3.Error as error:
+        advice = "It is kept in the temporary folder and in an experiment's cache/, which is safe to delete."
+        logging.getLogger("framework").error("cannot index the data: %s. %s", error, advice)
+        sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception:

@@ -1,30 +1,41 @@
 """Reading users' text files, and writing files that are either whole or absent."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from framework.utils.errors import UserError
 
+MAX_LINE = 4_000_000  # characters; a ten-hour transcript has 600,000
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+
+def _pieces(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield a UTF-8 file's lines with their numbers, each ending in ``\\n``. A line above the limit comes in parts."""
+    number = 1
+    try:
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            while piece := file.readline(MAX_LINE + 1):
+                if _NOT_TEXT.search(piece):
+                    raise UserError(f"{path}:{number}: not UTF-8 text. Save the file as UTF-8.")
+                yield number, piece
+                number += piece.endswith("\n")
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+
 
 def read_text(path: Path) -> str:
     """Read a UTF-8 file, with any line ending turned into ``\\n``."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-    if "\0" in text:
-        raise UserError(f"{path}: not UTF-8 text (it holds NUL bytes). Save the file as UTF-8.")
-    return text
+    return "".join(piece for _, piece in _pieces(path))
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield the number and content of each line that is not blank."""
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
+    for number, piece in _pieces(path):
+        if len(line := piece.removesuffix("\n")) > MAX_LINE:
+            raise UserError(f"{path}:{number}: the line is too long; the limit is {MAX_LINE:,} characters")
         # Files joined with `cat` keep each part's byte-order mark.
         line = line.removeprefix("\ufeff")
         if line.strip():

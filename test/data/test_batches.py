@@ -34,7 +34,7 @@ def test_collate_pads_by_type_and_adds_lengths():
 def test_an_epoch_has_every_clip_once_within_the_limits(seconds, max_clips, max_seconds, epoch):
     seconds = np.array(seconds)
     plan = BatchPlan(seconds, max_clips, max_seconds)
-    batches = plan.shuffled(0, epoch)
+    batches = list(plan.shuffled(0, epoch))
     assert len(batches) == len(plan) and sorted(np.concatenate(batches)) == list(range(len(seconds)))
     for batch in batches:
         assert len(batch) <= max_clips and (len(batch) == 1 or len(batch) * seconds[batch].max() <= max_seconds + 1e-6)
@@ -42,7 +42,7 @@ def test_an_epoch_has_every_clip_once_within_the_limits(seconds, max_clips, max_
 
 def test_batches_change_between_epochs_and_hold_little_padding():
     seconds = np.random.default_rng(0).uniform(1, 15, 2000)
-    first, second = (BatchPlan(seconds, 16, None).shuffled(0, epoch) for epoch in (0, 1))
+    first, second = (list(BatchPlan(seconds, 16, None).shuffled(0, epoch)) for epoch in (0, 1))
     assert len({frozenset(batch) for batch in first} & {frozenset(batch) for batch in second}) < 5
     assert sum(len(batch) * seconds[batch].max() for batch in first) < 1.05 * seconds.sum()
 
@@ -51,10 +51,14 @@ def test_lengths_are_read_once_and_again_when_a_file_changes(tmp_path, monkeypat
     clips, read = read_data_dir(write_tone_data(tmp_path / "d", 5, 0)), []
     real = durations.audio_duration
     monkeypatch.setattr(durations, "audio_duration", lambda audio: read.append(audio.location) or real(audio))
-    first = durations.measure_durations(clips, tmp_path / "cache")
-    assert durations.measure_durations(clips, tmp_path / "cache") == first and len(read) == 5
+
+    def measure():
+        return [seconds for _, seconds in durations.measure_durations(clips, tmp_path / "cache")]
+
+    first = measure()
+    assert measure() == first and len(read) == 5
     os.replace(write_wav(tmp_path / "new.wav", tone_speech("a" * 25)), clips[2].audio.location)
-    assert durations.measure_durations(clips, tmp_path / "cache") == [*first[:2], 5.0, *first[3:]] and len(read) == 6
+    assert measure() == [*first[:2], 5.0, *first[3:]] and len(read) == 6
 
 
 def loudest_frequency(samples):

@@ -13,6 +13,7 @@ from framework.layers import normalize_choices, postencoder_choices, preencoder_
 from helpers import TINY_WAV2VEC2
 
 SMALL = {**TINY_WAV2VEC2, "subsampling_channels": 4, "hidden_size": 16}
+SMALLER = {"data2vec_encoder": dict(conv_channels=[16, 16])}
 WAVEFORM_ENCODERS = {"wav2vec2"}
 VARIANTS = [
     ("whisper", dict(pool_after=1)),
@@ -35,7 +36,7 @@ def build(choices, name, conf=(), **given):
     """A small instance with random weights, and nothing random left in training."""
     torch.manual_seed(0)
     keys = conf_parameters(choices.get_class(name))[0].keys() - given.keys()
-    settings = {key: value for key, value in SMALL.items() if key in keys} | dict(conf)
+    settings = {key: value for key, value in SMALL.items() if key in keys} | SMALLER.get(name, {}) | dict(conf)
     settings |= {key: 0.0 for key in keys if key.endswith(("_rate", "_prob"))}
     part = choices.build(argparse.Namespace(**{choices.name: name, f"{choices.name}_conf": settings}), **given)
     for parameter in part.parameters():
@@ -121,7 +122,7 @@ def test_layer_outputs_and_the_masking_point(name):
     first, second, lengths = torch.randn(1, length, size), torch.randn(1, length, size), torch.tensor([length])
     layers, _ = encoder.layer_outputs(first, lengths)
     assert len(layers) == 2 and torch.equal(layers[-1], encoder(first, lengths)[0])
-    hidden = [encoder.layer_outputs(x, lengths, lambda frames, _: torch.ones_like(frames))[0] for x in (first, second)]
+    hidden = [encoder.layer_outputs(x, lengths, lambda frames, *_: torch.ones_like(frames))[0] for x in (first, second)]
     assert torch.equal(hidden[0][-1], hidden[1][-1])
 
 

@@ -63,7 +63,7 @@ def test_a_damaged_checkpoint_falls_back_and_rereads_no_skipped_audio(
     newest = exp / "checkpoints/step_00000010.pt"
     newest.write_bytes(damage(newest.read_bytes()))
     read, real = [], loader.load_audio
-    monkeypatch.setattr(loader, "load_audio", lambda audio, rate: read.append(audio.location) or real(audio, rate))
+    monkeypatch.setattr(loader, "load_audio", lambda audio, *rest: read.append(audio.location) or real(audio, *rest))
     outcome = train(tones, exp, *FLAGS, "--noise_scp", tones / "valid").check()
     assert "step_00000010.pt is damaged" in outcome.err and "Resuming after step 9" in outcome.err
     assert 0 < sum("/train/" in path for path in read) <= 6

@@ -1,13 +1,16 @@
 """Readers for the layouts that corpora come in."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
-from framework.data.kaldi import is_data_dir, read_data_dir
+from framework.data.kaldi import DATA_FILES, is_data_dir, read_data_dir
 from framework.data.sources.folder import read_audio_folder
 from framework.data.sources.line_index import read_line_index
 from framework.data.sources.manifest import MANIFEST_SUFFIXES, read_manifest
-from framework.data.utterance import Utterance
+from framework.data.sources.shard import read_shard
+from framework.data.table import read_table
+from framework.data.utterance import LeaveOut, Utterance
 from framework.utils.errors import UserError, first_few
 
 logger = logging.getLogger(__name__)
@@ -31,6 +34,8 @@ def find_sources(path: Path, output_dir: Path | None = None) -> list[Path]:
     manifests = (next(filter(Path.is_file, (folder / name for name in _USUAL_MANIFESTS)), None) for folder in folders)
     if found := [*sorted(path.glob("line_index*.tsv")), *filter(None, manifests)]:
         return found
+    if shards := sorted(path.glob("[!.]*.tar")):
+        return shards
     candidates = [file for file in path.iterdir() if file.suffix.lower() in MANIFEST_SUFFIXES]
     candidates = sorted(candidates + [folder for folder in folders if is_data_dir(folder)])
     candidates = [file for file in candidates if not file.name.startswith(".")]
@@ -44,10 +49,13 @@ def _is_inside(folder: Path, output_dir: Path) -> bool:
     return folder.resolve().is_relative_to(output_dir.resolve())
 
 
-def read_source(source: Path, allow_pipes: bool = False) -> list[Utterance]:
+def read_source(source: Path, leave_out: LeaveOut, allow_pipes: bool = False) -> list[Utterance]:
     """Read one of the results of ``find_sources``."""
     if is_data_dir(source):
         utterances = read_data_dir(source, allow_pipes)
+        _add_further_files(source, utterances)
+    elif source.name.endswith((".tar", ".tar.gz", ".tgz")):
+        utterances = list(read_shard(source, leave_out))
     elif source.is_dir():
         utterances = read_audio_folder(source)
     elif source.name.startswith("line_index"):
@@ -58,3 +66,14 @@ def read_source(source: Path, allow_pipes: bool = False) -> list[Utterance]:
         raise UserError(f"{source} holds no clips")
     logger.info("%s: %d clips", source, len(utterances))
     return utterances
+
+
+def _add_further_files(folder: Path, utterances: list[Utterance]) -> None:
+    """Carry along each other file that has a value for clips and nothing else, such as ratings or utt2lang."""
+    by_id = {utterance.id: utterance for utterance in utterances}
+    for path in sorted(folder.iterdir()):
+        if path.name.isidentifier() and path.name not in DATA_FILES and not path.name.startswith(("spk2", "reco2")):
+            with suppress(UserError):
+                entries = list(read_table(path).items())
+                for uid, entry in entries if all(uid in by_id for uid, _ in entries) else ():
+                    by_id[uid].extra[path.name] = entry.value

@@ -4,6 +4,7 @@ import argparse
 import random
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ RATE = 8000
 DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 TEST_TAKES, VALID_TAKES = range(5), range(5, 8)  # the first is the official split
 TRAINING_PASSES = 3  # how many different strings each training take is part of
+LABELLED_TAKE, LABELLED_PASSES = 8, 20  # after pretraining, one take of each digit by each speaker is labelled
 
 
 def read_takes(corpus: Path) -> list[tuple[int, Utterance]]:
@@ -57,6 +59,7 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--held_out", help="train without this speaker, and test on all of their takes")
+    parser.add_argument("--for_pretraining", action="store_true", help="leave all but one training take unlabelled")
     args = parser.parse_args()
 
     takes = read_takes(args.corpus)
@@ -74,6 +77,10 @@ def main() -> None:
         "test_digits": test,
         "test_strings": join_into_strings(test, audio / "test", 1),
     }
+    if args.for_pretraining:
+        few = [clip for take, clip in seen if take == LABELLED_TAKE]
+        sets["labelled"] = join_into_strings(few, audio / "labelled", LABELLED_PASSES)
+        sets["train"] = [replace(clip, text=None) for clip in sets["train"]]
     write_data_dirs({args.data / name: clips for name, clips in sets.items()}, overwrite=True)
 
 

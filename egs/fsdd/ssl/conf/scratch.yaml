@@ -1,0 +1,11 @@
+sample_rate: 8000
+frontend_conf: {n_mels: 40, n_fft: 256}
+encoder: conformer
+encoder_conf: {output_size: 96, linear_units: 384, num_blocks: 4}
+
+token_type: word
+speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
+batch_seconds: 15
+max_steps: 1000
+valid_interval: 100
+optim_conf: {lr: 2e-3}

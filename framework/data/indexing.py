@@ -1,0 +1,123 @@
+"""From data directories to a Corpus, one clip at a time."""
+
+import json
+import logging
+import os
+import struct
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from framework.data.corpus import POOL_ROWS, Corpus, pack, unpack
+from framework.data.durations import measure_durations
+from framework.data.kaldi import DATA_FILES, iter_audio_list, iter_data_dir
+from framework.data.table import Table, read_table
+from framework.data.utterance import Utterance
+from framework.utils.console import progress
+from framework.utils.errors import ClipError, UserError, first_few
+from framework.utils.files import atomic_path, read_lines, write_file
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a run wants of its data."""
+
+    min_duration: float
+    max_duration: float
+    crop_seconds: float | None = None
+    data_files: Sequence[str] = ()  # which every directory must have
+    reads_text: bool = True  # wherever there is any
+    allow_pipes: bool = False
+
+
+def read_corpus(folders: Sequence[Path], clips_path: Path, selection: Selection) -> Corpus:
+    """Index the directories beside ``clips_path``. Unchanged lists of shards are not read again."""
+    summary_path = clips_path.with_suffix(".json")
+    files = (folder.absolute() / name for folder in folders for name in (*DATA_FILES, *selection.data_files))
+    stamp = repr(
+        [selection, *((file, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists())]
+    )
+    with suppress(FileNotFoundError, ValueError):
+        summary = json.loads(summary_path.read_bytes())
+        if summary.pop("stamp") == stamp and clips_path.exists():
+            return Corpus(clips_path, **summary)
+    summary_path.unlink(missing_ok=True)
+
+    listed, dropped = Table(), dict[str, str]()
+    in_shards = [_list_clips(folder, selection, listed, dropped) for folder in folders]
+    if not len(listed):
+        raise UserError(f"{folders[0]} lists no clips")
+    corpus = Corpus(clips_path, 0, 0, 0.0, 0.0, selection.crop_seconds, dropped)
+    _write_usable(listed, corpus, selection)
+    corpus.fingerprint = corpus.take_fingerprint()
+    if all(in_shards):  # loose files can change while their list stays the same
+        summary = asdict(corpus) | {"stamp": stamp}
+        write_file(summary_path, json.dumps({key: value for key, value in summary.items() if key != "clips_path"}))
+    return corpus
+
+
+def _list_clips(folder: Path, selection: Selection, listed: Table, dropped: dict[str, str]) -> bool:
+    """Add a directory's clips, each under the number that places it in a large corpus. True if all are in shards."""
+    extra_files = [name for name in selection.data_files if name != "text"]
+    has_text = "text" in selection.data_files or (selection.reads_text and (folder / "text").is_file())
+    transcripts = sum(1 for _ in read_lines(folder / "text")) if has_text and (folder / "wav.scp").exists() else 0
+    in_shards = True
+    for clip in progress(iter_data_dir(folder, selection.allow_pipes, extra_files, has_text), "Listing", unit="clip"):
+        # A pool is then a random sample of the corpus, and yet touches few shards.
+        place = zlib.crc32(os.fsencode(os.path.basename(clip.audio.location) if clip.audio.member else clip.id))
+        if first := listed.add(clip.id, pack(clip), place):
+            raise UserError(f"{clip.origin}: duplicate id '{clip.id}', first at {unpack(first.value).origin}")
+        absent = ["text"] if has_text and clip.text is None else []
+        if absent := absent + [name for name in extra_files if name not in clip.extra]:
+            dropped[clip.id] = f"it has no line in {absent[0]}"
+        transcripts -= clip.text is not None
+        in_shards &= clip.audio.member is not None
+    if transcripts:
+        _warn_of_orphans(folder, selection.allow_pipes)
+    return in_shards
+
+
+def _warn_of_orphans(folder: Path, allow_pipes: bool) -> None:
+    with_audio = Table()
+    for clip in iter_audio_list(folder, allow_pipes):
+        with_audio.add(clip.id, "", 0)
+    orphans = [uid for uid, _ in read_table(folder / "text").items("id") if uid not in with_audio]
+    logger.warning("%s has transcripts with no audio: %s", folder / "text", first_few(orphans))
+
+
+def _write_usable(listed: Table, corpus: Corpus, selection: Selection) -> None:
+    entries = listed.items("id" if len(listed) <= POOL_ROWS else "line, id")
+    labelled = (unpack(entry.value) for uid, entry in entries if uid not in corpus.dropped)
+    measured = measure_durations(labelled, corpus.clips_path.with_name("durations.sqlite"))
+    with (
+        atomic_path(corpus.clips_path) as clips_path,
+        atomic_path(corpus.records_path) as records_path,
+        clips_path.open("wb") as clips,
+        records_path.open("wb") as records,
+    ):
+        for clip, seconds in progress(measured, "Measuring audio", total=len(listed), unit="clip"):
+            if isinstance(seconds, ClipError) or not selection.min_duration <= seconds <= selection.max_duration:
+                corpus.dropped[clip.id] = _fault(seconds, selection)
+                continue
+            cropped = min(seconds, selection.crop_seconds or seconds)
+            rows = round(seconds / cropped)
+            records.write(struct.pack("<qd", clips.tell(), cropped) * rows)
+            clips.write(_line(clip, seconds))
+            corpus.rows, corpus.clips = corpus.rows + rows, corpus.clips + 1
+            corpus.seconds, corpus.longest = corpus.seconds + seconds, max(corpus.longest, cropped)
+
+
+def _line(clip: Utterance, seconds: float) -> bytes:
+    return f"{seconds!r} {pack(clip)}\n".encode()
+
+
+def _fault(seconds: float | ClipError, selection: Selection) -> str:
+    if isinstance(seconds, ClipError):
+        return str(seconds)
+    if seconds < selection.min_duration:
+        return f"the audio is too short: {seconds:.3f} s, and --min_duration is {selection.min_duration:g}"
+    return f"the audio is too long: {seconds:.1f} s, and --max_duration is {selection.max_duration:g}"

@@ -1,0 +1,61 @@
+"""``ID VALUE`` files, indexed on disk so that memory does not grow with them."""
+
+import sqlite3
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from framework.data.utterance import Report, refuse
+from framework.utils.console import progress
+from framework.utils.files import read_lines
+
+
+class Entry(NamedTuple):
+    value: str
+    line: int
+
+
+class Table:
+    """Entries by id, in a temporary SQLite file of which a few megabytes are held in memory."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        self._db.executescript(
+            "PRAGMA journal_mode = OFF; CREATE TABLE entries (id TEXT PRIMARY KEY, value TEXT, line INTEGER)"
+        )
+
+    def add(self, key: str, value: str, line: int) -> Entry | None:
+        """Add an entry, or return the one that already has this id."""
+        added = self._db.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", (key, value, line)).rowcount
+        return None if added else self.get(key)
+
+    def get(self, key: str) -> Entry | None:
+        row = self._db.execute("SELECT value, line FROM entries WHERE id = ?", (key,)).fetchone()
+        return row and Entry(*row)
+
+    def value(self, key: str) -> str | None:
+        return entry.value if (entry := self.get(key)) else None
+
+    def items(self, order: str = "rowid") -> Iterator[tuple[str, Entry]]:
+        """As they were added, or in the order of the columns ``id`` and ``line``."""
+        rows = self._db.execute(f"SELECT id, value, line FROM entries ORDER BY {order}")
+        for key, value, line in rows:
+            yield key, Entry(value, line)
+
+    def __contains__(self, key: str) -> bool:
+        return self.get(key) is not None
+
+    def __len__(self) -> int:
+        return self._db.execute("SELECT coalesce(max(rowid), 0) FROM entries").fetchone()[0]
+
+
+def read_table(path: Path, report: Report = refuse) -> Table:
+    """Read ``ID VALUE`` lines. The value may hold spaces, or be empty."""
+    table = Table()
+    for number, line in progress(read_lines(path), f"Reading {path.name}", unit="line"):
+        key, *value = line.split(maxsplit=1)
+        if first := table.add(key, "".join(value).strip(), number):
+            report(f"{path}:{number}: duplicate id '{key}', first on line {first.line}")
+    return table

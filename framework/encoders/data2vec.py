@@ -1,0 +1,58 @@
+"""The encoder of FunASR's data2vec: wav2vec 2.0's Transformer above two strided convolutions of log mel frames."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from torch import Tensor, nn
+
+from framework.encoders.wav2vec2 import Wav2Vec2Encoder
+from framework.layers.convolution import convolve_frames
+from framework.layers.padding import zero_padding
+
+
+class FrameCNN(nn.Module):
+    """Unpadded convolutions over time, each with a layer norm."""
+
+    def __init__(
+        self, input_size: int, channels: Sequence[int], kernels: Sequence[int], strides: Sequence[int], bias: bool
+    ) -> None:
+        super().__init__()
+        if not len(channels) == len(kernels) == len(strides) > 0 or min(*channels, *kernels, *strides) < 1:
+            raise ValueError("conv_channels, conv_kernels and conv_strides need one positive number for each layer")
+        shapes = zip([input_size, *channels], channels, kernels, strides, strict=False)
+        self.convs = nn.ModuleList(nn.Conv1d(*shape, bias=bias) for shape in shapes)
+        self.norms = nn.ModuleList(nn.LayerNorm(size) for size in channels)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, T, input_size) to (B, T', channels). A clip too short for one frame is extended with zeros."""
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            assert isinstance(conv, nn.Conv1d)
+            (kernel,), (stride,) = conv.kernel_size, conv.stride
+            x = nn.functional.pad(zero_padding(x, lengths), (0, 0, 0, max(kernel - x.shape[1], 0)))
+            x = nn.functional.gelu(norm(convolve_frames(x, conv)))
+            lengths = (lengths - kernel).clamp(min=0) // stride + 1
+        return x, lengths
+
+
+class Data2VecEncoder(Wav2Vec2Encoder):
+    """Takes wav2vec2's other keys. SpecAugment, not its own masks, is what regularises it in fine-tuning."""
+
+    def __init__(
+        self,
+        input_size: int,
+        conv_channels: tuple[int, ...] = (512, 512),
+        conv_kernels: tuple[int, ...] = (2, 2),
+        conv_strides: tuple[int, ...] = (2, 2),
+        conv_norm: Literal["layer"] = "layer",
+        mask_time_prob: float = 0.0,
+        **others: Any,
+    ) -> None:
+        shape: dict[str, Any] = dict(conv_channels=conv_channels, conv_kernels=conv_kernels, conv_strides=conv_strides)
+        super().__init__(input_size, conv_norm=conv_norm, mask_time_prob=mask_time_prob, **shape, **others)
+
+    def build_cnn(self, input_size: int, *shape: Any) -> nn.Module:
+        channels, kernels, strides, bias, _ = shape
+        return FrameCNN(input_size, channels, kernels, strides, bias)
+
+    def convolve(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
+        return self.cnn(xs_pad, ilens)

@@ -1,0 +1,78 @@
+"""Self-supervised pretraining."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from framework.config.argument_types import positive_float
+from framework.config.options import add_options, option_names, read_options
+from framework.models import ssl_model_choices
+from framework.tasks.abs_task import AbsTask
+from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
+from framework.tasks.pretrained import add_pretrained_argument, load_pretrained, pretrained_defaults
+
+if TYPE_CHECKING:
+    from framework.data.loader import CollateFn, PreprocessFn
+    from framework.models.abs_model import AbsModel
+
+
+class SSLTask(AbsTask):
+    """Pretrain an encoder on audio with no transcripts, with the wav2vec 2.0 or the data2vec objective."""
+
+    name = "ssl"
+    reads_text = False
+    training_only_flags = (*option_names(AugmentOptions), "pretrained", "crop_seconds")
+
+    @classmethod
+    def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
+        group = parser.add_argument_group("model")
+        add_pretrained_argument(group)
+        add_acoustic_arguments(group, without=("specaug", "postencoder"))
+        ssl_model_choices.add_arguments(group)
+        group = add_options(parser, AugmentOptions, "augmentation")
+        group.add_argument(
+            "--crop_seconds",
+            type=positive_float,
+            default=15.625,
+            metavar="SECONDS",
+            help="a longer clip gives random stretches of this length, as many in an epoch as it holds",
+        )
+        parser.set_defaults(keep_nbest_models=1, max_duration=86400.0)
+
+    @classmethod
+    def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
+        defaults: dict[str, Any] = {"optim_conf": {"lr": 5e-4}}
+        if args.encoder == "wav2vec2":
+            defaults |= {"frontend": None, "normalize": "utterance_mvn"}
+        return defaults | pretrained_defaults(args, cls.name)
+
+    @classmethod
+    def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:
+        args = super().parse_args(cmd, prog)
+        if args.frontend is None and args.normalize == "utterance_mvn":
+            from framework.encoders.wav2vec2 import WAVEFORM_NORM
+
+            args.normalize_conf = WAVEFORM_NORM | args.normalize_conf
+        return args
+
+    @classmethod
+    def initialize_model(cls, args: argparse.Namespace, model: Any) -> None:
+        if args.pretrained:
+            load_pretrained(args.pretrained, model)
+
+    @classmethod
+    def build_preprocess_fn(cls, args: argparse.Namespace, train: bool) -> "PreprocessFn":
+        from framework.data.preprocessor import CommonPreprocessor
+
+        return CommonPreprocessor(train, sample_rate=args.sample_rate, **asdict(read_options(AugmentOptions, args)))
+
+    @classmethod
+    def build_collate_fn(cls, args: argparse.Namespace, train: bool) -> "CollateFn":
+        from framework.data.collate import CommonCollateFn
+
+        return CommonCollateFn()
+
+    @classmethod
+    def build_model(cls, args: argparse.Namespace) -> "AbsModel":
+        return ssl_model_choices.build(args, acoustic=build_acoustic_model(args))
