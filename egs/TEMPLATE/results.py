@@ -7,14 +7,17 @@ import platform
 import re
 import shlex
 import subprocess
+from collections import defaultdict
 from importlib.metadata import version
 from pathlib import Path
+from statistics import mean
 
 from framework import __version__
 from framework.config.yaml_io import read_yaml_mapping
+from framework.metrics.error_rate import METRIC_NAMES
 from framework.text.cleaner import primary_language
 from framework.text.scripts import UNSPACED_LANGUAGES
-from framework.utils.files import read_text, write_file
+from framework.utils.files import read_lines, read_text, write_file
 
 
 def commit() -> str:
@@ -37,8 +40,9 @@ def hardware(ngpu: str) -> str:
         return f"{1 if ngpu == 'auto' else ngpu} x {torch.cuda.get_device_name()}"
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     name = model[1] if model else platform.machine()
-    return f"{os.cpu_count()} CPU cores, {name} ({torch.backends.cpu.get_cpu_capability()})"
+    return f"{cores} CPU cores, {name} ({torch.backends.cpu.get_cpu_capability()})"
 
 
 def shown_command(words: list[str]) -> str:
@@ -82,6 +86,33 @@ def pronunciation_table(args: argparse.Namespace) -> list[str]:
     return lines
 
 
+def pretraining_table(args: argparse.Namespace) -> list[str]:
+    """The rows of `compare`: each seed's error rates, fine-tuned and from scratch, and their means."""
+    rows = [json.loads(line) for _, line in read_lines(args.exp / "compare/compare.jsonl")]
+    by_start = defaultdict(list)
+    for row in rows:
+        start = "pretrained" if Path(row["model"]).parent.name == "finetuned" else "from scratch"
+        by_start[start].append([100 * score["error_rate"] for score in (*row["sets"].values(), row["average"])])
+    lines = [
+        f"| {METRIC_NAMES[rows[0]['unit']]} % | {' | '.join(args.sets)} | average |",
+        "|---" * (2 + len(args.sets)) + "|",
+    ]
+    for start, seeds in by_start.items():
+        cells = (
+            f"{mean(rates):.2f}" + (f" ({', '.join(f'{rate:.1f}' for rate in rates)})" if len(rates) > 1 else "")
+            for rates in zip(*seeds, strict=True)
+        )
+        lines.append(f"| {start} | {' | '.join(cells)} |")
+    if len(by_start) == 2:
+        ours, theirs = (map(mean, zip(*seeds, strict=True)) for seeds in by_start.values())
+        changes = (f"{1 - new / old:.0%}" if old else "" for new, old in zip(ours, theirs, strict=True))
+        lines.append(f"| fewer errors | {' | '.join(changes)} |")
+    return lines
+
+
+TABLES = {"asr": error_table, "pronunciation": pronunciation_table, "ssl": pretraining_table}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for flag in ("--exp", "--data", "--output"):
@@ -96,11 +127,14 @@ def main() -> None:
     # Each finished stage leaves its seconds on the first line of a stamp.
     stamps = [args.data / ".done", args.data / ".checked", args.exp / ".done", *args.exp.glob("*/*/.done")]
     seconds = sum(int(read_text(stamp).split()[0]) for stamp in stamps if stamp.exists())
+    pretraining = ""
+    if args.task == "ssl" and (stamp := args.exp / ".done").exists():
+        pretraining = f", of which {int(read_text(stamp).split()[0]) / 60:.1f} are pretraining"
     heading = f"## {args.exp.name}\n"
     lines = [
-        *(heading, *(error_table if args.task == "asr" else pronunciation_table)(args), ""),
+        *(heading, *TABLES[args.task](args), ""),
         f"- Command: `{shown_command(args.command)}`",
-        f"- Time: {seconds / 60:.1f} minutes for stages 1 to 4, on {hardware(args.ngpu)}",
+        f"- Time: {seconds / 60:.1f} minutes for stages 1 to 4{pretraining}, on {hardware(args.ngpu)}",
         f"- Commit {commit()}; speechtask {__version__}, Python {platform.python_version()}, torch {version('torch')}",
     ]
     section = "\n".join(lines) + "\n"

@@ -65,7 +65,7 @@ def segment_duration(audio: AudioRef, recording_seconds: float) -> float:
 
 def is_silent(samples: np.ndarray) -> bool:
     """True for digital silence: less movement than a third of one 16-bit step."""
-    return bool(np.ptp(samples) < 1e-5)
+    return bool(np.ptp(samples, axis=0).max() < 1e-5)
 
 
 def source_blocks(audio: Audio) -> Iterator[tuple[np.ndarray, int]]:

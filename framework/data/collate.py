@@ -42,7 +42,7 @@ class CommonCollateFn:
             # An empty list has no type of its own.
             dtype = max(tensors, key=len).dtype
             padding = self.float_pad_value if dtype.is_floating_point else self.int_pad_value
-            batch[key] = pad_sequence([tensor.to(dtype) for tensor in tensors], True, padding)
+            batch[key] = pad_clips([tensor.to(dtype) for tensor in tensors], padding)
             batch[f"{key}_lengths"] = torch.tensor([len(tensor) for tensor in tensors])
         return [uid for uid, _ in examples], batch
 
@@ -62,6 +62,14 @@ class TokenIdCollateFn(CommonCollateFn):
             if label not in self.labels:
                 raise UserError(f"{uid}: '{label}' is no label: ids run up to {len(self.labels)}, without the blank's")
         return np.array(text.split(), dtype=np.int64)
+
+
+def pad_clips(clips: Sequence[torch.Tensor], value: float = 0.0) -> torch.Tensor:
+    """Stack along a new first axis, padding the length and, of (length, channels), the channels too."""
+    if len({clip.shape[1:] for clip in clips}) > 1 and all(clip.ndim == 2 for clip in clips):
+        channels = max(clip.shape[1] for clip in clips)
+        clips = [torch.nn.functional.pad(clip, (0, channels - clip.shape[1]), value=value) for clip in clips]
+    return pad_sequence(list(clips), True, value)
 
 
 def _as_tensor(value: Any) -> torch.Tensor:

@@ -14,9 +14,9 @@ from framework.text.codec import FileOrList, TextCodec
 class CommonPreprocessor:
     """Resamples and augments ``speech``, and turns ``text`` into token ids. Other keys pass through.
 
-    ``speech`` is (samples,) at ``sample_rate``, or anything that the audio loader takes. Augmentation applies
-    only with ``train``. Without a ``token_list``, text stays text. With ``reference_name``, the transcript is also
-    kept under that key, for scoring.
+    ``speech`` is (samples,) or (samples, channels) at ``sample_rate``, or anything that the audio loader takes.
+    Augmentation applies only with ``train``. Without a ``token_list``, text stays text. With ``reference_name``,
+    the transcript is also kept under that key, for scoring.
     """
 
     def __init__(
@@ -68,10 +68,11 @@ class CommonPreprocessor:
         if self.speeds:
             speech = change_speed(speech, float(np.random.choice(self.speeds)))
         if self.responses and np.random.random() < self.rir_apply_prob:
-            speech = reverberate(speech, self.responses.draw())
+            speech = np.apply_along_axis(reverberate, 0, speech, self.responses.draw())
         if self.noises and np.random.random() < self.noise_apply_prob:
             snr_db = np.random.uniform(min(self.noise_db_range), max(self.noise_db_range))
-            speech = add_noise(speech, self.noises.draw(len(speech)), snr_db)
+            draw = self.noises.draw
+            speech = np.apply_along_axis(lambda channel: add_noise(channel, draw(len(channel)), snr_db), 0, speech)
         if any(self.gain_db_range):
             speech = speech * 10 ** (np.random.uniform(min(self.gain_db_range), max(self.gain_db_range)) / 20)
         return speech

@@ -19,6 +19,7 @@ encoder_choices = ClassChoices(
         sanm_chunk_opt="framework.encoders.sanm_chunk:SANMChunkEncoder",
         transformer="framework.encoders.transformer:TransformerEncoder",
         wav2vec2="framework.encoders.wav2vec2:Wav2Vec2Encoder",
+        mfcca_enc="framework.encoders.mfcca:MFCCAEncoder",
         data2vec_encoder="framework.encoders.data2vec:Data2VecEncoder",
         whisper="framework.encoders.whisper:WhisperEncoder",
     ),

@@ -22,6 +22,9 @@ class MaskFn(Protocol):
 class AbsEncoder(nn.Module, ABC):
     """Built as ``cls(input_size=..., **encoder_conf)``. A clip's output must not depend on its batch."""
 
+    # If set, a recogniser's input is (B, T, channels, input_size), with zeros in the channels that a clip lacks.
+    takes_channels = False
+
     @abstractmethod
     def output_size(self) -> int: ...
 

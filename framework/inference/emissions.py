@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from framework.data.audio import Audio, is_silent, stream_audio
 from framework.data.batching import BatchPlan
+from framework.data.collate import pad_clips
 from framework.inference.windows import cut_windows, join_windows
 from framework.models.asr import ASRModel
 from framework.utils.console import progress
@@ -52,6 +52,7 @@ class Emitter:
         self.model = model
         self.batch_size = batch_size
         self.rate = model.acoustic.sample_rate
+        self.mono = not getattr(model.acoustic, "takes_channels", False)
         self.stride = model.acoustic.samples_per_frame()
         self.padding = np.zeros(round(pad_seconds * self.rate), np.float32)
         overlap_seconds = min(window_seconds / 2, max(window_seconds / 6, 2.0))
@@ -81,13 +82,15 @@ class Emitter:
         clip = ClipEmissions()
 
         def blocks() -> Iterator[np.ndarray]:
-            yield self.padding
-            samples = 0
-            for block in stream_audio(audio, self.rate):
+            samples, padding = 0, None
+            for block in stream_audio(audio, self.rate, self.mono):
+                if padding is None:
+                    yield (padding := np.zeros((len(self.padding), *block.shape[1:]), np.float32))
                 samples += len(block)
                 yield block
             clip.duration = samples / self.rate
-            yield self.padding
+            assert padding is not None
+            yield padding
 
         try:
             for samples in cut_windows(blocks(), self.window, self.overlap):
@@ -119,7 +122,7 @@ class Emitter:
         for rows in BatchPlan(durations, self.batch_size, self.batch_size * _BATCH_SECONDS_PER_ROW).in_order():
             speech = [torch.from_numpy(ready[row][1]) for row in rows]
             lengths = torch.tensor([len(samples) for samples in speech], device=device)
-            padded = pad_sequence(speech, batch_first=True).to(device)
+            padded = pad_clips(speech).to(device)
             if with_encoding:
                 encoding, frames = self.model.acoustic(padded, lengths)
                 logits = self.model.ctc(encoding)

@@ -1,7 +1,7 @@
 """The contract between a model and the trainer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ Stats = dict[str, Any]
 LossResult = tuple[Tensor, Stats, Tensor | float]
 
 
-class Dropped:
+class Dropped(Mapping[int, str]):
     """Rows that a model left out, as a (B,) mask that stays on the device until the trainer asks for it.
 
     ``reason`` has a ``{}`` for each of the (B,) ``numbers``.
@@ -22,9 +22,16 @@ class Dropped:
     def __init__(self, rows: Tensor, reason: str, *numbers: Tensor) -> None:
         self.rows, self.reason, self.numbers = rows, reason, numbers
 
-    def items(self) -> list[tuple[int, str]]:
-        rows = self.rows.nonzero().flatten().tolist()
-        return [(row, self.reason.format(*(int(number[row]) for number in self.numbers))) for row in rows]
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.rows.nonzero().flatten().tolist())
+
+    def __len__(self) -> int:
+        return int(self.rows.sum())
+
+    def __getitem__(self, row: int) -> str:
+        if not self.rows[row]:
+            raise KeyError(row)
+        return self.reason.format(*(int(number[row]) for number in self.numbers))
 
 
 class AbsModel(nn.Module, ABC):

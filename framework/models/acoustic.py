@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from framework.encoders.abs_encoder import AbsEncoder
 from framework.frontends.abs_frontend import AbsFrontend
+from framework.layers.padding import zero_padding
 from framework.layers.transform import AbsTransform
 from framework.utils.errors import UserError
 
@@ -34,15 +35,29 @@ class AcousticModel(nn.Module):
         self.encoder = encoder
         self.postencoder = postencoder
 
+    @property
+    def takes_channels(self) -> bool:
+        return self.encoder.takes_channels
+
     def output_size(self) -> int:
         return (self.postencoder or self.encoder).output_size()
 
     def fit_normalizer(self, batches: Iterable[dict[str, Any]]) -> None:
         if self.normalize is not None:
-            self.normalize.fit(self._raw_features(batch["speech"], batch["speech_lengths"]) for batch in batches)
+            rows = (_channels_as_rows(batch["speech"], batch["speech_lengths"]) for batch in batches)
+            self.normalize.fit(self._raw_features(speech[live], lengths[live]) for speech, lengths, live in rows)
 
     def features(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, samples) to the encoder's (B, T, input_size) input, with its lengths."""
+        """(B, samples) to the encoder's (B, T, input_size) input, with its lengths.
+
+        (B, samples, channels) gives (B, T, channels, input_size), in which a silent channel is all zeros.
+        """
+        if speech.ndim == 3:
+            rows, row_lengths, live = _channels_as_rows(speech, lengths)
+            x, row_lengths = self.features(rows, row_lengths)
+            return (x * live[:, None, None]).unflatten(0, (len(speech), -1)).transpose(1, 2), row_lengths[
+                :: speech.shape[2]
+            ]
         # Half precision would overflow the power spectrum and round away quiet sounds.
         with torch.autocast(speech.device.type, enabled=False):
             x, lengths = self._raw_features(speech, lengths)
@@ -69,3 +84,10 @@ class AcousticModel(nn.Module):
 
     def _raw_features(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         return (speech.unsqueeze(-1), lengths) if self.frontend is None else self.frontend(speech, lengths)
+
+
+def _channels_as_rows(speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(B, samples, channels) to (B * channels, samples), with the rows' lengths and which of them hold any sound."""
+    if speech.ndim == 3:
+        speech, lengths = speech.mT.flatten(0, 1), lengths.repeat_interleave(speech.shape[2])
+    return speech, lengths, zero_padding(speech, lengths).ne(0).any(dim=1)

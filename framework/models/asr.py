@@ -11,7 +11,7 @@ from framework.decoders.abs_decoder import AbsDecoder
 from framework.decoders.ctc import AbsCTC, collapse, ctc_losses, frames_needed
 from framework.layers.padding import valid_mask
 from framework.metrics.error_rate import add_up, count_errors, default_unit, split_units
-from framework.models.abs_model import AbsModel, LossResult, Stats
+from framework.models.abs_model import AbsModel, Dropped, LossResult, Stats
 from framework.models.acoustic import AcousticModel
 from framework.text.codec import TextCodec
 
@@ -119,10 +119,9 @@ class ASRModel(AbsModel):
 
         best = log_probs.argmax(dim=-1)
         stats["blank_rate"] = ((best == blank) & valid_mask(lengths, best.shape[1])).sum(), lengths.sum()
-        stats["dropped"] = {
-            row: f"the transcript is too long for its audio: {needed[row]} frames are needed, of {lengths[row]}"
-            for row in torch.where(~fits)[0].tolist()
-        }
+        stats["dropped"] = Dropped(
+            ~fits, "the transcript is too long for its audio: {} frames are needed, of {}", needed, lengths
+        )
         if not self.training:
             hypotheses = [collapse(row[:count], blank) for row, count in zip(best.cpu(), lengths.tolist(), strict=True)]
             written = reference or [self.codec.decode(row[row >= 0].tolist()) for row in text]

@@ -70,6 +70,11 @@ class AbsTask(ABC):
         return cls.data_files
 
     @classmethod
+    def keeps_channels(cls, args: argparse.Namespace) -> bool:
+        """Optional: whether ``speech`` is (samples, channels), and not their mean."""
+        return False
+
+    @classmethod
     def prepare(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, Any]:
         """Optional: derive files such as a token list from the training data, and return the flags that name them."""
         return {}

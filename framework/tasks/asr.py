@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from framework.config.argument_types import positive_int
 from framework.config.options import add_options, option_names, read_options
 from framework.decoders import ctc_choices, decoder_choices
+from framework.encoders import encoder_choices
 from framework.interop.dialects.command_line import add_dialect_argument, translate_command
 from framework.models import asr_model_choices
 from framework.tasks.abs_task import AbsTask
@@ -50,6 +51,10 @@ class ASRTask(AbsTask):
         return pretrained_defaults(args, cls.name)
 
     @classmethod
+    def keeps_channels(cls, args: argparse.Namespace) -> bool:
+        return encoder_choices.get_class(args.encoder).takes_channels
+
+    @classmethod
     def initialize_model(cls, args: argparse.Namespace, model: Any) -> None:
         if args.pretrained:
             load_pretrained(args.pretrained, model)
@@ -58,9 +63,7 @@ class ASRTask(AbsTask):
     def prepare(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, Any]:
         options = read_options(TextOptions, args)
         if args.use_preprocessor:
-            return derive_token_files(
-                {clip.id: clip.text or "" for clip in corpus.utterances}, options, args.nbpe, folder
-            )
+            return derive_token_files(corpus, options, args.nbpe, folder)
         if options.token_list is None:
             raise UserError("with --use_preprocessor false, `text` holds token ids, so --token_list is needed")
         return {}

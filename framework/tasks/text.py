@@ -3,16 +3,23 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from framework.config.argument_types import optional
 from framework.config.options import option
+from framework.utils.console import progress
 from framework.utils.errors import UserError, first_few
 from framework.utils.files import write_file
 
+if TYPE_CHECKING:
+    from framework.data.corpus import Corpus
+
 logger = logging.getLogger(__name__)
+
+_BPE_CHARACTERS = 10_000_000  # of a larger text, sentencepiece gets an even sample and every character
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class TextOptions(CleanerOptions):
     bpemodel: str | None = option(None, str, "a sentencepiece model; by default trained on the text", metavar="FILE")
 
 
-def derive_token_files(transcripts: Mapping[str, str], options: TextOptions, nbpe: int, folder: Path) -> dict[str, str]:
+def derive_token_files(corpus: "Corpus", options: TextOptions, nbpe: int, folder: Path) -> dict[str, str]:
     """Write the BPE model and the token list unless they are given, and return the flags that name them."""
     from framework.text.cleaner import TextCleaner
     from framework.text.codec import read_symbols
@@ -39,19 +46,26 @@ def derive_token_files(transcripts: Mapping[str, str], options: TextOptions, nbp
     from framework.text.vocabulary import Vocabulary
 
     cleaner = TextCleaner(options.cleaner, options.language, read_symbols(options.non_linguistic_symbols))
-    texts = {uid: cleaner(text) for uid, text in transcripts.items()}
-    if not any(texts.values()):
-        raise UserError("every training transcript is empty. Each line of `text` should be 'ID TEXT'.")
-    if with_digits := [uid for uid, text in texts.items() if cleaner.enabled and re.search(r"\d", text)]:
-        advice = "Write them as words" if options.language else "Give --language to spell them out"
-        logger.warning("%d transcripts keep their digits: %s. %s.", len(with_digits), first_few(with_digits), advice)
 
+    def transcripts() -> Iterator[tuple[str, str]]:
+        clips = progress(corpus.utterances, "Reading transcripts", total=corpus.clips, unit="clip")
+        return ((clip.id, cleaner(clip.text or "")) for clip in clips)
+
+    if not any(text for _, text in transcripts()):
+        raise UserError("every training transcript is empty. Each line of `text` should be 'ID TEXT'.")
     flags = {}
     if options.token_type == "bpe" and options.bpemodel is None:
         flags["bpemodel"] = str(folder / "bpe.model")
-        write_file(folder / "bpe.model", train_bpe(texts.values(), nbpe, cleaner.symbols))
+        write_file(folder / "bpe.model", train_bpe(_sample(text for _, text in transcripts()), nbpe, cleaner.symbols))
     tokenizer = build_tokenizer(options.token_type, cleaner, flags.get("bpemodel", options.bpemodel))
-    counts = Counter(token for text in texts.values() for token in tokenizer.tokenize(text))
+    counts, with_digits, examples = Counter[str](), 0, list[str]()
+    for uid, text in transcripts():
+        counts.update(tokenizer.tokenize(text))
+        if cleaner.enabled and re.search(r"\d", text):
+            with_digits, examples = with_digits + 1, [*examples, uid][:5]
+    if with_digits:
+        advice = "Write them as words" if options.language else "Give --language to spell them out"
+        logger.warning("%d transcripts keep their digits, such as %s. %s.", with_digits, first_few(examples), advice)
     if options.token_list is None:
         flags["token_list"] = str(folder / "tokens.txt")
         write_file(folder / "tokens.txt", Vocabulary.from_tokens_seen(counts).to_text())
@@ -65,3 +79,19 @@ def derive_token_files(transcripts: Mapping[str, str], options: TextOptions, nbp
             raise UserError(f"{message}. Is it a list for --token_type {options.token_type}?")
         logger.warning(message)
     return flags
+
+
+def _sample(texts: Iterator[str]) -> list[str]:
+    """Every n-th text, with n as small as the limit allows, and each text that is the first to have some character."""
+    sample, size, step = list[str](), 0, 1
+    firsts, seen = [], set[str]()
+    for number, text in enumerate(texts):
+        if not seen.issuperset(text):
+            seen.update(text)
+            firsts.append(text)
+        elif number % step == 0:
+            sample.append(text)
+            if (size := size + len(text)) > _BPE_CHARACTERS:
+                sample, step = sample[::2], 2 * step
+                size = sum(map(len, sample))
+    return firsts + sample

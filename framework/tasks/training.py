@@ -138,5 +138,6 @@ def _split(
         seed=args.seed,
         num_workers=(4 if on_gpu else 0) if options.num_workers is None else options.num_workers,
         pin_memory=on_gpu,
+        mono=not task.keeps_channels(args),
     )
     return DataSplit(loader, dropped, options, world)

@@ -89,6 +89,8 @@ class Engine:
         self._freeze(options.unfreeze_step is None)
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.optimizer = make_optimizer(parameter_groups(model, options.lr_scale))
+        buffers = model.named_buffers()
+        self.running_statistics = [b for name, b in buffers if name.endswith((".running_mean", ".running_var"))]
         self.peak_lr: float = self.optimizer.defaults["lr"]
         self.loss = _WeightedLoss(model, world.device, example if self.is_sharded else None)
         self.ddp = None
@@ -124,6 +126,7 @@ class Engine:
         if self.scaler.is_enabled() and any(p.grad is not None for p in self.parameters):
             self.scaler.update()
         self.optimizer.zero_grad()
+        self._share_running_statistics()
         is_finite = norm.isfinite()
         tally.add({"grad_norm": (torch.where(is_finite, norm, 0), is_finite & (total > 0))})
         return is_finite
@@ -157,6 +160,12 @@ class Engine:
         for name, part in self._stateful_parts().items():
             if state[name]:  # the scaler has none unless the run was in fp16
                 part.load_state_dict(state[name])
+
+    def _share_running_statistics(self) -> None:
+        """Batch norm's come from each rank's own clips. Their mean keeps the ranks equal, also after a resume."""
+        if self.running_statistics and self.world.size > 1:
+            means = self.world.sum(torch.cat(self.running_statistics)) / self.world.size
+            torch._foreach_copy_(self.running_statistics, means.split(list(map(len, self.running_statistics))))
 
     def _stateful_parts(self) -> dict[str, Any]:
         return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}

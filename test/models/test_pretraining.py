@@ -110,7 +110,7 @@ def test_every_encoder_gets_gradients_and_padding_reaches_no_loss(objective, enc
         results.append(model(speech, lengths))
     loss, stats, _ = results[1]
     assert loss.item() == pytest.approx(results[0][0].item(), rel=1e-5)
-    assert [row for row, _ in stats["dropped"].items()] == [2]
+    assert list(stats["dropped"]) == [2]
     loss.backward()
     gradients = [p.grad for p in model.acoustic.parameters()]
     assert all(gradient is not None and gradient.isfinite().all() for gradient in gradients)
