@@ -5,8 +5,17 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from framework.cli.shared import MODEL_HELP, add_inference_arguments, add_scoring_arguments, build_cleaner, load_model
+from framework.cli.shared import (
+    MODEL_HELP,
+    add_inference_arguments,
+    add_scoring_arguments,
+    add_search_arguments,
+    build_cleaner,
+    load_model,
+    search_settings,
+)
 from framework.config.parser import ArgumentParser
+from framework.inference.options import DECODER_SEARCHES, NO_DECODER
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
 from framework.utils.files import write_file
@@ -23,7 +32,9 @@ def run(argv: Sequence[str]) -> int:
     parser.add_code_flags("allow_pipes")
     add_scoring_arguments(parser)
     add_inference_arguments(parser)
+    add_search_arguments(parser)
     args = parser.parse(argv)
+    settings = search_settings(args)
 
     from framework.data.kaldi import read_audio_list, read_values
     from framework.interop.sources import open_config
@@ -39,14 +50,16 @@ def run(argv: Sequence[str]) -> int:
         if not sets[str(folder)][0]:
             raise UserError(f"{folder}: no clip has both audio and a transcript")
     for name in args.models:  # a misnamed model should not come to light after an hour of decoding
-        open_config(name)
+        if not open_config(name).get("decoder") and args.search in DECODER_SEARCHES:
+            raise UserError(f"{name} {NO_DECODER}")
 
     rows, failures = [], 0
     for name in args.models:
         recognizer, evaluations = load_model(name, args), {}
         for label, (clips, references) in sets.items():
             hypotheses = {}
-            for result in progress(recognizer.transcribe_each(clips), f"{name} on {label}", total=len(clips)):
+            results = recognizer.transcribe_each(clips, **settings)
+            for result in progress(results, f"{name} on {label}", total=len(clips)):
                 if isinstance(result, ClipError):
                     logger.error("%s", result)
                 else:

@@ -2,11 +2,12 @@
 
 import argparse
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from framework.config.argument_types import non_negative_float, positive_float, positive_int
 from framework.config.options import add_options, option, read_options
 from framework.config.parser import ArgumentParser
+from framework.inference.options import SearchOptions
 from framework.tasks.text import CleanerOptions
 
 if TYPE_CHECKING:
@@ -35,6 +36,17 @@ def load_model(name: str, args: argparse.Namespace) -> "Recognizer":
     from framework.api.loading import load
 
     return load(name, **asdict(read_options(InferenceOptions, args)))
+
+
+def add_search_arguments(parser: ArgumentParser) -> argparse._ArgumentGroup:
+    return add_options(parser, SearchOptions, "searching")
+
+
+def search_settings(args: argparse.Namespace, nbest: int | None = None) -> dict[str, Any]:
+    """Keywords for ``transcribe``, checked before any model is loaded."""
+    options = read_options(SearchOptions, args)
+    options.beam(nbest)
+    return asdict(options) | {"nbest": nbest}
 
 
 def add_scoring_arguments(parser: ArgumentParser) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from framework.cli.shared import MODEL_HELP, add_inference_arguments, load_model
+from framework.cli.shared import MODEL_HELP, add_inference_arguments, add_search_arguments, load_model, search_settings
+from framework.config.argument_types import positive_int
 from framework.config.parser import ArgumentParser
 from framework.inference.formats import FORMATS
 from framework.utils.console import progress
@@ -26,7 +27,11 @@ def run(argv: Sequence[str]) -> int:
     parser.add_switch("--overwrite", help="replace files in --output_dir")
     parser.add_code_flags("allow_pipes")
     add_inference_arguments(parser)
+    add_search_arguments(parser).add_argument("--nbest", type=positive_int, metavar="N", help="list the N best texts")
     args = parser.parse(argv)
+    settings = search_settings(args, args.nbest)
+    if args.nbest and args.format not in ("text", "json"):
+        raise UserError(f"--format {args.format} holds one text. With --nbest, use text or json.")
 
     from framework.data.inputs import list_inputs
 
@@ -41,7 +46,8 @@ def run(argv: Sequence[str]) -> int:
         raise UserError(f"subtitles for {len(clips)} clips need a file each: add --output_dir")
 
     failures = 0
-    bar = progress(load_model(args.model, args).transcribe_each(clips), "Transcribing", total=len(clips), unit="clip")
+    results = load_model(args.model, args).transcribe_each(clips, **settings)
+    bar = progress(results, "Transcribing", total=len(clips), unit="clip")
     for result in bar:
         if isinstance(result, ClipError):
             logger.error("%s", result)

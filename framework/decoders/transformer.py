@@ -1,5 +1,8 @@
 """A pre-norm Transformer decoder."""
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive
@@ -25,6 +28,18 @@ class DecoderLayer(nn.Module):
         x = x + self.dropout(self.self_attention(self.norms[0](x), None))
         x = x + self.dropout(self.cross_attention(self.norms[1](x), memory, valid))
         return x + self.dropout(self.feed_forward(self.norms[2](x)))
+
+    def step(self, x: Tensor, past: Tensor, memory: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+        """The newest position (K, 1, D), given the earlier ones' keys and values (2, K, heads, L, D / heads)."""
+        own, cross = self.self_attention, self.cross_attention
+        query, key, value = own.split_heads(own.query_key_value(self.norms[0](x)), 3)
+        past = torch.cat([past, torch.stack([key, value])], dim=3)
+        x = x + own.attend(query, past[0], past[1], x.new_ones(1, past.shape[3], dtype=torch.bool))
+        # All K prefixes ask about one clip, so they go as the positions of one row.
+        (query,) = cross.split_heads(cross.query(self.norms[1](x)).transpose(0, 1), 1)
+        key, value = memory
+        x = x + cross.attend(query, key, value, x.new_ones(1, key.shape[2], dtype=torch.bool)).transpose(0, 1)
+        return x + self.feed_forward(self.norms[2](x)), past
 
 
 class TransformerDecoder(AbsDecoder):
@@ -56,3 +71,17 @@ class TransformerDecoder(AbsDecoder):
         x = self.dropout(self.embedding(tokens) + sinusoids(tokens.shape[1], memory.shape[2], tokens.device))
         (x,) = self.layers(x, zero_padding(memory, memory_lengths), valid_mask(memory_lengths, memory.shape[1]))
         return self.output(self.norm(x))
+
+    def step(self, memory: Tensor, tokens: Tensor, parents: Tensor, cache: Any) -> tuple[Tensor, Any]:
+        x = self.embedding(tokens[:, -1:]) + sinusoids(tokens.shape[1], memory.shape[2], tokens.device)[-1]
+        layers: list[Any] = list(self.layers)
+        if cache is None:
+            cache = []
+            for layer in layers:
+                key, value = layer.cross_attention.split_heads(layer.cross_attention.key_value(memory), 2)
+                cache.append((torch.stack([key[:, :, :0]] * 2), (key.contiguous(), value.contiguous())))
+        kept = []
+        for layer, (past, projected) in zip(layers, cache, strict=True):
+            x, past = layer.step(x, past[:, parents], projected)
+            kept.append((past, projected))
+        return self.output(self.norm(x[:, 0])), kept

@@ -14,6 +14,12 @@ _CUE_PAUSE = 0.7  # a longer pause starts a new cue
 _CUE_LINGER = 0.3
 
 
+def _text(transcript: Transcript) -> str:
+    uid = transcript["id"]
+    ranked = [f"{uid}-{rank} {other['text']}" for rank, other in enumerate(transcript.get("nbest", ()), start=1)]
+    return "".join(line.rstrip() + "\n" for line in ranked or [f"{uid} {transcript['text']}"])
+
+
 def _cues(transcript: Transcript) -> Iterator[tuple[float, float, str]]:
     groups: list[list[Word]] = []
     for word in transcript["words"]:
@@ -93,7 +99,7 @@ def _textgrid(transcript: Transcript) -> str:
 
 # The writer and the file extension of each format.
 FORMATS: dict[str, tuple[Callable[[Transcript], str], str]] = {
-    "text": (lambda transcript: f"{transcript['id']} {transcript['text']}".rstrip() + "\n", ".txt"),
+    "text": (_text, ".txt"),
     "json": (lambda transcript: json.dumps(transcript, ensure_ascii=False) + "\n", ".json"),
     "srt": (_srt, ".srt"),
     "vtt": (_vtt, ".vtt"),

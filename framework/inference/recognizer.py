@@ -4,15 +4,17 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 
 from framework.data.audio import Audio
 from framework.data.utterance import as_id
 from framework.inference.emissions import MIN_SECONDS, ClipEmissions, Emitter
-from framework.inference.greedy import TokenSpan, greedy_search
+from framework.inference.greedy import TokenSpan
+from framework.inference.options import SearchOptions
 from framework.inference.results import Transcript, Word
+from framework.inference.search import Search
 from framework.inference.spelling import spell
 from framework.inference.viterbi import forced_align
 from framework.models.asr import ASRModel
@@ -22,6 +24,7 @@ from framework.utils.errors import ClipError, UserError
 
 logger = logging.getLogger(__name__)
 
+_LONGEST_SEGMENT = 30  # seconds; the cost of a joint search grows with the square of this
 _WILDCARD_COST = 0.5  # a frame; enough that silence goes to the blanks around an unknown word
 
 
@@ -34,26 +37,36 @@ class Recognizer:
         self.codec = model.codec
 
     @overload
-    def transcribe(self, audio: Audio) -> Transcript: ...
+    def transcribe(self, audio: Audio, **settings: Any) -> Transcript: ...
 
     @overload
-    def transcribe(self, audio: list[Audio]) -> list[Transcript]: ...
+    def transcribe(self, audio: list[Audio], **settings: Any) -> list[Transcript]: ...
 
-    def transcribe(self, audio: Audio | list[Audio]) -> Transcript | list[Transcript]:
-        """Transcribe one clip, or a list of them in batches."""
+    def transcribe(self, audio: Audio | list[Audio], **settings: Any) -> Transcript | list[Transcript]:
+        """Transcribe one clip, or a list of them in batches. For the settings, see ``transcribe_each``."""
         clips = [(audio_id(item), item) for item in (audio if isinstance(audio, list) else [audio])]
         results = []
-        for result in self.transcribe_each(clips):
+        for result in self.transcribe_each(clips, **settings):
             if isinstance(result, ClipError):
                 raise result
             results.append(result)
         return results if isinstance(audio, list) else results[0]
 
-    def transcribe_each(self, clips: Sequence[tuple[str, Audio]]) -> Iterator[Transcript | ClipError]:
-        """For each (id, audio) in order, its transcript or what is wrong with it."""
-        for (uid, _), clip in zip(clips, self.emitter(audio for _, audio in clips), strict=True):
+    def transcribe_each(
+        self, clips: Sequence[tuple[str, Audio]], nbest: int | None = None, **settings: Any
+    ) -> Iterator[Transcript | ClipError]:
+        """For each (id, audio) in order, its transcript or what is wrong with it.
+
+        ``nbest`` adds a list of that many best texts. The settings are the fields of ``SearchOptions``.
+        """
+        options, emitter = SearchOptions.from_keywords(settings), self.emitter
+        search = Search(self.codec, options, nbest, self.model.decoder if options.needs_decoder else None)
+        # A frame to spare, so that a clip of one window is never cut.
+        segment_frames = min(emitter.window, _LONGEST_SEGMENT * emitter.rate) // emitter.stride + 1
+        emissions = emitter((audio for _, audio in clips), with_encoding=options.needs_decoder)
+        for (uid, _), clip in zip(clips, emissions, strict=True):
             try:
-                spans = greedy_search(clip, self.codec.vocabulary.blank_id)
+                spans, alternatives = search(clip, segment_frames)
             except ClipError as error:
                 yield ClipError(f"{uid}: {error}")
                 continue
@@ -66,7 +79,10 @@ class Recognizer:
                 self._word(text[start:end], spans[owners[start] : owners[end - 1] + 1], clip)
                 for start, end in word_spans(text)
             ]
-            yield Transcript(id=uid, text=" ".join(text.split()), duration=round(clip.duration, 3), words=words)
+            result = Transcript(id=uid, text=" ".join(text.split()), duration=round(clip.duration, 3), words=words)
+            if nbest:
+                result["nbest"] = alternatives
+            yield result
 
     def align(self, audio: Audio, text: str, language: str | None = None) -> Transcript:
         """Time each word of a known text. ``language``, by default the model's, lets numbers be spelled out."""

@@ -14,8 +14,17 @@ class Word(_TimedWord, total=False):
     aligned: bool  # from align: False if the model cannot spell the word, whose times are then approximate
 
 
-class Transcript(TypedDict):
+class Alternative(TypedDict):
+    text: str
+    score: float  # what the search maximises, a natural logarithm
+
+
+class _Transcript(TypedDict):
     id: str
     text: str
     duration: float
     words: list[Word]
+
+
+class Transcript(_Transcript, total=False):
+    nbest: list[Alternative]  # if asked for; the first is the text above

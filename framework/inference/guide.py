@@ -1,0 +1,101 @@
+"""What a search adds to the model's score for a text: hotwords and a language model.
+
+Scorers read letters, not tokens, so they serve every kind of vocabulary and any way of cutting a word into pieces.
+"""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from framework.text.codec import TextCodec
+from framework.text.scripts import HAN_KANA, UNSPACED
+
+_UNSPACED_LETTER = re.compile(f"[{UNSPACED}]")
+_SYLLABLE = re.compile(f"[{HAN_KANA}\uac00-\ud7a3]")
+_NOT_A_LETTER = re.compile(r"[^\w'-]")
+_LETTERS_PER_SYLLABLE = 3
+
+
+def fold(text: str) -> str:
+    """Text as scorers see it: lower case, spaces for punctuation, and a space around each unspaced letter."""
+    text = unicodedata.normalize("NFC", text).replace("İ", "i").lower().replace("ς", "σ").replace("’", "'")
+    if text.isascii() and text.isalpha():
+        return text
+    text = _NOT_A_LETTER.sub(lambda mark: " " if unicodedata.category(mark[0])[0] in "PZ" else mark[0], text)
+    return re.sub(r"\s+", " ", _UNSPACED_LETTER.sub(r" \g<0> ", text))
+
+
+def letter_count(text: str) -> int:
+    """How much speech a text stands for, in letters of an alphabet."""
+    syllables = 0 if text.isascii() else len(_SYLLABLE.findall(text))
+    return len(text) - text.count(" ") + (_LETTERS_PER_SYLLABLE - 1) * syllables
+
+
+class Alphabet:
+    """The folded text of each of a model's tokens."""
+
+    def __init__(self, codec: TextCodec) -> None:
+        symbols = codec.cleaner.symbols
+        self.pieces = [" " if surface.strip() in symbols else fold(surface) for surface in codec.surfaces]
+        self._known = set(self.pieces)
+        self._longest = max(map(len, self.pieces))
+
+    def can_spell(self, phrase: str) -> bool:
+        """Whether some run of tokens gives this folded phrase."""
+        text, reached = f" {phrase} ", {0, 1}
+        for start in range(len(text)):
+            if start in reached or (text[start] == " " and start + 1 in reached):  # two pieces may share a space
+                ends = range(start + 1, min(start + self._longest, len(text)) + 1)
+                reached.update(end for end in ends if text[start:end] in self._known)
+        return max(reached) >= len(text) - 1
+
+
+alphabet_of = functools.lru_cache(maxsize=1)(Alphabet)  # a program may transcribe one clip at a time
+
+
+class Scorer(Protocol):
+    """Reads folded text piece by piece. States are hashable, and equal where all that follows scores the same."""
+
+    start: Any
+
+    def step(self, state: Any, piece: str) -> tuple[Any, float]: ...
+
+    def finish(self, state: Any) -> float: ...
+
+
+class Guide:
+    """Scorers as one automaton over tokens, built as far as one search walks it. Its first state is 0."""
+
+    def __init__(self, pieces: Sequence[str] = (), scorers: Sequence[Scorer] = ()) -> None:
+        self.pieces = pieces
+        self.scorers = scorers
+        self._states = [tuple(scorer.start for scorer in scorers)]
+        self._numbers = {self._states[0]: 0}
+        self._arcs: dict[tuple[int, int], tuple[int, float]] = {}
+
+    def step(self, state: int, token: int) -> tuple[int, float]:
+        """The next state, and what the token adds to the log score."""
+        if (arc := self._arcs.get((state, token))) is None:
+            parts, total = [], 0.0
+            for scorer, part in zip(self.scorers, self._states[state], strict=True):
+                part, gain = scorer.step(part, self.pieces[token])
+                parts.append(part)
+                total += gain
+            following = tuple(parts)
+            number = self._numbers.setdefault(following, len(self._states))
+            if number == len(self._states):
+                self._states.append(following)
+            arc = self._arcs[state, token] = number, total
+        return arc
+
+    def finish(self, state: int) -> float:
+        return sum(scorer.finish(part) for scorer, part in zip(self.scorers, self._states[state], strict=True))
+
+    def total(self, tokens: Iterable[int]) -> float:
+        state, total = 0, 0.0
+        for token in tokens:
+            state, gain = self.step(state, token)
+            total += gain
+        return total + self.finish(state)

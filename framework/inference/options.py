@@ -1,0 +1,86 @@
+"""How to search: flags of ``transcribe`` and ``compare``, and keyword arguments of ``Recognizer.transcribe``."""
+
+import dataclasses
+import os
+from argparse import ArgumentTypeError
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from framework.config.argument_types import non_negative_float, positive_int, probability
+from framework.config.options import option, option_names
+from framework.utils.errors import UserError, suggest
+
+DECODER_SEARCHES = ("rescore", "joint")
+SEARCHES = ("greedy", "beam", *DECODER_SEARCHES)
+NO_DECODER = "has no attention decoder, which --search rescore and joint need. Use --search beam."
+MAX_BEAM = 1000
+MAX_WEIGHT = 20.0
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    search: str | None = option(
+        None,
+        str,
+        "by default greedy, or beam if a flag below needs it; rescore and joint need an attention decoder",
+        choices=SEARCHES,
+    )
+    beam_size: int | None = option(None, positive_int, "by default 32, or 10 with rescore and joint")
+    ctc_weight: float = option(0.5, probability, "CTC's share of the score in rescore and joint", metavar="W")
+    hotwords: str | os.PathLike[str] | Sequence[str] | None = option(
+        None, Path, "words or phrases to favour, one a line", metavar="FILE"
+    )
+    hotword_weight: float = option(1.0, non_negative_float, "the reward for each letter of a hotword", metavar="W")
+    lm: str | os.PathLike[str] | None = option(
+        None, Path, "an n-gram model of words: .arpa or .arpa.gz", metavar="FILE"
+    )
+    lm_weight: float = option(0.5, non_negative_float, "the language model's weight", metavar="W")
+    word_bonus: float = option(1.0, float, "with --lm, the reward for each word", metavar="W")
+
+    def __post_init__(self) -> None:
+        if self.search not in (None, *SEARCHES):
+            raise UserError(f"unknown search '{self.search}'. {suggest(str(self.search), SEARCHES)}")
+        for name in ("beam_size", "ctc_weight", "hotword_weight", "lm_weight", "word_bonus"):
+            field = self.__dataclass_fields__[name]
+            try:  # values from Python have not been through the parser
+                object.__setattr__(self, name, field.metadata["type"](str(getattr(self, name))))
+            except (ArgumentTypeError, ValueError) as error:
+                raise UserError(f"{name}: {error}") from None
+            if name != "beam_size" and not abs(getattr(self, name)) <= MAX_WEIGHT:
+                raise UserError(f"--{name} can be at most {MAX_WEIGHT:g} in size; its default is {field.default}")
+        given = {field.name for field in dataclasses.fields(self) if getattr(self, field.name) is not None}
+        for name, needed, is_met in (
+            ("ctc_weight", "--search rescore or joint", self.needs_decoder),
+            ("hotword_weight", "--hotwords", "hotwords" in given),
+            ("lm_weight", "--lm", "lm" in given),
+            ("word_bonus", "--lm", "lm" in given),
+        ):
+            if not is_met and getattr(self, name) != self.__dataclass_fields__[name].default:
+                raise UserError(f"--{name} has no effect without {needed}")
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> "SearchOptions":
+        for name in keywords.keys() - option_names(cls):
+            raise UserError(f"unknown setting '{name}'. {suggest(name, ('nbest', *option_names(cls)))}")
+        return cls(**keywords)
+
+    @property
+    def needs_decoder(self) -> bool:
+        return self.search in DECODER_SEARCHES
+
+    def beam(self, nbest: int | None = None) -> int | None:
+        """The beam's size, or None for a greedy search."""
+        if nbest is not None and not (isinstance(nbest, int) and nbest >= 1):
+            raise UserError(f"nbest: expected a whole number above 0, got {nbest!r}")
+        wishes = {"beam_size": self.beam_size, "hotwords": self.hotwords, "lm": self.lm, "nbest": nbest}
+        wish = next((name for name, value in wishes.items() if value is not None), None)
+        if self.search == "greedy" and wish:
+            raise UserError(f"--{wish} needs a beam search. Leave out --search greedy.")
+        if self.search in (None, "greedy") and not wish:
+            return None
+        size = self.beam_size or max(10 if self.needs_decoder else 32, min(2 * (nbest or 1), MAX_BEAM))
+        if not (nbest or 1) <= size <= MAX_BEAM:
+            raise UserError(f"--beam_size must be at least --nbest, and both at most {MAX_BEAM}")
+        return size

@@ -1,0 +1,95 @@
+"""From a clip's frames to its timed tokens and its n best texts, by the search that the options ask for."""
+
+import heapq
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from framework.decoders.abs_decoder import AbsDecoder
+from framework.inference.arpa import open_arpa
+from framework.inference.attention_search import AttentionSearch
+from framework.inference.greedy import TokenSpan, greedy_search
+from framework.inference.guide import Guide, Scorer, alphabet_of
+from framework.inference.hotwords import Hotwords, read_hotwords, spell_hotwords
+from framework.inference.ngram import NgramScorer
+from framework.inference.options import NO_DECODER, SearchOptions
+from framework.inference.prefix_search import WIDE, Hypothesis, prefix_search, unroll
+from framework.inference.results import Alternative
+from framework.inference.segments import cut_segments
+from framework.inference.viterbi import forced_align
+from framework.text.codec import TextCodec
+from framework.utils.errors import UserError
+
+
+class Search:
+    """Args:
+    nbest: how many texts are wanted, if more than the timed one.
+    """
+
+    def __init__(
+        self, codec: TextCodec, options: SearchOptions, nbest: int | None = None, decoder: AbsDecoder | None = None
+    ) -> None:
+        self.codec = codec
+        self.options = options
+        self.count = nbest or 1
+        self.beam_size = options.beam(nbest)
+        self.attention = None
+        if options.needs_decoder:
+            if decoder is None:
+                raise UserError(f"the model {NO_DECODER}")
+            self.attention = AttentionSearch(decoder, codec.vocabulary, options.ctc_weight)
+        self.alphabet = alphabet_of(codec)
+        self.scorers: list[Scorer] = []
+        written = [] if options.hotwords is None else read_hotwords(options.hotwords)
+        if phrases := spell_hotwords(written, codec, self.alphabet):
+            self.scorers.append(Hotwords(phrases, options.hotword_weight))
+        if options.lm is not None:
+            arpa = open_arpa(Path(options.lm))
+            self.scorers.append(NgramScorer(arpa, self.alphabet, options.lm_weight, options.word_bonus, phrases))
+
+    def __call__(self, blocks: Iterable[np.ndarray], segment_frames: int) -> tuple[list[TokenSpan], list[Alternative]]:
+        """Search a stream of frames, at most ``segment_frames`` at a time."""
+        blank, surfaces = self.codec.vocabulary.blank_id, self.codec.surfaces
+        if self.beam_size is None:
+            return greedy_search(blocks, blank), []
+        spans: list[TokenSpan] = []
+        texts: list[tuple[float, Any]] = [(0.0, None)]  # nested (earlier, text) pairs share their beginnings
+        for start, frames, space in cut_segments(blocks, segment_frames, blank, surfaces):
+            found = self.hypotheses(frames)
+            if space is not None:
+                spans.append(TokenSpan(space, start, start, 1.0))
+            if tokens := found[0].tokens:
+                timed = forced_align([frames], tokens, blank)
+                spans += [span._replace(start=start + span.start, end=start + span.end) for span in timed]
+            endings = [(score, " " * (space is not None) + "".join(surfaces[t] for t in ids)) for score, ids in found]
+            longer = ((before + score, (earlier, text)) for before, earlier in texts for score, text in endings)
+            texts = heapq.nlargest(self.count, longer, key=lambda entry: entry[0])
+        scores: dict[str, float] = {}
+        for score, pairs in texts:
+            scores.setdefault(" ".join("".join(unroll(pairs)).split()), score)
+        return spans, [Alternative(text=text, score=round(score, 3)) for text, score in scores.items()]
+
+    def hypotheses(self, frames: np.ndarray) -> list[Hypothesis]:
+        """The best hypotheses with different texts for one segment's (frames, tokens) log-probabilities.
+
+        For the attention decoder, the encoder's output follows in further columns.
+        """
+        size, vocabulary = self.beam_size or 1, self.codec.vocabulary
+        log_probs, encoding = frames[:, : len(vocabulary)], frames[:, len(vocabulary) :]
+        guide = Guide(self.alphabet.pieces, self.scorers)
+        if self.attention and self.options.search == "joint":
+            # Some will turn out to be one text, in other pieces or with other spaces.
+            found = self.attention.joint(log_probs, encoding, guide, size, 2 * self.count - 1)
+        else:
+            pruning = WIDE if self.attention or self.count > 1 else None
+            found = prefix_search(log_probs, vocabulary.blank_id, size, guide, pruning)
+            if self.attention:
+                found = self.attention.rescore(found, encoding, guide)
+        by_text: dict[str, Hypothesis] = {}
+        for hypothesis in found:
+            by_text.setdefault(self.codec.decode(hypothesis.tokens), hypothesis)
+            if len(by_text) == self.count:
+                break
+        return list(by_text.values())

@@ -1,0 +1,103 @@
+"""Measure what hotwords and a language model do to the word error rate on speechocean762's accented English.
+
+Both are made from the training prompts, without those of the dev speakers and any that the test set also has.
+"""
+
+import argparse
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+import framework
+from framework.data.kaldi import read_data_dir
+from framework.data.utterance import Utterance
+from framework.inference.options import SearchOptions
+from framework.inference.recognizer import Recognizer
+from framework.inference.search import Search
+from framework.metrics.error_rate import evaluate
+from framework.text.cleaner import TextCleaner
+from framework.utils.console import show_logs
+from framework.utils.errors import exit_on_error
+from framework.utils.files import atomic_path, write_file
+
+MODEL = "facebook/wav2vec2-base-960h"
+DISCOUNT = 0.75
+SHORTEST_HOTWORD = 5
+
+
+def arpa_text(sentences: Iterable[str], order: int = 3) -> str:
+    """An interpolated Kneser-Ney model."""
+    counts: list[Counter[tuple[str, ...]]] = [Counter() for _ in range(order)]
+    for sentence in sentences:
+        words = ("<s>", *sentence.split(), "</s>")
+        for end in range(2, len(words) + 1):
+            gram = words[max(end - order, 0) : end]
+            counts[len(gram) - 1][gram] += 1
+    for length in range(order - 1, 0, -1):  # a shorter n-gram counts the different words before it
+        counts[length - 1].update(gram[1:] for gram in counts[length])
+
+    probabilities, backoffs = {("<s>",): 1e-99, ("<unk>",): 1e-7}, {}
+    for level in counts:
+        following = defaultdict(list)
+        for gram, count in level.items():
+            following[gram[:-1]].append(count)
+        totals = {context: sum(own) for context, own in following.items()}
+        backoffs |= {context: DISCOUNT * len(own) / totals[context] for context, own in following.items()}
+        for gram, count in level.items():
+            lower = probabilities[gram[1:]] if gram[1:] else 1 / len(level)
+            probabilities[gram] = (count - DISCOUNT) / totals[gram[:-1]] + backoffs[gram[:-1]] * lower
+    sections: dict[int, list[str]] = defaultdict(list)
+    for gram, probability in probabilities.items():
+        backoff = f"\t{math.log10(backoffs[gram]):.5f}" if gram in backoffs else ""
+        sections[len(gram)].append(f"{math.log10(probability):.5f}\t{' '.join(gram)}{backoff}\n")
+    header = "".join(f"ngram {length}={len(lines)}\n" for length, lines in sections.items())
+    body = "".join(f"\n\\{length}-grams:\n{''.join(lines)}" for length, lines in sections.items())
+    return f"\\data\\\n{header}{body}\n\\end\\\n"
+
+
+def emissions(recognizer: Recognizer, clips: list[Utterance], path: Path) -> dict[str, np.ndarray]:
+    """The model runs once; all the searches then take seconds."""
+    if not path.exists():
+        outputs = (np.concatenate(list(blocks)) for blocks in recognizer.emitter(clip.audio for clip in clips))
+        with atomic_path(path) as partial:
+            np.savez(partial, *outputs)
+    return dict(zip((clip.id for clip in clips), np.load(path).values(), strict=True))
+
+
+def measure(args: argparse.Namespace) -> None:
+    clean = TextCleaner(language="en")
+    train, test = (read_data_dir(args.corpus / name) for name in ("train", "test"))
+    dev_speakers = sorted({clip.speaker for clip in train})[::8]
+    dev = [clip for clip in train if clip.speaker in dev_speakers]
+    prompts = sorted({clean(clip.text or "") for clip in train} - {clean(clip.text or "") for clip in dev + test})
+    hotwords = sorted({word for prompt in prompts for word in prompt.split() if len(word) >= SHORTEST_HOTWORD})
+    write_file(lm := args.work_dir / "prompts.arpa", arpa_text(prompts))
+    write_file(listed := args.work_dir / "hotwords.txt", "".join(f"{word}\n" for word in hotwords))
+
+    clips, recognizer = dev[::2] if args.set == "dev" else test[::5], framework.load(MODEL)
+    frames, codec = emissions(recognizer, clips, args.work_dir / f"{args.set}.npz"), recognizer.codec
+    references = {clip.id: clip.text or "" for clip in clips}
+    print(f"{len(prompts)} prompts, {len(hotwords)} hotwords, {len(clips)} {args.set} clips")
+    with_hotwords = {"hotwords": listed, "hotword_weight": args.hotword_weight}
+    with_lm = {"lm": lm, "lm_weight": args.lm_weight, "word_bonus": args.word_bonus}
+    rows = {"greedy": {}, "beam": {"search": "beam"}, "hotwords": with_hotwords, "lm": with_lm}
+    for name, settings in (rows | {"both": with_hotwords | with_lm}).items():
+        search = Search(codec, SearchOptions(**settings))
+        texts = {uid: codec.decode(span.token for span in search([own], len(own))[0]) for uid, own in frames.items()}
+        total = evaluate(references, texts, clean, "word").total
+        print(f"{name:10} WER {100 * total.error_rate:.2f}% of {total.reference_length} words")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="the folder that holds train and test")
+    parser.add_argument("work_dir", type=Path, help="for the list, the language model and the model's outputs")
+    parser.add_argument("--set", choices=("dev", "test"), default="test", help="try other weights on dev")
+    for weight in ("hotword_weight", "lm_weight", "word_bonus"):
+        parser.add_argument(f"--{weight}", type=float, default=getattr(SearchOptions, weight))
+    show_logs()
+    with exit_on_error():
+        measure(parser.parse_args())
