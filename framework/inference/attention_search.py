@@ -1,6 +1,7 @@
 """The searches that also ask the attention decoder. Both maximise w * CTC + (1 - w) * decoder + the guide's score."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,7 +51,7 @@ class AttentionSearch:
         memory, ctc = torch.tensor(encoding[None], device=self.device), _PrefixScorer(log_probs, self.blank)
         text, parents, cache = torch.tensor([[self.edge]]), torch.tensor([0]), None
         attention = torch.zeros(1, dtype=torch.float64)
-        guided = [(0, 0.0)]  # each prefix's guide state and score
+        guided = [(guide.start, 0.0)]  # each prefix's guide state and score
         finished: list[Hypothesis] = []
         for _ in range(len(log_probs) + 1):  # CTC has room for a token a frame
             logits, cache = self.decoder.step(memory, text.to(self.device), parents.to(self.device), cache)
@@ -63,7 +64,7 @@ class AttentionSearch:
             scores = self._mix(ctc.continuations(), following) + torch.tensor([gain for _, gain in guided])[:, None]
             scores[:, [self.blank, self.edge]] = -torch.inf
             best = _best_continuations(scores, guided, guide, beam_size)
-            needed = finished[-1].score - _GUIDE_SLACK * bool(guide.scorers) if len(finished) == count else -np.inf
+            needed = finished[-1].score - _GUIDE_SLACK * guide.is_active if len(finished) == count else -np.inf
             if not (best := [entry for entry in best if entry[0] > needed]):
                 break
             parents, chosen = torch.tensor([entry[1:3] for entry in best]).unbind(dim=1)
@@ -78,16 +79,16 @@ class AttentionSearch:
 
 
 def _best_continuations(
-    scores: Tensor, guided: list[tuple[int, float]], guide: Guide, size: int
-) -> list[tuple[float, int, int, tuple[int, float]]]:
+    scores: Tensor, guided: list[tuple[Any, float]], guide: Guide, size: int
+) -> list[tuple[float, int, int, tuple[Any, float]]]:
     """From (prefixes, tokens) scores: the best (score, prefix, token, guide state and score), with the guide's say."""
     values, places = scores.flatten().topk(min(_TRIED_PER_PLACE * size, scores.numel()))
     entries = []
     for value, place in zip(values.tolist(), places.tolist(), strict=True):
         row, token = divmod(place, scores.shape[1])
-        state, gain = guide.step(guided[row][0], token)
+        state, gain = guide.step(guided[row][0], guide.pieces[token])
         entries.append((value + gain, row, token, (state, guided[row][1] + gain)))
-    return sorted(entries, reverse=True)[:size]
+    return sorted(entries, key=lambda entry: -entry[0])[:size]
 
 
 class _PrefixScorer:

@@ -65,37 +65,31 @@ class Scorer(Protocol):
     def finish(self, state: Any) -> float: ...
 
 
-class Guide:
-    """Scorers as one automaton over tokens, built as far as one search walks it. Its first state is 0."""
-
-    def __init__(self, pieces: Sequence[str] = (), scorers: Sequence[Scorer] = ()) -> None:
-        self.pieces = pieces
+class _Sum:
+    def __init__(self, scorers: Sequence[Scorer]) -> None:
         self.scorers = scorers
-        self._states = [tuple(scorer.start for scorer in scorers)]
-        self._numbers = {self._states[0]: 0}
-        self._arcs: dict[tuple[int, int], tuple[int, float]] = {}
+        self.start = tuple(scorer.start for scorer in scorers)
 
-    def step(self, state: int, token: int) -> tuple[int, float]:
-        """The next state, and what the token adds to the log score."""
-        if (arc := self._arcs.get((state, token))) is None:
-            parts, total = [], 0.0
-            for scorer, part in zip(self.scorers, self._states[state], strict=True):
-                part, gain = scorer.step(part, self.pieces[token])
-                parts.append(part)
-                total += gain
-            following = tuple(parts)
-            number = self._numbers.setdefault(following, len(self._states))
-            if number == len(self._states):
-                self._states.append(following)
-            arc = self._arcs[state, token] = number, total
-        return arc
+    def step(self, state: tuple[Any, ...], piece: str) -> tuple[tuple[Any, ...], float]:
+        steps = [scorer.step(part, piece) for scorer, part in zip(self.scorers, state, strict=True)]
+        return tuple(part for part, _ in steps), sum(gain for _, gain in steps)
 
-    def finish(self, state: int) -> float:
-        return sum(scorer.finish(part) for scorer, part in zip(self.scorers, self._states[state], strict=True))
+    def finish(self, state: tuple[Any, ...]) -> float:
+        return sum(scorer.finish(part) for scorer, part in zip(self.scorers, state, strict=True))
+
+
+class Guide:
+    """Any number of scorers as one, with ``pieces``, the folded text of each token."""
+
+    def __init__(self, pieces: Sequence[str], scorers: Sequence[Scorer] = ()) -> None:
+        scorer = scorers[0] if len(scorers) == 1 else _Sum(scorers)
+        self.start, self.step, self.finish = scorer.start, scorer.step, scorer.finish
+        self.pieces = pieces
+        self.is_active = bool(scorers)
 
     def total(self, tokens: Iterable[int]) -> float:
-        state, total = 0, 0.0
+        state, total = self.start, 0.0
         for token in tokens:
-            state, gain = self.step(state, token)
+            state, gain = self.step(state, self.pieces[token])
             total += gain
         return total + self.finish(state)

@@ -36,7 +36,7 @@ class SearchOptions:
     lm: str | os.PathLike[str] | None = option(
         None, Path, "an n-gram model of words: .arpa or .arpa.gz", metavar="FILE"
     )
-    lm_weight: float = option(0.5, non_negative_float, "the language model's weight", metavar="W")
+    lm_weight: float = option(0.8, non_negative_float, "the language model's weight", metavar="W")
     word_bonus: float = option(1.0, float, "with --lm, the reward for each word", metavar="W")
 
     def __post_init__(self) -> None:

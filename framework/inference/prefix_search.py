@@ -23,22 +23,22 @@ class Pruning(NamedTuple):
 
 
 NARROW = Pruning(5.0, 10.0, merge=True)
-GUIDED = Pruning(9.0, 12.0, merge=True)  # a guide can make up for more
+WITH_LM = Pruning(7.0, 7.0, merge=True)
+WITH_HOTWORDS = Pruning(9.0, 12.0, merge=True)  # a hotword may be far from what the model would write
 WIDE = Pruning(30.0, 50.0, merge=False)  # for when the runners-up are wanted
 
 # A prefix is a plain tuple, for speed: its probability; the part of that which ends in a blank; a hash of its tokens;
 # that of all but the last; the last; its guide state; the guide's factor for the last; the tokens as nested pairs.
-_Prefix = tuple[float, float, int, int | None, int, int, float, Any]
+_Prefix = tuple[float, float, int, int | None, int, Any, float, Any]
 
 
 def prefix_search(
-    log_probs: np.ndarray, blank: int, beam_size: int, guide: Guide | None = None, pruning: Pruning | None = None
+    log_probs: np.ndarray, blank: int, beam_size: int, guide: Guide | None = None, pruning: Pruning = NARROW
 ) -> list[Hypothesis]:
     """The best token sequences for (frames, tokens) log-probabilities, best first."""
-    guide = guide or Guide()
-    pruning = pruning or (GUIDED if guide.scorers else NARROW)
+    guide = guide or Guide(())
     # Probabilities, rescaled at each frame, are several times as fast as adding logarithms.
-    beam: list[_Prefix] = [(1.0, 1.0, 0, None, blank, 0, 1.0, None)]
+    beam: list[_Prefix] = [(1.0, 1.0, 0, None, blank, guide.start, 1.0, None)]
     scale, lowest = float(log_probs.max(axis=1).sum(dtype=np.float64)), math.exp(-pruning.prefix)
     for frame in _frames(log_probs, blank, beam_size, pruning.token):
         if frame is None:
@@ -98,24 +98,27 @@ def _advance(
             if new_total > best:
                 best = new_total
 
-    cutoff = max(best * lowest, min(prefix[0] for prefix in following) if len(following) == size else 0.0)
-    is_guided, next_state, factor = bool(guide.scorers), 0, 1.0
-    for total, ended, key, _, last, state, _, tokens in beam:
-        for token, probability in frame.items():
-            new_total = total * probability * unit
-            if new_total < cutoff:
+    cutoff = best * lowest if len(following) < size else max(best * lowest, min(following)[0])
+    next_state, factor = guide.start, 1.0
+    for token, probability in frame.items():
+        probability *= unit
+        for total, ended, key, _, last, state, _, tokens in beam:
+            if (new_total := total * probability) < cutoff:
                 break
             if token == last:  # the same token again needs a blank between
-                new_total = ended * probability * unit
-            if not new_total or (new_key := hash((key, token))) in by_key:
+                new_total = ended * probability
+            if new_total <= cutoff or (new_key := hash((key, token))) in by_key:
                 continue
-            if is_guided:
-                next_state, gain = guide.step(state, token)
+            if guide.is_active:
+                next_state, gain = guide.step(state, guide.pieces[token])
                 factor = math.exp(gain if -_GAIN_LIMIT < gain < _GAIN_LIMIT else math.copysign(_GAIN_LIMIT, gain))
-                new_total *= factor
+                if (new_total := new_total * factor) < cutoff:
+                    continue
             following.append((new_total, 0.0, new_key, key, token, next_state, factor, (tokens, token)))
             if new_total > best:
-                best, cutoff = new_total, max(cutoff, new_total * lowest)
+                best = new_total
+                if best * lowest > cutoff:
+                    cutoff = best * lowest
     following.sort(reverse=True)
     del following[size:]
     while following[-1][0] <= best * lowest:

@@ -15,7 +15,7 @@ from framework.inference.guide import Guide, Scorer, alphabet_of
 from framework.inference.hotwords import Hotwords, read_hotwords, spell_hotwords
 from framework.inference.ngram import NgramScorer
 from framework.inference.options import NO_DECODER, SearchOptions
-from framework.inference.prefix_search import WIDE, Hypothesis, prefix_search, unroll
+from framework.inference.prefix_search import NARROW, WIDE, WITH_HOTWORDS, WITH_LM, Hypothesis, prefix_search, unroll
 from framework.inference.results import Alternative
 from framework.inference.segments import cut_segments
 from framework.inference.viterbi import forced_align
@@ -40,14 +40,19 @@ class Search:
             if decoder is None:
                 raise UserError(f"the model {NO_DECODER}")
             self.attention = AttentionSearch(decoder, codec.vocabulary, options.ctc_weight)
-        self.alphabet = alphabet_of(codec)
-        self.scorers: list[Scorer] = []
+        alphabet = alphabet_of(codec)
+        scorers: list[Scorer] = []
         written = [] if options.hotwords is None else read_hotwords(options.hotwords)
-        if phrases := spell_hotwords(written, codec, self.alphabet):
-            self.scorers.append(Hotwords(phrases, options.hotword_weight))
+        if phrases := spell_hotwords(written, codec, alphabet):
+            scorers.append(Hotwords(phrases, options.hotword_weight))
         if options.lm is not None:
             arpa = open_arpa(Path(options.lm))
-            self.scorers.append(NgramScorer(arpa, self.alphabet, options.lm_weight, options.word_bonus, phrases))
+            scorers.append(NgramScorer(arpa, alphabet, options.lm_weight, options.word_bonus, phrases))
+        self.guide = Guide(alphabet.pieces, scorers)
+        if self.attention or self.count > 1:
+            self.pruning = WIDE
+        else:
+            self.pruning = WITH_HOTWORDS if phrases else WITH_LM if scorers else NARROW
 
     def __call__(self, blocks: Iterable[np.ndarray], segment_frames: int) -> tuple[list[TokenSpan], list[Alternative]]:
         """Search a stream of frames, at most ``segment_frames`` at a time."""
@@ -76,15 +81,13 @@ class Search:
 
         For the attention decoder, the encoder's output follows in further columns.
         """
-        size, vocabulary = self.beam_size or 1, self.codec.vocabulary
+        size, vocabulary, guide = self.beam_size or 1, self.codec.vocabulary, self.guide
         log_probs, encoding = frames[:, : len(vocabulary)], frames[:, len(vocabulary) :]
-        guide = Guide(self.alphabet.pieces, self.scorers)
         if self.attention and self.options.search == "joint":
             # Some will turn out to be one text, in other pieces or with other spaces.
             found = self.attention.joint(log_probs, encoding, guide, size, 2 * self.count - 1)
         else:
-            pruning = WIDE if self.attention or self.count > 1 else None
-            found = prefix_search(log_probs, vocabulary.blank_id, size, guide, pruning)
+            found = prefix_search(log_probs, vocabulary.blank_id, size, guide, self.pruning)
             if self.attention:
                 found = self.attention.rescore(found, encoding, guide)
         by_text: dict[str, Hypothesis] = {}
