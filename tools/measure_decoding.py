@@ -88,7 +88,14 @@ def measure(args: argparse.Namespace) -> None:
         search = Search(codec, SearchOptions(**settings))
         texts = {uid: codec.decode(span.token for span in search([own], len(own))[0]) for uid, own in frames.items()}
         total = evaluate(references, texts, clean, "word").total
-        print(f"{name:10} WER {100 * total.error_rate:.2f}% of {total.reference_length} words")
+        said, written = (
+            Counter((uid, word) for uid, text in own.items() for word in clean(text).split() if word in hotwords)
+            for own in (references, texts)
+        )
+        print(
+            f"{name:10} WER {100 * total.error_rate:.2f}% of {total.reference_length} words; "
+            f"hotwords: {(said & written).total()} of {said.total()} found, {(written - said).total()} wrongly written"
+        )
 
 
 if __name__ == "__main__":
