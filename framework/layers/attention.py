@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from framework.config.conf import require_positive, require_rate
+from framework.layers.dropout import Dropout
 from framework.layers.positions import rotate
 
 
@@ -18,7 +19,7 @@ class _Attention(nn.Module):
         if size % heads:
             raise ValueError(f"the size, {size}, must be a multiple of attention_heads, {heads}")
         self.heads = heads
-        self.dropout_rate = dropout_rate
+        self.weight_dropout = Dropout(dropout_rate)
         self.output = nn.Linear(size, size)
 
     def split_heads(self, x: Tensor, parts: int) -> tuple[Tensor, ...]:
@@ -32,13 +33,20 @@ class _Attention(nn.Module):
         mask = None if valid is None else valid[:, None, None, :]
         if bias is not None and mask is not None:
             mask = bias + torch.where(mask, 0.0, -torch.inf).to(bias.dtype)
-        dropout = self.dropout_rate if self.training else 0.0
+        dropout = self.weight_dropout.rate if self.training else 0.0
+        is_on_cpu = query.device.type == "cpu"
         with ExitStack() as stack:
-            if query.device.type == "cpu" and query.element_size() < 4:  # where the half-precision kernel is slower
+            if is_on_cpu and query.element_size() < 4:  # where the half-precision kernel is slower
                 stack.enter_context(torch.autocast("cpu", enabled=False))
                 query, key, value = query.float(), key.float(), value.float()
                 mask = mask if bias is None or mask is None else mask.float()
-            context = scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=valid is None)
+            if is_on_cpu and self.training and mask is not None and (dropout or bias is not None):
+                # The CPU's fused kernel has neither dropout nor a bias's gradient, and what stands in for it is slow.
+                scores = (query * query.shape[3] ** -0.5).contiguous() @ key.contiguous().mT
+                scores += torch.where(mask, 0.0, -torch.inf) if bias is None else mask
+                context = self.weight_dropout(scores.softmax(dim=3)) @ value.contiguous()
+            else:
+                context = scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=valid is None)
         return self.output(context.transpose(1, 2).flatten(2))
 
 

@@ -4,6 +4,7 @@ from torchaudio.compliance import kaldi
 
 from framework.encoders.rnn import RNNEncoder
 from framework.frontends.kaldi_fbank import KaldiFbank
+from framework.layers.attention import SelfAttention
 from framework.layers.norms import MaskedBatchNorm
 from framework.layers.specaug import SpecAug
 from framework.tasks import ASRTask
@@ -70,6 +71,13 @@ def test_masked_batch_norm_matches_pytorchs_on_the_valid_frames_and_survives_an_
     torch.testing.assert_close(ours(x, valid)[valid], oracle(x[valid]))
     ours(x * torch.inf, valid)
     torch.testing.assert_close(ours.eval()(x, valid)[valid], oracle.eval()(x[valid]))
+
+
+def test_attention_with_dropout_averages_to_the_fused_kernels_result():
+    attention, x, valid = SelfAttention(8, 2, 0.2), torch.randn(1, 6, 8) * 3, torch.arange(6)[None] < 4
+    dropped = attention(x.expand(4000, -1, -1), valid.expand(4000, -1))
+    torch.testing.assert_close(dropped.mean(dim=0), attention.eval()(x, valid)[0], rtol=0, atol=0.03)
+    assert dropped.std(dim=0).min() > 0.03
 
 
 def test_the_time_warp_keeps_order_and_ends_and_stays_in_its_window():

@@ -6,6 +6,7 @@ import torch
 import yaml
 
 from framework import load
+from framework.interop.espnet_weights import import_encoder
 from framework.interop.sources import open_model
 from framework.text.tokenizers import train_bpe
 from helpers import RATE, data_flags, last_checkpoint, run, tone_speech, write_wav
@@ -97,6 +98,22 @@ def test_outputs_transcripts_and_losses_match(name, tmp_path):
     batch = *clips[0], torch.tensor([[3, 4, 4, 2, 5]]), torch.tensor([5])
     torch.testing.assert_close(recognizer.model(*batch)[0], theirs(*batch)[0].squeeze(), rtol=1e-5, atol=1e-4)
     assert recognizer.codec.vocabulary.tokens == TOKENS
+
+
+@pytest.mark.parametrize("name", ["legacy", "latest", "transformer"])
+def test_gradients_match_in_training(name, tmp_path):
+    no_dropout = MODELS[name].get("encoder_conf", {}) | dict(dropout_rate=0.0, positional_dropout_rate=0.0)
+    theirs = write_experiment(tmp_path, name, encoder_conf=no_dropout, model_conf=dict(ctc_weight=1.0)).train()
+    ours = load(tmp_path, "cpu").model.train()
+    ours.acoustic.specaug = None
+    speech = torch.cat([clip(0)[0], clip(0, "b cab aac")[0]])
+    for model in (theirs, ours):
+        model(speech, torch.tensor([speech.shape[1]] * 2), torch.tensor([[3, 4], [5, 5]]), torch.tensor([2, 2]))[
+            0
+        ].backward()
+    expected = import_encoder({name: p.grad for name, p in theirs.encoder.named_parameters()}, "ESPnet")
+    gradients = {name: p.grad for name, p in ours.acoustic.named_parameters("acoustic")}
+    torch.testing.assert_close(gradients, expected, rtol=1e-3, atol=1e-2)
 
 
 def test_a_recipes_layout_with_its_sentencepiece_model(tmp_path):
