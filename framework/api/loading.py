@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from framework.api.onnx_folder import is_exported, open_exported
 from framework.inference.emissions import Emitter
 from framework.inference.recognizer import Recognizer
 from framework.interop.sources import open_model
@@ -29,7 +30,7 @@ def load(
     window_seconds: float | None = None,
     pad_seconds: float = 0.0,
 ) -> Any:
-    """Open an experiment folder, a model folder, a bundled model, or a Hugging Face model by its name or folder.
+    """Open an experiment folder, a model or ONNX folder, a bundled model, or a Hugging Face name or folder.
 
     The result has ``transcribe`` and ``align``, and for a pronunciation model ``assess``.
 
@@ -41,10 +42,25 @@ def load(
     """
     target = choose_device(device)
     stored = open_model(name_or_dir)
-    model = restore(stored, name_or_dir).to(target)
+    if not is_exported(stored):
+        model = restore(stored, name_or_dir).to(target)
+    elif device == "cuda":
+        raise UserError(f"{name_or_dir} is an ONNX export, which runs on the CPU. Leave out --device.")
+    else:
+        model = open_exported(stored, Path(stored.config["token_list"]).parent)
+    return wrap(model, stored.config, batch_size, window_seconds, pad_seconds)
+
+
+def wrap(
+    model: ASRModel,
+    config: dict[str, Any],
+    batch_size: int = 8,
+    window_seconds: float | None = None,
+    pad_seconds: float = 0.0,
+) -> Recognizer:
     if window_seconds is None:
         shortest, longest = _WINDOW_RANGE
-        window_seconds = min(max(stored.config.get("longest_training_clip", longest), shortest), longest)
+        window_seconds = min(max(config.get("longest_training_clip", longest), shortest), longest)
     emitter = Emitter(model, window_seconds, pad_seconds, batch_size)
     if isinstance(model, Rater):
         return RatingAssessor(model, emitter)
@@ -65,6 +81,8 @@ def load_assessor(name_or_dir: str, device: str, lexicon: Path | None) -> Assess
 
 
 def restore(stored: StoredModel, source: object) -> ASRModel:
+    if is_exported(stored):
+        raise UserError(f"{source} is an ONNX export. Give the model that it was exported from.")
     task = task_of(stored, source)
     if stored.config.get("token_list") is None:
         raise UserError(f"{source} is only an encoder, with no tokens to output. Fine-tune it with --pretrained.")

@@ -1,11 +1,18 @@
-"""Write a model in another format. hf: a wav2vec2 model for Wav2Vec2ForCTC and AutoProcessor."""
+"""Write a model in another format.
 
+onnx: a folder that transcribe, align and assess run on ONNX Runtime. web: the Mandarin tutor as a static site.
+hf: a wav2vec2 model for Wav2Vec2ForCTC and AutoProcessor.
+"""
+
+import argparse
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from framework.cli.shared import MODEL_HELP
 from framework.config.parser import ArgumentParser
+from framework.utils.errors import UserError
+from framework.utils.lazy import require_extra
 
 logger = logging.getLogger(__name__)
 
@@ -13,13 +20,45 @@ logger = logging.getLogger(__name__)
 def run(argv: Sequence[str]) -> int:
     parser = ArgumentParser("speechtask export", __doc__)
     parser.add_argument("--model", required=True, metavar="M", help=MODEL_HELP)
-    parser.add_argument("--format", required=True, choices=("hf",), help="the format to write")
+    parser.add_argument("--format", required=True, choices=("hf", "onnx", "web"), help="the format to write")
     parser.add_argument("--output_dir", required=True, type=Path, metavar="DIR", help="a new or empty folder")
-    parser.add_code_flags("import_module")
+    parser.add_switch("--int8", help="onnx: a quarter of the size, and quicker; web is always stored as int8")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="onnx: measure fp32 and int8 on this data directory")
+    parser.add_code_flags("import_module", "allow_pipes")
     args = parser.parse(argv)
+    if args.int8 and args.format == "hf":
+        raise UserError("--int8 is for --format onnx and web")
+    if args.data and args.format != "onnx":
+        raise UserError("--data is for --format onnx")
+    if args.output_dir.exists() and any(args.output_dir.iterdir()):
+        raise UserError(f"{args.output_dir} is not empty. Choose another --output_dir.")
 
-    from framework.api.exporting import export_hf
+    status = 0
+    if args.format == "hf":
+        from framework.api.exporting import export_hf
 
-    export_hf(args.model, args.output_dir)
+        export_hf(args.model, args.output_dir)
+    elif args.format == "web":
+        from framework.api.site import export_web
+
+        export_web(args.model, args.output_dir)
+    else:
+        status = _export_onnx(args)
     logger.info("Wrote %s.", args.output_dir)
-    return 0
+    return status
+
+
+def _export_onnx(args: argparse.Namespace) -> int:
+    require_extra("onnxscript")
+    require_extra("onnxruntime")
+    from framework.api.onnx_export import export_onnx
+    from framework.data.kaldi import read_data_dir
+
+    clips = [clip for clip in read_data_dir(args.data, args.allow_pipes) if clip.text is not None] if args.data else []
+    if args.data and not clips:
+        raise UserError(f"{args.data} has no transcripts in `text`, so there is nothing to measure against")
+    if rows := export_onnx(args.model, args.output_dir, args.int8, clips):
+        print(f"| graph | MB | {rows[0].metric.upper()} % | seconds of audio a second |\n|---|---|---|---|")
+    for row in rows:
+        print(f"| {row.precision} | {row.megabytes:.2f} | {100 * row.error_rate:.2f} | {row.speed:.1f} |")
+    return int(any(row.failures for row in rows))

@@ -20,6 +20,7 @@ COMMANDS = {
     "evaluate": "score hypotheses against references",
     "compare": "score several models on several test sets",
     "export": "write a model in another format",
+    "tutor": "practise Mandarin in the browser",
 }
 
 

@@ -30,7 +30,7 @@ _PIECES = re.compile(
     f"(?P<han>[{_HAN}]+)(?:[ \t]*[\\[(【](?P<reading>[^\\])】{_HAN}]+)[\\])】])?|(?P<word>{_WORD})|[^\\s-]|\n"
 )
 # 儿 is a suffix that adds no syllable, except in words such as these.
-_FULL_ER = re.compile(
+FULL_ER = re.compile(
     "(?<=[女婴嬰幼孤男健胎少患育宠寵生血运運妻弃棄孙孫侄小托健乳])[儿兒]|(?<![这這那哪])[儿兒](?=[子童女歌科媳孙孫时時戏戲])"
 )
 # Common characters whose reading a dictionary of words cannot settle when they stand alone.
@@ -51,9 +51,9 @@ _FREE_VARIANTS = (
 )
 
 # Words that the dictionary reads in their rarer sense.
-_WORDS = {"都会": ["dou1", "hui4"], "大夫": ["dai4", "fu5"]}
+WORDS = {"都会": ["dou1", "hui4"], "大夫": ["dai4", "fu5"]}
 # Particles and adverbs, which the dictionary may take for part of a word: 努力地学习 is not about 地学.
-_GRAMMAR_READINGS = {"地": "de5", "得": "de5", "的": "de5", "了": "le5", "着": "zhe5", "都": "dou1", "还": "hai2"}
+GRAMMAR_READINGS = {"地": "de5", "得": "de5", "的": "de5", "了": "le5", "着": "zhe5", "都": "dou1", "还": "hai2"}
 
 
 def _table(text: str) -> dict[str, set[str]]:
@@ -62,7 +62,7 @@ def _table(text: str) -> dict[str, set[str]]:
 
 
 _CONFUSED_INITIALS = [group.split() for group in ("zh ch sh z c s j q x", "b p", "d t", "g k", "n l r", "f h")]
-_ALONE, _ANYWHERE = _table(_POLYPHONES), _table(_FREE_VARIANTS)
+ALONE, ANYWHERE = _table(_POLYPHONES), _table(_FREE_VARIANTS)
 
 
 class Mandarin(Phonology):
@@ -132,7 +132,7 @@ def _read_hanzi(characters: str, reading: str | None, word_numbers: Iterator[int
     given = [token for syllables in parsed for _, token in syllables or ()] if is_override else []
     if len(given) > len(characters):
         raise ClipError(f"the reading [{reading}] has more syllables than there are characters before it")
-    full_er = {match.start() for match in _FULL_ER.finditer(characters)}
+    full_er = {match.start() for match in FULL_ER.finditer(characters)}
 
     result: list[Syllable | str] = []
     position = 0
@@ -140,7 +140,7 @@ def _read_hanzi(characters: str, reading: str | None, word_numbers: Iterator[int
         number = next(word_numbers)
         readings = lazy_pinyin(word, Style.TONE3, neutral_tone_with_five=True)
         readings = readings if len(readings) == len(word) else [""] * len(word)  # rare characters have none
-        readings = _WORDS.get(word, readings)
+        readings = WORDS.get(word, readings)
         for character, token in zip(word, readings, strict=True):
             from_end = position - len(characters)
             if -from_end <= len(given):
@@ -165,9 +165,9 @@ def _dictionary_syllable(characters: str, position: int, token: str, number: int
     token = INTERJECTIONS.get(token[:-1], token[:-1]) + token[-1:]
     if token[:-1] not in toneless_syllables():
         return character
-    others = _ANYWHERE.get(character, set()) | (_ALONE.get(character, set()) if len(word) == 1 else set())
-    if character in _GRAMMAR_READINGS and word.startswith(character) and position:
-        others.add(_GRAMMAR_READINGS[character])
+    others = ANYWHERE.get(character, set()) | (ALONE.get(character, set()) if len(word) == 1 else set())
+    if character in GRAMMAR_READINGS and word.startswith(character) and position:
+        others.add(GRAMMAR_READINGS[character])
     if character == "二" and before not in "第十" and after != "十":  # a typed 2 may be 两
         others.add("liang3")
     if token.endswith(NEUTRAL):  # weak in the dictionary, but not for every speaker

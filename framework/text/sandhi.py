@@ -6,8 +6,8 @@ from framework.text.pinyin import NEUTRAL
 
 _DIGITS = "〇零一二三四五六七八九十"
 # 一 keeps its first tone as an ordinal or as the end of a word; these neighbours suggest that it is one.
-_BEFORE_PLAIN_YI = "第初周期统唯惟之万单专归划逐不同"
-_AFTER_PLAIN_YI = "月号日楼级等线流审年班层路"
+BEFORE_PLAIN_YI = "第初周期统唯惟之万单专归划逐不同"
+AFTER_PLAIN_YI = "月号日楼级等线流审年班层路"
 
 
 @dataclass
@@ -67,7 +67,7 @@ def _yi(syllable: Syllable, before: str, after: Syllable) -> None:
         if after.character and after.character not in _DIGITS:
             syllable.accept(changed)  # 第一次 is heard both ways
         return
-    might_be_plain = (before and before in _DIGITS + _BEFORE_PLAIN_YI) or after.character in _DIGITS + _AFTER_PLAIN_YI
+    might_be_plain = (before and before in _DIGITS + BEFORE_PLAIN_YI) or after.character in _DIGITS + AFTER_PLAIN_YI
     if might_be_plain or not syllable.character:  # typed yi1 may be 医
         syllable.accept(changed)
     else:

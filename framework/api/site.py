@@ -1,0 +1,102 @@
+"""The tutor as a static site: the page, the model's graph, the reading tables and the runtime."""
+
+import base64
+import hashlib
+import importlib.metadata
+import json
+import logging
+import os
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from framework import __version__
+from framework.api.loading import restore, wrap
+from framework.api.site_data import reading_tables, scoring_tables
+from framework.interop.sources import open_model
+from framework.pronunciation.assessor import Assessor
+from framework.text.mandarin import Mandarin
+from framework.utils.errors import UserError, first_line
+from framework.utils.files import write_file
+from framework.utils.lazy import require_extra
+
+logger = logging.getLogger(__name__)
+
+PAGE = Path(__file__).parents[1] / "web"
+RUNTIME = "onnxruntime-web@1.31.1"
+_RUNTIME_SHA512 = "5GeH+bWQ+HxM10z7erGlsWqryrwMbSvm/1tkIsKTT48g0fI19VXVVC435t4t7VsPdSQeS7NmuZPXrQ73k82URw=="
+
+
+def export_web(name_or_dir: str, folder: Path) -> None:
+    require_extra("onnxscript")
+    require_extra("onnxruntime")
+    from framework.api.onnx_export import TracedModel
+    from framework.interop.onnx_int8 import store_in_int8
+
+    stored = open_model(name_or_dir)
+    assessor = wrap(restore(stored, name_or_dir), stored.config)
+    if not (isinstance(assessor, Assessor) and isinstance(assessor.model.phonology, Mandarin)):
+        raise UserError(f"the tutor needs a Mandarin pronunciation model such as mandarin-tutor, not {name_or_dir}")
+    script, wasm = _fetch_runtime()
+    tables = {"reading": reading_tables(), "scoring": scoring_tables(assessor)}
+    traced = TracedModel(assessor.model)
+    traced.checked(traced.graph)
+    # Arithmetic in int8 would move scores by several points, so only the file is int8.
+    graph, _ = traced.checked(store_in_int8(traced.graph, traced.parameters))
+
+    files = _page_files() | {"js/vendor/ort.js": script}
+    files["credits.txt"] += (importlib.metadata.distribution("pypinyin").read_text("licenses/LICENSE.txt") or "").encode()
+    manifest: dict[str, object] = {"page": sorted(files)}
+    large = {"model.onnx": graph, "runtime.wasm": wasm, "tables.json": json.dumps(tables, ensure_ascii=False).encode()}
+    for name, content in large.items():
+        # Named by content, so that a browser may keep one for ever.
+        key, extension = name.split(".")
+        path = f"assets/{key}-{hashlib.sha256(content).hexdigest()[:12]}.{extension}"
+        files[path], manifest[key] = content, {"path": path, "bytes": len(content)}
+    for path, content in (files | {"site.json": json.dumps(manifest, indent=1).encode()}).items():
+        write_file(folder / path, content)
+
+
+def cached_site(name_or_dir: str) -> Path:
+    """Export once for each model and version of the page."""
+    stored = open_model(name_or_dir)
+    digest = hashlib.sha256(f"{__version__} {RUNTIME} {stored.config} {_page_files()}".encode())
+    for tensor in stored.weights.values():
+        digest.update(tensor.double().numpy().tobytes())
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "speechtask"
+    folder = cache / f"tutor-{digest.hexdigest()[:16]}"
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "site.json").exists():  # the last file to be written
+            logger.info("Building the page in %s. This is done once.", folder)
+            export_web(name_or_dir, folder)
+    return folder
+
+
+def _page_files() -> dict[str, bytes]:
+    paths = [path for path in sorted(PAGE.rglob("*")) if path.is_file() and path.suffix != ".ts"]
+    return {path.relative_to(PAGE).as_posix(): path.read_bytes() for path in paths}
+
+
+def _fetch_runtime() -> tuple[bytes, bytes]:
+    """The runtime's script and its WebAssembly. Nothing from the package is run here."""
+    if (npm := shutil.which("npm")) is None:
+        raise UserError(f"npm is not installed, and the page needs {RUNTIME} from it. Install Node.js, which has npm.")
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [npm, "pack", RUNTIME, "--prefer-offline", "--ignore-scripts", "--loglevel=error"]
+        if (done := subprocess.run(command, cwd=scratch, capture_output=True, text=True)).returncode:
+            raise UserError(f"npm could not fetch {RUNTIME}: {first_line(OSError(done.stderr))}")
+        (package,) = Path(scratch).glob("*.tgz")
+        if hashlib.sha512(package.read_bytes()).digest() != base64.b64decode(_RUNTIME_SHA512):
+            raise UserError(f"npm gave a copy of {RUNTIME} with the wrong checksum")
+        with tarfile.open(package) as archive:
+            script, wasm = (
+                archive.extractfile(f"package/dist/{name}")
+                for name in ("ort.wasm.bundle.min.mjs", "ort-wasm-simd-threaded.wasm")
+            )
+            assert script and wasm
+            return script.read(), wasm.read()

@@ -1,0 +1,56 @@
+"""Holding an exported graph to the PyTorch model that it came from."""
+
+import numpy as np
+import torch
+
+from framework.interop.onnx_graph import OneClip
+from framework.interop.onnx_runtime import OnnxAcoustic
+from framework.utils.console import progress
+from framework.utils.errors import UserError, first_line
+
+SECONDS = (0.01, 0.3, 1.01, 7.0, 30.0)
+# The root mean square of the difference, as a share of the output's spread.
+FP32_TOLERANCE = 1e-3  # in the worst frame
+INT8_TOLERANCE = 0.3  # over the clip; this finds a broken graph, and real speech must tell what int8 costs
+
+
+class ExportError(UserError):
+    exit_status = 1
+
+
+class GraphCheck:
+    def __init__(self, module: OneClip) -> None:
+        self.clips = [_babble(seconds, module.acoustic.sample_rate) for seconds in SECONDS]
+        with torch.inference_mode():
+            self.expected = [
+                [output.numpy() for output in module(torch.from_numpy(clip)[None])]
+                for clip in progress(self.clips, "Running PyTorch", unit="clip")
+            ]
+
+    def __call__(self, graph: OnnxAcoustic, is_int8: bool) -> float:
+        """Return the largest relative difference, or raise if it is too large."""
+        name, limit = ("int8", INT8_TOLERANCE) if is_int8 else ("fp32", FP32_TOLERANCE)
+        worst = 0.0
+        for index in progress(range(len(SECONDS)), f"Checking {name}", unit="clip"):
+            failure = f"nothing was exported: on {SECONDS[index]:g} s of audio, the {name} graph"
+            try:
+                outputs = graph.run(self.clips[index])
+            except Exception as error:  # ONNX Runtime's exceptions have no common base
+                raise ExportError(f"{failure} fails: {first_line(error)}") from None
+            for output, expected in zip(outputs, self.expected[index], strict=True):
+                if output.shape != expected.shape:
+                    raise ExportError(f"{failure} gives {output.shape[1]} frames and PyTorch {expected.shape[1]}")
+                squares = np.square(output - expected).mean(axis=2)
+                difference = float(np.sqrt(squares.mean() if is_int8 else squares.max()) / (expected.std() + 1e-12))
+                if not difference <= limit:
+                    raise ExportError(f"{failure} differs from PyTorch by {difference:.2%}; the limit is {limit:.1%}")
+                worst = max(worst, difference)
+        return worst
+
+
+def _babble(seconds: float, rate: int) -> np.ndarray:
+    """A buzz that rises, falls and pauses as a voice does, over faint noise."""
+    time = np.arange(round(seconds * rate)) / rate
+    phase = 2 * np.pi * np.cumsum(150 + 40 * np.sin(4.1 * time)) / rate
+    buzz = sum(np.sin(k * phase) * (1.1 + np.sin(2.3 * k * time + k)) / k for k in range(1, 16))
+    return (0.1 * buzz * np.cos(9 * time) ** 2 + np.random.default_rng(0).normal(0, 0.003, len(time))).astype("f4")

@@ -1,0 +1,116 @@
+"""Two ways to make a traced graph int8: computing in it, which is quick, and only storing it, which is exact."""
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from framework.models.storage import quantized
+
+_SMALLEST_MATRIX = 4096
+_FEWEST_INPUTS = 32  # a narrower layer reads the waveform, and gains nothing
+
+
+def compute_in_int8(model: onnx.ModelProto, parameters: set[str]) -> onnx.ModelProto:
+    """Dense layers multiply in int8, with a scale for each output and one for the clip. The rest is stored in it."""
+    graph, constants = _copy(model), _Constants(model.graph)
+    nodes = []
+    for node in model.graph.node:
+        options = {option.name: helper.get_attribute_value(option) for option in node.attribute}
+        is_dense = node.op_type == "Gemm" and options.get("transB") and not options.get("transA")
+        is_plain = options.get("alpha", 1) == options.get("beta", 1) == 1
+        weight = constants.value(node.input[1]) if is_dense and is_plain else None
+        if weight is None or weight.size < _SMALLEST_MATRIX or weight.shape[1] < _FEWEST_INPUTS:
+            nodes.append(node)
+        else:
+            nodes += _integer_product(node, weight, graph.graph)
+    _set_nodes(graph.graph, nodes)
+    return store_in_int8(graph, parameters)
+
+
+def store_in_int8(model: onnx.ModelProto, parameters: set[str]) -> onnx.ModelProto:
+    """Rounds as a bundled model's file does, so its weights come out unchanged. A runtime expands them on loading."""
+    graph, nodes = _copy(model), []
+    for tensor in list(graph.graph.initializer):
+        name = tensor.name
+        weights = {name: torch.tensor(numpy_helper.to_array(tensor))} if name in parameters else {}
+        if len(stored := quantized(weights)) > len(weights):
+            integers, scale = stored.values()
+            tensor.CopyFrom(numpy_helper.from_array(integers.numpy(), f"{name}:int8"))
+            graph.graph.initializer.append(numpy_helper.from_array(scale.numpy(), f"{name}:scale"))
+            nodes.append(helper.make_node("Cast", [f"{name}:int8"], [f"{name}:float"], to=TensorProto.FLOAT))
+            nodes.append(helper.make_node("Mul", [f"{name}:float", f"{name}:scale"], [name]))
+    _set_nodes(graph.graph, [*nodes, *model.graph.node])
+    return graph
+
+
+def safe_integers(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(outputs, inputs) floats to int8 and (outputs,) scales.
+
+    Without VNNI, x86 adds each two neighbouring products of a uint8 and an int8 in 16 bits, and clips the sum. So
+    no two neighbours may add up to more than 128. That costs about half a bit, where 7-bit weights cost a whole one.
+    """
+    pairs = np.add.reduceat(weight, np.arange(0, weight.shape[1], 2), axis=1)
+    scale = np.maximum(np.abs(weight).max(axis=1), np.abs(pairs).max(axis=1)).clip(min=1e-12) / 127
+    return np.round(weight / scale[:, None]).astype(np.int8), scale.astype(np.float32)
+
+
+def _integer_product(gemm: onnx.NodeProto, weight: np.ndarray, graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The standard operators that ONNX Runtime fuses into one kernel."""
+    (x, _, *bias), (out,) = filter(None, gemm.input), gemm.output
+    integers, scale = safe_integers(weight)
+    graph.initializer.append(numpy_helper.from_array(integers.T.copy(), f"{out}:weight"))
+    graph.initializer.append(numpy_helper.from_array(scale, f"{out}:weight_scale"))
+    return [
+        helper.make_node("DynamicQuantizeLinear", [x], [f"{out}:x", f"{out}:x_scale", f"{out}:x_zero"]),
+        helper.make_node("MatMulInteger", [f"{out}:x", f"{out}:weight", f"{out}:x_zero"], [f"{out}:int32"]),
+        helper.make_node("Cast", [f"{out}:int32"], [f"{out}:float"], to=TensorProto.FLOAT),
+        helper.make_node("Mul", [f"{out}:x_scale", f"{out}:weight_scale"], [f"{out}:scale"]),
+        helper.make_node("Mul", [f"{out}:float", f"{out}:scale"], [f"{out}:product" if bias else out]),
+        *(helper.make_node("Add", [f"{out}:product", name], [out]) for name in bias),
+    ]
+
+
+class _Constants:
+    """Works out values that do not depend on the input, such as a weight that is reshaped or summed from parts."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.tensors = {tensor.name: tensor for tensor in graph.initializer}
+        self.makers: dict[str, onnx.NodeProto] = {}
+        for node in graph.node:
+            if all(name in self.tensors or name in self.makers for name in filter(None, node.input)):
+                self.makers |= dict.fromkeys(node.output, node)
+
+    def value(self, name: str) -> np.ndarray | None:
+        if name in self.tensors:
+            return numpy_helper.to_array(self.tensors[name])
+        if (node := self.makers.get(name)) is None:
+            return None
+        inputs = {name: self.value(name) for name in filter(None, node.input)}
+        return ReferenceEvaluator(node).run([name], inputs)[0]  # type: ignore[index]
+
+
+def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+    """Keep those of the nodes, and of the graph's tensors, that an output depends on."""
+    needed, kept = {output.name for output in graph.output}, []
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            kept.append(node)
+            needed.update(_inputs(node))
+    graph.ClearField("node")
+    graph.node.extend(reversed(kept))
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in needed:
+            del graph.initializer[index]
+
+
+def _inputs(node: onnx.NodeProto) -> list[str]:
+    """With what the bodies of its loops and branches read."""
+    return [*node.input, *(name for option in node.attribute for inner in option.g.node for name in _inputs(inner))]

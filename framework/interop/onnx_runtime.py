@@ -1,0 +1,44 @@
+"""An exported graph on ONNX Runtime, in the place of a model's acoustic part."""
+
+import numpy as np
+import onnxruntime
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from framework.utils.errors import UserError, first_line
+
+
+class OnnxAcoustic(nn.Module):
+    """Gives the graph's last output: the logits, or the encoder's frames if the model has heads that read them."""
+
+    def __init__(self, graph: bytes, source: object) -> None:
+        super().__init__()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = 4  # errors arrive as exceptions
+        options.enable_mem_pattern = False  # it plans for one length, and no two clips share one
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would slow the search
+        try:
+            self.session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+            notes = self.session.get_modelmeta().custom_metadata_map
+            self.sample_rate, self.stride = int(notes["sample_rate"]), int(notes["samples_per_frame"])
+        except Exception as error:  # its exceptions have no common base
+            raise UserError(f"{source} is damaged or was not exported by speechtask: {first_line(error)}") from None
+        self.anchor = nn.Parameter(torch.empty(0), requires_grad=False)  # callers find a model's device by this
+
+    def samples_per_frame(self) -> int:
+        return self.stride
+
+    def output_size(self) -> int:
+        return self.session.get_outputs()[-1].shape[2]
+
+    def run(self, samples: np.ndarray) -> list[np.ndarray]:
+        """(samples,) to each of the graph's (1, frames, size) outputs."""
+        return self.session.run(None, {"speech": samples[None]})
+
+    def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Clip by clip: int8 takes one scale for a whole input, which would tie a clip to its batch."""
+        clips = zip(speech.numpy(), lengths.tolist(), strict=True)
+        outputs = [torch.from_numpy(self.run(clip[:length])[-1][0]) for clip, length in clips]
+        return pad_sequence(outputs, batch_first=True), lengths.new_tensor([len(output) for output in outputs])
