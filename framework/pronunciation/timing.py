@@ -46,11 +46,13 @@ def _cuts(audio: Squeezed) -> np.ndarray:
 
 
 def _widen(spikes: np.ndarray, levels: np.ndarray, cuts: np.ndarray) -> list[tuple[float, float]]:
-    """Neighbours meet at the quietest point between their spikes, and no unit reaches into a pause."""
+    """Neighbours meet at the deepest fall in level between their spikes, and no unit reaches into a pause."""
     borders = [0]
     for (start, end), (following, _) in zip(spikes, spikes[1:], strict=False):
         first = min(max(end, start + 1), following)
-        borders.append(first + int(levels[first : following + 1].argmin()))
+        # A spike may lie on its own quiet consonant, so the fall is measured from the loudest point so far.
+        between = levels[first : following + 1]
+        borders.append(following - int((np.maximum.accumulate(between) - between)[::-1].argmax()))
     borders.append(len(levels))
     extents = []
     for (start, end), left, right in zip(spikes, borders, borders[1:], strict=False):
