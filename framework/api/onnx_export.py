@@ -65,7 +65,8 @@ def export_onnx(name_or_dir: str, folder: Path, int8: bool, clips: Sequence[Utte
     rows = []
     for precision in ("fp32", "int8") if int8 or clips else ("fp32",):
         is_int8 = precision == "int8"
-        content, acoustic = traced.checked(compute_in_int8(traced.graph, traced.parameters) if is_int8 else traced.graph)
+        graph = compute_in_int8(traced.graph, traced.parameters) if is_int8 else traced.graph
+        content, acoustic = traced.checked(graph)
         recognizer = wrap(around_graph(rest, acoustic, name_or_dir), rest.config)
         if clips:
             rows.append(_measure(recognizer, clips, precision, len(content)))

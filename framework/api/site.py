@@ -49,7 +49,8 @@ def export_web(name_or_dir: str, folder: Path) -> None:
     graph, _ = traced.checked(store_in_int8(traced.graph, traced.parameters))
 
     files = _page_files() | {"js/vendor/ort.js": script}
-    files["credits.txt"] += (importlib.metadata.distribution("pypinyin").read_text("licenses/LICENSE.txt") or "").encode()
+    licence = next(path for path in importlib.metadata.files("pypinyin") or () if path.name.startswith("LICENSE"))
+    files["credits.txt"] += licence.read_binary()
     manifest: dict[str, object] = {"page": sorted(files)}
     large = {"model.onnx": graph, "runtime.wasm": wasm, "tables.json": json.dumps(tables, ensure_ascii=False).encode()}
     for name, content in large.items():

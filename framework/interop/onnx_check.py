@@ -11,11 +11,14 @@ from framework.utils.errors import UserError, first_line
 SECONDS = (0.01, 0.3, 1.01, 7.0, 30.0)
 # The root mean square of the difference, as a share of the output's spread.
 FP32_TOLERANCE = 1e-3  # in the worst frame
-INT8_TOLERANCE = 0.3  # over the clip; this finds a broken graph, and real speech must tell what int8 costs
+INT8_TOLERANCE = 0.3  # over all frames; this finds a broken graph, and real speech must tell what int8 costs
 
 
 class ExportError(UserError):
     exit_status = 1
+
+    def __str__(self) -> str:
+        return f"nothing was exported: {self.args[0]}"
 
 
 class GraphCheck:
@@ -28,24 +31,29 @@ class GraphCheck:
             ]
 
     def __call__(self, graph: OnnxAcoustic, is_int8: bool) -> float:
-        """Return the largest relative difference, or raise if it is too large."""
-        name, limit = ("int8", INT8_TOLERANCE) if is_int8 else ("fp32", FP32_TOLERANCE)
-        worst = 0.0
-        for index in progress(range(len(SECONDS)), f"Checking {name}", unit="clip"):
-            failure = f"nothing was exported: on {SECONDS[index]:g} s of audio, the {name} graph"
+        """Return the relative difference, or raise if it is too large."""
+        name, squares = "int8" if is_int8 else "fp32", []
+        cases = list(zip(SECONDS, self.clips, self.expected, strict=True))
+        for seconds, clip, expected_outputs in progress(cases, f"Checking {name}", unit="clip"):
+            subject = f"on {seconds:g} s of audio, the {name} graph"
             try:
-                outputs = graph.run(self.clips[index])
+                outputs = graph.run(clip)
             except Exception as error:  # ONNX Runtime's exceptions have no common base
-                raise ExportError(f"{failure} fails: {first_line(error)}") from None
-            for output, expected in zip(outputs, self.expected[index], strict=True):
+                raise ExportError(f"{subject} fails: {first_line(error)}") from None
+            for output, expected in zip(outputs, expected_outputs, strict=True):
                 if output.shape != expected.shape:
-                    raise ExportError(f"{failure} gives {output.shape[1]} frames and PyTorch {expected.shape[1]}")
-                squares = np.square(output - expected).mean(axis=2)
-                difference = float(np.sqrt(squares.mean() if is_int8 else squares.max()) / (expected.std() + 1e-12))
-                if not difference <= limit:
-                    raise ExportError(f"{failure} differs from PyTorch by {difference:.2%}; the limit is {limit:.1%}")
-                worst = max(worst, difference)
-        return worst
+                    raise ExportError(f"{subject} gives {output.shape[1]} frames, and PyTorch {expected.shape[1]}")
+                squares.append(np.square(output - expected).mean(axis=2)[0] / (expected.var() + 1e-24))
+                if not is_int8:
+                    _within(squares[-1].max(), FP32_TOLERANCE, subject)
+        frames = np.concatenate(squares)
+        return _within(frames.mean(), INT8_TOLERANCE, "the int8 graph") if is_int8 else float(frames.max() ** 0.5)
+
+
+def _within(square: float, limit: float, subject: str) -> float:
+    if not (difference := float(square**0.5)) <= limit:
+        raise ExportError(f"{subject} differs from PyTorch by {difference:.2%}; the limit is {limit:.1%}")
+    return difference
 
 
 def _babble(seconds: float, rate: int) -> np.ndarray:

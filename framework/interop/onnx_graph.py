@@ -1,17 +1,14 @@
 """Tracing a model into an ONNX graph that takes one waveform of any length."""
 
 import logging
-import math
 import warnings
-from collections.abc import Callable
-from typing import Any
 
 import onnx
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from framework.interop.frozen_frontend import FrozenFrontend
+from framework.interop.onnx_rewrites import Rewrites
 from framework.models.asr import ASRModel
 from framework.utils.errors import UserError, first_line
 
@@ -97,67 +94,5 @@ class _Portable(nn.Module):
         self.model = model
 
     def forward(self, speech: Tensor) -> tuple[Tensor, ...]:
-        with _Rewrites():
+        with Rewrites():
             return self.model(speech)
-
-
-class _Rewrites(TorchFunctionMode):
-    """Spells some functions in operators that are quick in every runtime. None keeps the original."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = _REWRITES[func](*args, **kwargs or {}) if func in _REWRITES else None
-        return func(*args, **kwargs or {}) if result is None else result
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    rows = nn.functional.linear(x.reshape(-1, x.shape[-1]), weight, bias)
-    return rows.reshape(*x.shape[:-1], len(weight))
-
-
-def _conv2d(
-    x: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
-) -> Tensor | None:
-    """A dense convolution over time is a matrix product, which int8 speeds up."""
-    if weight.shape[2] != 1 or not isinstance(x.shape[2], int) or (x.shape[2], groups, dilation) != (1, 1, 1):
-        return None
-    if not (isinstance(stride, tuple) and isinstance(padding, tuple)):
-        return None
-    frames, kernel = x.permute(0, 2, 3, 1).squeeze(1), weight.shape[3]
-    if padding[1]:
-        frames = nn.functional.pad(frames, (0, 0, padding[1], padding[1]))
-    taps = torch.arange((frames.shape[1] - kernel) // stride[1] + 1)[:, None] * stride[1] + torch.arange(kernel)
-    patches = frames.index_select(1, taps.flatten()).reshape(len(frames), -1, kernel * frames.shape[2])
-    return _linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).unsqueeze(1).permute(0, 3, 1, 2)
-
-
-def _rfft(x: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor | None:
-    if dim != -1 or norm is not None:
-        return None
-    n = n or x.shape[-1]
-    turns = torch.arange(min(n, x.shape[-1]))[:, None] * torch.arange(n // 2 + 1) % n
-    angles = turns.to(x.dtype) * (-2 * math.pi / n)
-    return torch.complex(x[..., :n] @ angles.cos(), x[..., :n] @ angles.sin())
-
-
-def _stft(
-    x: Tensor, n_fft: int, hop_length: Any = None, win_length: Any = None, window: Any = None, **options: Any
-) -> Tensor | None:
-    if options.get("center", True) or options.get("normalized") or window is None or hop_length is None:
-        return None
-    left = (n_fft - len(window)) // 2
-    frames = x.unfold(-1, n_fft, hop_length) * nn.functional.pad(window, (left, n_fft - len(window) - left))
-    spectrum = _rfft(frames)
-    return None if spectrum is None else spectrum.mT
-
-
-def _embedding_bag(ids: Tensor, weight: Tensor, *_: Any, mode: str = "mean", **options: Any) -> Tensor | None:
-    return weight[ids].sum(dim=1) if mode == "sum" and ids.ndim == 2 else None
-
-
-_REWRITES: dict[Any, Callable[..., Tensor | None]] = {
-    nn.functional.linear: _linear,
-    nn.functional.conv2d: _conv2d,
-    nn.functional.embedding_bag: _embedding_bag,
-    torch.fft.rfft: _rfft,
-    torch.stft: _stft,
-}

@@ -1,5 +1,7 @@
 """Two ways to make a traced graph int8: computing in it, which is quick, and only storing it, which is exact."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 import torch
@@ -13,7 +15,7 @@ _FEWEST_INPUTS = 32  # a narrower layer reads the waveform, and gains nothing
 
 
 def compute_in_int8(model: onnx.ModelProto, parameters: set[str]) -> onnx.ModelProto:
-    """Dense layers multiply in int8, with a scale for each output and one for the clip. The rest is stored in it."""
+    """Dense layers multiply in int8, with a scale for each output and each frame. The rest is stored in it."""
     graph, constants = _copy(model), _Constants(model.graph)
     nodes = []
     for node in model.graph.node:
@@ -57,19 +59,31 @@ def safe_integers(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _integer_product(gemm: onnx.NodeProto, weight: np.ndarray, graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """The standard operators that ONNX Runtime fuses into one kernel."""
+    """Each frame has its own scale. With one for the clip, wav2vec2's convolutions round quiet speech away."""
     (x, _, *bias), (out,) = filter(None, gemm.input), gemm.output
-    integers, scale = safe_integers(weight)
-    graph.initializer.append(numpy_helper.from_array(integers.T.copy(), f"{out}:weight"))
-    graph.initializer.append(numpy_helper.from_array(scale, f"{out}:weight_scale"))
-    return [
-        helper.make_node("DynamicQuantizeLinear", [x], [f"{out}:x", f"{out}:x_scale", f"{out}:x_zero"]),
-        helper.make_node("MatMulInteger", [f"{out}:x", f"{out}:weight", f"{out}:x_zero"], [f"{out}:int32"]),
-        helper.make_node("Cast", [f"{out}:int32"], [f"{out}:float"], to=TensorProto.FLOAT),
-        helper.make_node("Mul", [f"{out}:x_scale", f"{out}:weight_scale"], [f"{out}:scale"]),
-        helper.make_node("Mul", [f"{out}:float", f"{out}:scale"], [f"{out}:product" if bias else out]),
-        *(helper.make_node("Add", [f"{out}:product", name], [out]) for name in bias),
-    ]
+    nodes = []
+
+    def constant(name: str, value: np.ndarray) -> str:
+        graph.initializer.append(numpy_helper.from_array(value, f"{out}:{name}"))
+        return f"{out}:{name}"
+
+    def op(kind: str, *inputs: str, **options: Any) -> str:
+        nodes.append(helper.make_node(kind, inputs, [f"{out}:{len(nodes)}"], **options))
+        return nodes[-1].output[0]
+
+    integers, weight_scale = safe_integers(weight)
+    across, middle = constant("across", np.array([1])), constant("middle", np.array(128, np.uint8))
+    highest, lowest = (op(kind, x, across, keepdims=0) for kind in ("ReduceMax", "ReduceMin"))
+    peak = op("Max", highest, op("Neg", lowest), constant("least", np.array(1e-12, np.float32)))
+    scale = op("Div", peak, constant("steps", np.array(127, np.float32)))
+    rounded = op("QuantizeLinear", x, scale, op("Expand", middle, op("Shape", scale)), axis=0)
+    product = op("MatMulInteger", rounded, constant("weight", integers.T.copy()), middle)
+    product = op("Mul", op("Cast", product, to=TensorProto.FLOAT), constant("scale", weight_scale))
+    product = op("Mul", product, op("Unsqueeze", scale, across))
+    if bias:
+        op("Add", product, *bias)
+    nodes[-1].output[0] = out
+    return nodes
 
 
 class _Constants:

@@ -38,7 +38,7 @@ class OnnxAcoustic(nn.Module):
         return self.session.run(None, {"speech": samples[None]})
 
     def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Clip by clip: int8 takes one scale for a whole input, which would tie a clip to its batch."""
+        """Clip by clip, so nothing is spent on padding and no clip depends on its batch."""
         clips = zip(speech.numpy(), lengths.tolist(), strict=True)
         outputs = [torch.from_numpy(self.run(clip[:length])[-1][0]) for clip, length in clips]
         return pad_sequence(outputs, batch_first=True), lengths.new_tensor([len(output) for output in outputs])

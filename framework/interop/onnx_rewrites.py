@@ -1,0 +1,104 @@
+"""PyTorch functions, spelt in ONNX operators that take any length and run quickly."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+
+class Rewrites(TorchFunctionMode):
+    """Active while a model is traced. A rewrite that returns None leaves the call to the exporter."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = _REWRITES[func](*args, **kwargs or {}) if func in _REWRITES else None
+        return func(*args, **kwargs or {}) if result is None else result
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    rows = nn.functional.linear(x.reshape(-1, x.shape[-1]), weight, bias)
+    return rows.reshape(*x.shape[:-1], len(weight))
+
+
+def _conv2d(
+    x: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+) -> Tensor | None:
+    """A dense convolution over time is a matrix product, which int8 speeds up."""
+    if weight.shape[2] != 1 or not isinstance(x.shape[2], int) or (x.shape[2], groups, dilation) != (1, 1, 1):
+        return None
+    if not (isinstance(stride, tuple) and isinstance(padding, tuple)):
+        return None
+    frames, kernel = x.permute(0, 2, 3, 1).squeeze(1), weight.shape[3]
+    if padding[1]:
+        frames = nn.functional.pad(frames, (0, 0, padding[1], padding[1]))
+    taps = torch.arange((frames.shape[1] - kernel) // stride[1] + 1)[:, None] * stride[1] + torch.arange(kernel)
+    patches = frames.index_select(1, taps.flatten()).reshape(frames.shape[0], -1, kernel * frames.shape[2])
+    return _linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).unsqueeze(1).permute(0, 3, 1, 2)
+
+
+def _stft(
+    x: Tensor, n_fft: int, hop_length: Any = None, win_length: Any = None, window: Any = None, **options: Any
+) -> Tensor | None:
+    """As a matrix product, which is quick for any size and is in every runtime."""
+    if options.get("center", True) or options.get("normalized") or window is None or hop_length is None:
+        return None
+    left = (n_fft - len(window)) // 2
+    frames = x.unfold(-1, n_fft, hop_length) * nn.functional.pad(window, (left, n_fft - len(window) - left))
+    turns = torch.arange(n_fft)[:, None] * torch.arange(n_fft // 2 + 1) % n_fft
+    angles = turns.to(x.dtype) * (-2 * math.pi / n_fft)
+    return torch.complex(frames @ angles.cos(), frames @ angles.sin()).mT
+
+
+def _embedding_bag(ids: Tensor, weight: Tensor, *_: Any, mode: str = "mean", **options: Any) -> Tensor | None:
+    return weight[ids].sum(dim=1) if mode == "sum" and ids.ndim == 2 else None
+
+
+def _sum(x: Tensor, dim: Any = None, keepdim: bool = False, **options: Any) -> Tensor | None:
+    """Over time in float64: ONNX Runtime adds one value after another, and drifts over half a million samples."""
+    if options or x.dtype != torch.float32 or not isinstance(dim, int) or isinstance(x.shape[dim], int):
+        return None
+    return x.double().sum(dim, keepdim).float()
+
+
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, dropout_p: float = 0.0, **options: Any
+) -> Tensor | None:
+    """The exporter's own form makes two more passes over the scores, to guard against rows with no key."""
+    if any(options.values()):
+        return None
+    scores = (query * query.shape[-1] ** -0.5) @ key.mT
+    if attn_mask is not None:
+        scores = scores + (torch.where(attn_mask, 0.0, -1e30) if attn_mask.dtype == torch.bool else attn_mask)
+    return scores.softmax(dim=-1) @ value
+
+
+def _recurrent(kind: str, gates: list[int], x: Any, state: Any, weights: Any, *options: Any) -> Any:
+    """One layer in one direction as ONNX's own operator, where tracing would unroll it for a single length."""
+    has_biases, layers, _, _, is_bidirectional, batch_first = options
+    if not (has_biases is True and layers == 1 and batch_first and not is_bidirectional and len(weights) == 4):
+        return None
+    states, size = list(state) if kind == "LSTM" else [state], weights[1].shape[1]
+    ordered = [torch.cat([weight[gate * size : (gate + 1) * size] for gate in gates])[None] for weight in weights]
+    out, *last = torch.onnx.ops.symbolic_multi_out(
+        kind,
+        [x.transpose(0, 1), *ordered[:2], torch.cat(ordered[2:], dim=1), None, *states],
+        {"hidden_size": size, **({"linear_before_reset": 1} if kind == "GRU" else {})},
+        dtypes=[x.dtype] * (1 + len(states)),
+        shapes=[(x.shape[1], 1, x.shape[0], size), *(part.shape for part in states)],
+    )
+    return out.squeeze(1).transpose(0, 1), *last
+
+
+_REWRITES: dict[Any, Callable[..., Any]] = {
+    nn.functional.linear: _linear,
+    nn.functional.conv2d: _conv2d,
+    nn.functional.embedding_bag: _embedding_bag,
+    nn.functional.scaled_dot_product_attention: _attention,
+    torch.lstm: partial(_recurrent, "LSTM", [0, 3, 1, 2]),  # ONNX orders the gates differently
+    torch.gru: partial(_recurrent, "GRU", [1, 0, 2]),
+    torch.stft: _stft,
+    Tensor.sum: _sum,
+}

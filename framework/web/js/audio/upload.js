@@ -1,0 +1,67 @@
+// An uploaded file's samples, at the file's own rate.
+
+/** @import { Clip } from "../types.js" */
+import { Problem } from "../problem.js";
+
+const MAX_BYTES = 100e6;
+const OPUS_RATE = 48000;
+
+/** @param {Blob} file @param {number} maxSeconds @returns {Promise<Clip>} */
+export async function decodeFile(file, maxSeconds) {
+  const tooLong = new Problem(`That recording is longer than ${maxSeconds} s. Score a few sentences at a time.`);
+  if (file.size > MAX_BYTES) throw new Problem(`That file is larger than ${MAX_BYTES / 1e6} MB.`);
+  // Before decoding, which would fill the memory with an hour of compressed speech.
+  if ((await statedSeconds(file)) > maxSeconds + 1) throw tooLong;
+
+  const bytes = await file.arrayBuffer();
+  let [rate, step, decoded] = [OPUS_RATE, 1, /** @type {AudioBuffer | null} */ (null)];
+  try {
+    ({ rate, step } = nativeRate(bytes));
+    decoded = await new OfflineAudioContext(1, 1, rate).decodeAudioData(bytes);
+  } catch {
+    throw new Problem("That is not an audio file that this browser can read. Try WAV, MP3, M4A, FLAC or Ogg.");
+  }
+  if (decoded.duration > maxSeconds) throw tooLong;
+  const samples = new Float32Array(Math.floor(decoded.length / step));
+  for (let channel = 0; channel < decoded.numberOfChannels; channel++) {
+    const own = decoded.getChannelData(channel);
+    for (let i = 0; i < samples.length; i++) samples[i] += own[i * step] / decoded.numberOfChannels;
+  }
+  return { samples, rate: rate / step };
+}
+
+/** Zero if the file does not say. @param {Blob} file @returns {Promise<number>} */
+function statedSeconds(file) {
+  const audio = Object.assign(new Audio(), { preload: "metadata", src: URL.createObjectURL(file) });
+  return new Promise((resolve) => {
+    audio.onloadedmetadata = audio.onerror = () => resolve(Number.isFinite(audio.duration) ? audio.duration : 0);
+    setTimeout(resolve, 2000, 0); // phones may load nothing until it is played
+  }).finally(() => URL.revokeObjectURL(audio.src));
+}
+
+/**
+ * A browser resamples whatever it decodes to the rate that it is asked for, and never tells the file's own.
+ * So that rate is read from the header. Of the decoded samples, every `step`th is kept.
+ * @param {ArrayBuffer} bytes
+ */
+function nativeRate(bytes) {
+  const view = new DataView(bytes);
+  const text = new TextDecoder("latin1").decode(bytes);
+  // An ID3 tag states its length in four bytes of seven bits.
+  const start = text.startsWith("ID3") ? 10 + [6, 7, 8, 9].reduce((size, at) => size * 128 + view.getUint8(at), 0) : 0;
+  const head = text.slice(start, start + 64);
+  let rate = 0;
+  if (head.startsWith("RIFF")) rate = view.getUint32(text.indexOf("fmt ") + 12, true);
+  else if (head.startsWith("fLaC")) rate = view.getUint32(start + 18) >>> 12;
+  else if (head.includes("\x01vorbis")) rate = view.getUint32(text.indexOf("\x01vorbis") + 12, true);
+  else if (head.includes("ftyp") && text.includes("\0mp4a\0")) rate = view.getUint16(text.indexOf("\0mp4a\0") + 29);
+  else if (head.includes("OpusHead")) {
+    // Opus always decodes at 48 kHz here, and holds nothing above the band of the rate that it was made from.
+    const step = OPUS_RATE / view.getUint32(text.indexOf("OpusHead") + 12, true);
+    return { rate: OPUS_RATE, step: [2, 3, 4, 6].includes(step) ? step : 1 };
+  } else if ((view.getUint16(start) & 0xffe6) === 0xffe2) {
+    const [version, index] = [(view.getUint8(start + 1) >> 3) & 3, (view.getUint8(start + 2) >> 2) & 3];
+    rate = [44100, 48000, 32000][index] / [4, 0, 2, 1][version]; // MP3
+  }
+  return { rate: rate >= 8000 && rate <= 96000 ? rate : OPUS_RATE, step: 1 };
+}

@@ -1,0 +1,32 @@
+// From evidence to what a learner is told: framework/pronunciation/verdicts.py.
+
+/** @import { ScoringTables, Unit, Verdict } from "../types.js" */
+/** @import { Inventory } from "./inventory.js" */
+import { argmax, range } from "../numeric.js";
+
+const UNSURE_BELOW = 50;
+
+/**
+ * @param {Unit} unit @param {Float64Array} rivals @param {Inventory} inventory @param {ScoringTables} tables
+ * @returns {Verdict}
+ */
+export function judge(unit, rivals, inventory, { calibration, errorNames }) {
+  const differences = inventory.differences(unit);
+  const odds = inventory.odds(differences, rivals);
+  const weakest = Math.min(...calibration.map(([slope, intercept], index) => slope * odds[index] + intercept));
+  const score = 100 / (1 + Math.exp(-weakest));
+  const flagged = calibration.map(([, , threshold], index) => odds[index] < threshold);
+  const errors = errorNames.filter((_, index) => flagged[index]);
+  if (flagged.at(-1) || (errors.length && odds[odds.length - 1] < 0)) {
+    return { heard: null, score, errors: ["omitted"], verdict: "wrong" };
+  }
+
+  const verdict = errors.length ? "wrong" : score < UNSURE_BELOW ? "unsure" : "good";
+  let candidates = range(rivals.length).filter((id) => inventory.isUnit[id]);
+  if (verdict === "good") candidates = inventory.acceptedIds(unit);
+  if (verdict === "wrong") {
+    const exact = candidates.filter((id) => differences[id].every((differs, aspect) => differs === flagged[aspect]));
+    candidates = exact.length ? exact : candidates.filter((id) => differences[id].some(Boolean));
+  }
+  return { heard: inventory.tokens[candidates[argmax(candidates.map((id) => rivals[id]))]], score, errors, verdict };
+}

@@ -1,0 +1,53 @@
+// Reading and scoring, off the main thread. engine.js is the other end.
+
+/** @import { Clip, Corrections } from "./types.js" */
+import { logSum, range } from "./numeric.js";
+import { explain } from "./problem.js";
+import { Assessor } from "./scoring/assessor.js";
+import { Reader } from "./text/reader.js";
+import { env, InferenceSession, Tensor } from "./vendor/ort.js";
+
+/** @type {Reader} */
+let reader;
+/** @type {Assessor} */
+let assessor;
+
+const calls = {
+  /** @param {ArrayBuffer} graph @param {ArrayBuffer} runtime @param {ArrayBuffer} tables */
+  async start(graph, runtime, tables) {
+    // One thread needs no special headers, so any static host will do.
+    Object.assign(env.wasm, { wasmBinary: runtime, numThreads: 1 });
+    const session = await InferenceSession.create(graph, { logSeverityLevel: 3, enableMemPattern: false });
+    /** @param {Float32Array} samples */
+    async function model(samples) {
+      const { logits } = await session.run({ speech: new Tensor(samples, [1, samples.length]) });
+      const [, frames, size] = logits.dims;
+      return range(frames).map((t) => {
+        const frame = /** @type {Float32Array} */ (logits.data).subarray(t * size, (t + 1) * size);
+        const total = logSum(frame);
+        return frame.map((value) => value - total);
+      });
+    }
+    const { reading, scoring } = JSON.parse(new TextDecoder().decode(tables));
+    reader = new Reader(reading);
+    assessor = new Assessor(model, scoring);
+    await model(new Float32Array(scoring.rate)); // so that the browser compiles it before the learner is waiting
+    return { maxSeconds: assessor.tables.maxSeconds };
+  },
+
+  /** @param {string} text @param {Corrections} corrections */
+  read: async (text, corrections) => reader.read(text, corrections),
+
+  /** @param {Clip} clip @param {string} text @param {Corrections} corrections */
+  assess: async (clip, text, corrections) => assessor.assess(clip, reader.read(text, corrections)),
+};
+
+/** @typedef {typeof calls} Calls */
+
+self.onmessage = async (/** @type {MessageEvent<{name: keyof Calls, args: unknown[]}>} */ { data, ports: [reply] }) => {
+  try {
+    reply.postMessage({ result: await Reflect.apply(calls[data.name], null, data.args) });
+  } catch (error) {
+    reply.postMessage({ problem: explain(error) });
+  }
+};

@@ -1,0 +1,173 @@
+"""ONNX export, with PyTorch as the oracle."""
+
+import json
+import logging
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from framework import UserError, load
+from framework.api.onnx_export import TracedModel
+from framework.config.conf import conf_parameters
+from framework.data.audio import load_audio
+from framework.encoders import encoder_choices
+from framework.interop import onnx_graph
+from framework.interop.onnx_int8 import compute_in_int8, safe_integers
+from framework.tasks import ASRTask
+from helpers import RATE, TINY_WAV2VEC2, run, tone_speech, write_files
+
+# Otherwise pytest gives this logger a handler, and PyTorch then spends seconds on describing each trace.
+logging.getLogger("torch.__trace").propagate = True
+
+SMALL = {**TINY_WAV2VEC2, "num_blocks": 1, "subsampling_channels": 4, "hidden_size": 32, "linear_units": 128}
+WAVEFORM = dict(frontend=None, normalize="utterance_mvn")
+STACKED = dict(frontend="kaldi_fbank", frontend_conf=dict(stack_frames=7, stack_stride=6))
+# Each encoder once, with the front ends and the options that trace differently spread among them.
+SETTINGS = {
+    "conformer": dict(frontend_conf=dict(classic=True), encoder_conf=dict(classic=True, positions="relative")),
+    "data2vec_encoder": WAVEFORM,
+    "rnn": dict(encoder_conf=dict(subsample=[3])),
+    "sanm": STACKED,
+    "sanm_chunk_opt": STACKED,
+    "wav2vec2": WAVEFORM,
+    "whisper": dict(frontend="whisper", encoder_conf=dict(num_blocks=2, pool_after=1)),
+}
+CASES = [(name, SETTINGS.get(name, {})) for name in encoder_choices.choices() if name != "mfcca_enc"]
+CASES += [("rnn", dict(encoder_conf=dict(rnn_type="gru", bidirectional=False, subsample=[2])))]
+
+
+def small_model(encoder, settings=()):
+    torch.manual_seed(0)
+    settings, keys = dict(settings), conf_parameters(encoder_choices.get_class(encoder))[0]
+    conf = {key: value for key, value in SMALL.items() if key in keys} | settings.pop("encoder_conf", {})
+    args = ASRTask.parse_args([])
+    vars(args).update(settings, encoder=encoder, encoder_conf=conf, token_list=["<blank>", *"abcdefg"])
+    return ASRTask.build_model(args).eval()
+
+
+@pytest.mark.parametrize(("encoder", "settings"), CASES, ids=[name for name, _ in CASES])
+def test_every_encoder_matches_pytorch_at_any_length(encoder, settings):
+    model = small_model(encoder, settings)
+    traced = TracedModel(model)
+    _, graph = traced.checked(traced.graph)  # from 0.01 to 30 s
+    int8 = compute_in_int8(traced.graph, traced.parameters)
+    assert len(traced.checked(int8)[0]) < traced.graph.ByteSize()
+    assert "MatMulInteger" in {node.op_type for node in int8.graph.node}
+    lengths = torch.tensor([1, 401, *np.random.default_rng(0).integers(500, 20000, 6)])
+    speech = 0.1 * torch.randn(len(lengths), 20000)
+    with torch.no_grad():
+        (expected, counts), (logits, frames) = model.logits(speech, lengths), graph(speech, lengths)
+    assert frames.tolist() == counts.tolist()
+    for row, count in enumerate(counts):
+        torch.testing.assert_close(logits[row, :count], expected[row, :count], rtol=0, atol=2e-3)
+
+
+@pytest.fixture(scope="module")
+def exported(tone_model, tones, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("onnx") / "int8"
+    flags = ["--format", "onnx", "--int8", "--data", tones / "valid", "--output_dir", folder]
+    return folder, run("export", "--model", tone_model, *flags).check()
+
+
+def test_export_measures_both_precisions_and_writes_the_one_asked_for(exported):
+    folder, outcome = exported
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in outcome.out.splitlines())
+    assert header[:3] == ["graph", "MB", "WER %"] and [row[0] for row in rows] == ["fp32", "int8"]
+    assert [float(row[2]) for row in rows] == [0, 0] and all(float(row[3]) > 0 for row in rows)
+    assert float(rows[0][1]) >= float(rows[1][1]) == round((folder / "model.onnx").stat().st_size / 1e6, 2)
+    graph = onnx.load(folder / "model.onnx")
+    onnx.checker.check_model(graph)
+    assert b".py" not in graph.SerializeToString()  # no stack trace with this machine's paths
+
+
+def test_the_folder_transcribes_and_aligns_as_its_model_does_in_any_batch(exported, tone_model, tones):
+    folder, _ = exported
+    alone, together = (
+        run("transcribe", "--model", folder, tones / "valid", "--format", "json", "--batch_size", size).check().json()
+        for size in (1, 8)
+    )
+    assert alone == together
+    assert [f"{row['id']} {row['text']}" for row in alone] == (tones / "valid/text").read_text().splitlines()
+    text = "ab c " * 12 + "ba"  # more than one window
+    ours, theirs = (load(name).align((tone_speech(text), RATE), text)["words"] for name in (folder, tone_model))
+    np.testing.assert_allclose([word["start"] for word in ours], [word["start"] for word in theirs], atol=0.05)
+
+
+def test_mistakes_are_named(exported, tone_model, tones, tmp_path):
+    folder, _ = exported
+    export = ["export", "--format", "onnx", "--output_dir"]
+    run(*export, folder, "--model", tone_model).refused("not empty")
+    run(*export, tmp_path / "new", "--model", folder).refused("is an ONNX export")
+    unlabelled = write_files(tmp_path / "data", wav_scp=f"a {next(tones.glob('valid/*.wav'))}\n")
+    run(*export, tmp_path / "new", "--model", tone_model, "--data", unlabelled).refused("no transcripts")
+    run("tutor", "--model", folder).refused("is an ONNX export")
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / "tokens.txt").write_text("<blank>\na\n")
+    run("transcribe", "--model", copy, tones / "valid").refused("the token list 2 tokens")
+    (copy / "model.onnx").write_bytes((folder / "model.onnx").read_bytes()[:999])
+    run("transcribe", "--model", copy, tones / "valid").refused("model.onnx is damaged")
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_graph_that_differs_at_another_length_is_refused():
+    class Fickle(torch.nn.Module):
+        def forward(self, x, lengths):
+            return (2 * x if x.shape[1] > 100 else x), lengths  # tracing records one branch
+
+    model = small_model("rnn", dict(encoder_conf=dict(subsample=[], bidirectional=False)))
+    model.acoustic.postencoder = Fickle()
+    traced = TracedModel(model)
+    with pytest.raises(UserError, match=r"on 0.01 s of audio, the fp32 graph differs from PyTorch"):
+        traced.checked(traced.graph)
+
+
+def test_a_model_too_large_for_one_file_is_refused(monkeypatch):
+    monkeypatch.setattr(onnx_graph, "_MAX_BYTES", 1000)
+    with pytest.raises(UserError, match="at most 2 GB"):
+        TracedModel(small_model("transformer"))
+
+
+@pytest.mark.parametrize("inputs", [64, 65])
+def test_int8_weights_cannot_overflow_sixteen_bits(inputs):
+    random = np.random.default_rng(0)
+    weight = np.vstack([random.normal(size=(500, inputs)), np.ones(inputs), np.zeros(inputs)])
+    integers, scale = safe_integers(weight)
+    pairs = np.pad(integers.astype(int), [(0, 0), (0, inputs % 2)]).reshape(len(weight), -1, 2)
+    assert 255 * max(pairs.clip(min=0).sum(axis=2).max(), -pairs.clip(max=0).sum(axis=2).min()) < 2**15
+    assert (abs(integers * scale[:, None] - weight) <= 0.501 * scale[:, None]).all()
+
+
+def test_the_mandarin_tutor_in_int8_is_small_and_assesses(corpora, tmp_path):
+    run("export", "--model", "mandarin-tutor", "--format", "onnx", "--int8", "--output_dir", tmp_path / "out").check()
+    assert sum(path.stat().st_size for path in (tmp_path / "out").iterdir()) <= 11e6
+    clip = corpora / "audio-cmn/syllables/ma1.opus"
+    for text, errors in (("ma1", []), ("ma4", ["tone"])):
+        (result,) = run("assess", "--model", tmp_path / "out", "--text", text, clip, "--format", "json").check().json()
+        expected = load("mandarin-tutor").assess((load_audio(clip, RATE), RATE), text)
+        assert result["words"][0]["units"][0]["errors"] == errors and abs(result["score"] - expected["score"]) < 5
+
+
+def test_a_rater_on_a_frozen_front_end_exports_with_it(small_xlsr, tmp_path):
+    from framework.models.storage import StoredModel, write_model_folder
+    from framework.tasks import PronunciationTask
+
+    frontend = json.dumps(dict(model=str(shutil.copytree(small_xlsr, tmp_path / "base")), layers=[1]))
+    tokens = write_files(tmp_path, tokens="<blank>\nB\nIY\nT\n") / "tokens"
+    flags = f"--model rater --token_type arpabet --token_list {tokens} --frontend pretrained --encoder rnn".split()
+    encoder = "{num_blocks: 1, hidden_size: 8, subsample: [], bidirectional: false}"
+    args = PronunciationTask.parse_args([*flags, "--frontend_conf", frontend, "--encoder_conf", encoder])
+    torch.manual_seed(0)
+    weights = PronunciationTask.build_model(args).state_dict()
+    write_model_folder(tmp_path / "model", StoredModel(PronunciationTask.model_config(args), weights))
+    run("export", "--model", tmp_path / "model", "--format", "onnx", "--output_dir", tmp_path / "out").check()
+
+    def ratings(folder):
+        assessor = load(folder)
+        return assessor._rate(assessor.read("beat"), assessor.listen((tone_speech("abc"), RATE)))[0]
+
+    expected = ratings(tmp_path / "model")
+    shutil.rmtree(tmp_path / "base")
+    torch.testing.assert_close(ratings(tmp_path / "out"), expected, rtol=0, atol=5e-3)
