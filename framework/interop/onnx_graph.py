@@ -21,6 +21,8 @@ class OneClip(nn.Module):
 
     def __init__(self, model: ASRModel, with_frames: bool = False) -> None:
         super().__init__()
+        if model.acoustic.takes_channels:
+            raise UserError("this model reads several microphones, and only single-channel models can be exported")
         self.acoustic, self.ctc = model.acoustic, model.ctc
         if isinstance(self.acoustic.frontend, FrozenFrontend):
             self.acoustic.frontend = _OwnedFrontend(self.acoustic.frontend)  # type: ignore[assignment]

@@ -23,7 +23,9 @@ def compute_in_int8(model: onnx.ModelProto, parameters: set[str]) -> onnx.ModelP
         is_dense = node.op_type == "Gemm" and options.get("transB") and not options.get("transA")
         is_plain = options.get("alpha", 1) == options.get("beta", 1) == 1
         weight = constants.value(node.input[1]) if is_dense and is_plain else None
-        if weight is None or weight.size < _SMALLEST_MATRIX or weight.shape[1] < _FEWEST_INPUTS:
+        if node.op_type == "Gelu":  # a quarter quicker, and off by far less than the rounding
+            nodes.append(helper.make_node("Gelu", node.input, node.output, approximate="tanh"))
+        elif weight is None or weight.size < _SMALLEST_MATRIX or weight.shape[1] < _FEWEST_INPUTS:
             nodes.append(node)
         else:
             nodes += _integer_product(node, weight, graph.graph)
@@ -78,8 +80,11 @@ def _integer_product(gemm: onnx.NodeProto, weight: np.ndarray, graph: onnx.Graph
     scale = op("Div", peak, constant("steps", np.array(127, np.float32)))
     rounded = op("QuantizeLinear", x, scale, op("Expand", middle, op("Shape", scale)), axis=0)
     product = op("MatMulInteger", rounded, constant("weight", integers.T.copy()), middle)
-    product = op("Mul", op("Cast", product, to=TensorProto.FLOAT), constant("scale", weight_scale))
-    product = op("Mul", product, op("Unsqueeze", scale, across))
+    # ONNX Runtime converts to float inside the product's kernel only if it finds one scale for the input here.
+    largest = op("ReduceMax", scale, keepdims=0)
+    scales = op("Mul", largest, constant("scale", weight_scale))
+    product = op("Mul", op("Cast", product, to=TensorProto.FLOAT), scales)
+    product = op("Mul", product, op("Unsqueeze", op("Div", scale, largest), across))
     if bias:
         op("Add", product, *bias)
     nodes[-1].output[0] = out

@@ -27,9 +27,9 @@ def _conv2d(
     x: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
 ) -> Tensor | None:
     """A dense convolution over time is a matrix product, which int8 speeds up."""
-    if weight.shape[2] != 1 or not isinstance(x.shape[2], int) or (x.shape[2], groups, dilation) != (1, 1, 1):
+    if not _is_one(x.shape[2]) or (weight.shape[2], groups, dilation) != (1, 1, 1):
         return None
-    if not (isinstance(stride, tuple) and isinstance(padding, tuple)):
+    if not (isinstance(stride, tuple) and isinstance(padding, tuple) and padding[0] == 0):
         return None
     frames, kernel = x.permute(0, 2, 3, 1).squeeze(1), weight.shape[3]
     if padding[1]:
@@ -70,9 +70,15 @@ def _attention(
     if any(options.values()):
         return None
     scores = (query * query.shape[-1] ** -0.5) @ key.mT
-    if attn_mask is not None:
+    # A mask on the keys of the one clip hides its padding, and it has none.
+    if attn_mask is not None and not (attn_mask.dtype == torch.bool and all(map(_is_one, attn_mask.shape[:-1]))):
         scores = scores + (torch.where(attn_mask, 0.0, -1e30) if attn_mask.dtype == torch.bool else attn_mask)
     return scores.softmax(dim=-1) @ value
+
+
+def _is_one(size: Any) -> bool:
+    """At every length. Comparing a size that varies would tie the graph to the answer."""
+    return isinstance(size, int) and size == 1
 
 
 def _recurrent(kind: str, gates: list[int], x: Any, state: Any, weights: Any, *options: Any) -> Any:

@@ -16,36 +16,45 @@ from framework.data.audio import load_audio
 from framework.encoders import encoder_choices
 from framework.interop import onnx_graph
 from framework.interop.onnx_int8 import compute_in_int8, safe_integers
-from framework.tasks import ASRTask
+from framework.models.storage import StoredModel, write_model_folder
+from framework.tasks import ASRTask, PronunciationTask
 from helpers import RATE, TINY_WAV2VEC2, run, tone_speech, write_files
 
 # Otherwise pytest gives this logger a handler, and PyTorch then spends seconds on describing each trace.
 logging.getLogger("torch.__trace").propagate = True
 
 SMALL = {**TINY_WAV2VEC2, "num_blocks": 1, "subsampling_channels": 4, "hidden_size": 32, "linear_units": 128}
-WAVEFORM = dict(frontend=None, normalize="utterance_mvn")
+SHORT_CNN = dict(conv_channels=[16] * 2, conv_kernels=[40, 9], conv_strides=[40, 8])  # each layer slows the trace
 STACKED = dict(frontend="kaldi_fbank", frontend_conf=dict(stack_frames=7, stack_stride=6))
 # Each encoder once, with the front ends and the options that trace differently spread among them.
 SETTINGS = {
     "conformer": dict(frontend_conf=dict(classic=True), encoder_conf=dict(classic=True, positions="relative")),
-    "data2vec_encoder": WAVEFORM,
-    "rnn": dict(encoder_conf=dict(subsample=[3])),
+    "data2vec_encoder": dict(encoder_conf=dict(conv_channels=[16], conv_kernels=[3], conv_strides=[2])),
+    "rnn": dict(encoder_conf=dict(subsample=[3], output_size=128)),
     "sanm": STACKED,
     "sanm_chunk_opt": STACKED,
-    "wav2vec2": WAVEFORM,
+    "wav2vec2": dict(frontend=None, normalize="utterance_mvn", encoder_conf=SHORT_CNN),
     "whisper": dict(frontend="whisper", encoder_conf=dict(num_blocks=2, pool_after=1)),
 }
-CASES = [(name, SETTINGS.get(name, {})) for name in encoder_choices.choices() if name != "mfcca_enc"]
-CASES += [("rnn", dict(encoder_conf=dict(rnn_type="gru", bidirectional=False, subsample=[2])))]
+CASES = [
+    (name, SETTINGS.get(name, {}))
+    for name in encoder_choices.choices()
+    if not encoder_choices.get_class(name).takes_channels
+]
+CASES += [("rnn", dict(encoder_conf=dict(rnn_type="gru", bidirectional=False, subsample=[2], output_size=128)))]
 
 
-def small_model(encoder, settings=()):
-    torch.manual_seed(0)
+def small_args(encoder, settings=()):
     settings, keys = dict(settings), conf_parameters(encoder_choices.get_class(encoder))[0]
     conf = {key: value for key, value in SMALL.items() if key in keys} | settings.pop("encoder_conf", {})
     args = ASRTask.parse_args([])
     vars(args).update(settings, encoder=encoder, encoder_conf=conf, token_list=["<blank>", *"abcdefg"])
-    return ASRTask.build_model(args).eval()
+    return args
+
+
+def small_model(encoder, settings=()):
+    torch.manual_seed(0)
+    return ASRTask.build_model(small_args(encoder, settings)).eval()
 
 
 @pytest.mark.parametrize(("encoder", "settings"), CASES, ids=[name for name, _ in CASES])
@@ -124,6 +133,11 @@ def test_a_graph_that_differs_at_another_length_is_refused():
         traced.checked(traced.graph)
 
 
+def test_a_multi_channel_model_is_refused():
+    with pytest.raises(UserError, match="only single-channel"):
+        TracedModel(small_model("mfcca_enc"))
+
+
 def test_a_model_too_large_for_one_file_is_refused(monkeypatch):
     monkeypatch.setattr(onnx_graph, "_MAX_BYTES", 1000)
     with pytest.raises(UserError, match="at most 2 GB"):
@@ -150,11 +164,11 @@ def test_the_mandarin_tutor_in_int8_is_small_and_assesses(corpora, tmp_path):
         assert result["words"][0]["units"][0]["errors"] == errors and abs(result["score"] - expected["score"]) < 5
 
 
-def test_a_rater_on_a_frozen_front_end_exports_with_it(small_xlsr, tmp_path):
-    from framework.models.storage import StoredModel, write_model_folder
-    from framework.tasks import PronunciationTask
-
-    frontend = json.dumps(dict(model=str(shutil.copytree(small_xlsr, tmp_path / "base")), layers=[1]))
+def test_a_rater_on_a_frozen_front_end_exports_with_it(tmp_path):
+    config = ASRTask.model_config(small_args("wav2vec2", SETTINGS["wav2vec2"])) | {"token_list": None}
+    weights = small_model("wav2vec2", SETTINGS["wav2vec2"]).state_dict()
+    write_model_folder(tmp_path / "base", StoredModel(config, weights))
+    frontend = json.dumps(dict(model=str(tmp_path / "base"), layers=[1]))
     tokens = write_files(tmp_path, tokens="<blank>\nB\nIY\nT\n") / "tokens"
     flags = f"--model rater --token_type arpabet --token_list {tokens} --frontend pretrained --encoder rnn".split()
     encoder = "{num_blocks: 1, hidden_size: 8, subsample: [], bidirectional: false}"

@@ -34,7 +34,7 @@ function write(tally) {
 
 /** @param {Assessment} result */
 export function recordSounds({ words }) {
-  const tally = read();
+  const tally = { ...read() };
   for (const { unit } of words) {
     if (!unit?.heard) continue;
     ["initial", "final", "tone"].forEach((error, aspect) => {
