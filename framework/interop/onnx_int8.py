@@ -63,7 +63,7 @@ def safe_integers(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _integer_product(gemm: onnx.NodeProto, weight: np.ndarray, graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """Each frame has its own scale. With one for the clip, wav2vec2's convolutions round quiet speech away."""
     (x, _, *bias), (out,) = filter(None, gemm.input), gemm.output
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
 
     def constant(name: str, value: np.ndarray) -> str:
         graph.initializer.append(numpy_helper.from_array(value, f"{out}:{name}"))
