@@ -2,6 +2,8 @@ import sys
 
 import pytest
 import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from helpers import data_flags, read_log, run, run_process
 
@@ -16,6 +18,7 @@ batch_bins: 160000
 accum_grad: 2
 max_epoch: 1
 patience: none
+use_wandb: false
 init: xavier_uniform
 best_model_criterion: [[valid, acc, max]]
 keep_nbest_models: 3
@@ -151,6 +154,17 @@ def test_chunks_are_read_as_funasr_cuts_them(command):
 )
 def test_refusals(command, flags, phrase):
     run(*command("espnet", ESPNET, *flags, "--print_config")).refused(phrase)
+
+
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data(), st.sampled_from([("espnet", ESPNET), ("funasr", FUNASR)]))
+def test_a_wrong_value_anywhere_is_read_or_refused_without_a_crash(command, data, example):
+    config = section = yaml.safe_load(example[1])
+    while isinstance(section[key := data.draw(st.sampled_from(list(section)))], dict) and data.draw(st.integers(0, 4)):
+        section = section[key]
+    section[key] = data.draw(st.sampled_from([None, "", "x", 0, -1, 2.5, True, [], [[]], [1, "a"], {"a": 1}]))
+    outcome = run(*command(example[0], yaml.dump(config), "--print_config"))
+    assert outcome.status in (0, 2), outcome.err
 
 
 def test_a_foreign_config_runs_no_code_and_needs_its_dialect(command, tmp_path):

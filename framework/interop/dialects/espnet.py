@@ -70,7 +70,9 @@ def translate_run(config: Section, token_type: str) -> Flags:
         config.ignore("give the list as a file, or it is built from the text", "token_list")
     same = "output_dir seed num_workers token_list bpemodel non_linguistic_symbols use_tensorboard use_wandb"
     for key in [*same.split(), "wandb_project"]:
-        if (value := config.take(key, None, str | int | bool | None)) is not None:
+        if (
+            value := config.take(key, None, str | bool | None if key.startswith("use_") else str | int | None)
+        ) is not None:
             ours[key] = value
     return ours | {key: listed(config.take(key, [], str | list[str] | None)) for key in ("init_param", "freeze_param")}
 

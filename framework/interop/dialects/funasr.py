@@ -100,8 +100,8 @@ def _rank_batches(conf: Section, unit_seconds: float) -> Flags:
     counts_clips = conf.choose("batch_type", "example", {"example": True, "length": False, "token": False})
     size = conf.take("batch_size", 1)
     if counts_clips:
-        return batch_limits(conf, "batch_size", f"{size} clips on each of {ranks}", clips=size * ranks)
-    how = f"{size:,} frames of {unit_seconds * 1000:g} ms on each of {ranks}; tokens do not count"
+        return batch_limits(conf, "batch_size", f"{size} for each rank, times {ranks}", clips=size * ranks)
+    how = f"{size:,} frames of {unit_seconds * 1000:g} ms for each rank, times {ranks}; tokens do not count"
     return batch_limits(conf, "batch_size", how, seconds=round(size * unit_seconds * ranks, 3))
 
 
