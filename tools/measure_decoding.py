@@ -1,6 +1,6 @@
-"""Measure what hotwords and a language model do to the word error rate on speechocean762's accented English.
+"""Measure what hotwords and a language model do to the word error rate on speechocean762 or FSDD.
 
-Both are made from the training prompts, without those of the dev speakers and any that the test set also has.
+For speechocean762, both are made from the training prompts, without those that the dev or test set also has.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import numpy as np
 
 import framework
 from framework.data.kaldi import read_data_dir
-from framework.data.utterance import Utterance
+from framework.data.utterance import AudioRef, Utterance
 from framework.inference.options import SearchOptions
 from framework.inference.recognizer import Recognizer
 from framework.inference.search import Search
@@ -26,6 +26,9 @@ from framework.utils.files import atomic_path, write_file
 MODEL = "facebook/wav2vec2-base-960h"
 DISCOUNT = 0.75
 SHORTEST_HOTWORD = 5
+
+Corpus = tuple[dict[str, list[Utterance]], list[str], list[str]]  # sets by name, sentences for the model, hotwords
+clean = TextCleaner(language="en")
 
 
 def arpa_text(sentences: Iterable[str], order: int = 3) -> str:
@@ -67,18 +70,36 @@ def emissions(recognizer: Recognizer, clips: list[Utterance], path: Path) -> dic
     return dict(zip((clip.id for clip in clips), np.load(path).values(), strict=True))
 
 
-def measure(args: argparse.Namespace) -> None:
-    clean = TextCleaner(language="en")
-    train, test = (read_data_dir(args.corpus / name) for name in ("train", "test"))
-    dev_speakers = sorted({clip.speaker for clip in train})[::8]
+def speechocean762(folder: Path) -> Corpus:
+    train, test = (read_data_dir(folder / name) for name in ("train", "test"))
+    dev_speakers = sorted({clip.speaker or "" for clip in train})[::8]
     dev = [clip for clip in train if clip.speaker in dev_speakers]
     prompts = sorted({clean(clip.text or "") for clip in train} - {clean(clip.text or "") for clip in dev + test})
-    hotwords = sorted({word for prompt in prompts for word in prompt.split() if len(word) >= SHORTEST_HOTWORD})
+    hotwords = {word for prompt in prompts for word in prompt.split() if len(word) >= SHORTEST_HOTWORD}
+    return {"dev": dev[::2], "test": test[::5]}, prompts, sorted(hotwords)
+
+
+def fsdd(folder: Path) -> Corpus:
+    """Files are named DIGIT_SPEAKER_TAKE, and takes 0 to 4 are the test set. The text is the digits' names."""
+
+    def takes(pattern: str) -> list[Utterance]:
+        paths = sorted(folder.glob(f"recordings/*_{pattern}.*"))
+        return [Utterance(path.stem, AudioRef(str(path)), clean(path.name[0])) for path in paths]
+
+    digits = [clean(str(digit)) for digit in range(10)]
+    return {"dev": takes("[56]"), "test": takes("[0-4]")}, digits, digits
+
+
+def measure(args: argparse.Namespace) -> None:
+    sets, prompts, hotwords = (fsdd if (args.corpus / "recordings").is_dir() else speechocean762)(args.corpus)
     write_file(lm := args.work_dir / "prompts.arpa", arpa_text(prompts))
     write_file(listed := args.work_dir / "hotwords.txt", "".join(f"{word}\n" for word in hotwords))
 
-    clips, recognizer = dev[::2] if args.set == "dev" else test[::5], framework.load(MODEL)
-    frames, codec = emissions(recognizer, clips, args.work_dir / f"{args.set}.npz"), recognizer.codec
+    clips, recognizer = sets[args.set], framework.load(MODEL)
+    frames, codec = (
+        emissions(recognizer, clips, args.work_dir / f"{args.corpus.resolve().name}-{args.set}.npz"),
+        recognizer.codec,
+    )
     references = {clip.id: clip.text or "" for clip in clips}
     print(f"{len(prompts)} prompts, {len(hotwords)} hotwords, {len(clips)} {args.set} clips")
     with_hotwords = {"hotwords": listed, "hotword_weight": args.hotword_weight}
@@ -100,7 +121,7 @@ def measure(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="the folder that holds train and test")
+    parser.add_argument("corpus", type=Path, help="speechocean762 (with train and test) or FSDD (with recordings)")
     parser.add_argument("work_dir", type=Path, help="for the list, the language model and the model's outputs")
     parser.add_argument("--set", choices=("dev", "test"), default="test", help="try other weights on dev")
     for weight in ("hotword_weight", "lm_weight", "word_bonus"):

@@ -11,13 +11,16 @@ from framework.inference.guide import Alphabet, fold, letter_count
 from framework.text.cleaner import TextCleaner, without_accents
 from framework.text.codec import TextCodec
 from framework.text.phonology import Phonology
+from framework.text.scripts import HAN_KANA
 from framework.utils.errors import ClipError, UserError, first_few
 from framework.utils.files import read_lines
 
 logger = logging.getLogger(__name__)
 
 MAX_LENGTH = 200
-_SEPARATOR = re.compile(r"[;\t，；、|]|(?<!\d),|,(?!\d{3})")
+# Not the comma of 1,000, and not the spaces of a Chinese word that is written character by character.
+_SEPARATOR = re.compile(rf"[;\t，；、|]|(?<!\d),|,(?!\d{{3}})|(?<=[{HAN_KANA}]{{2}})\s+(?=[{HAN_KANA}]{{2}})")
+_BULLET = re.compile(r"^\s*([-*•]|\d+[.)])\s+")
 _NUMBER = r"[-+]?\d+(\.\d+)?\"?\s*$"
 _MARKED_WEIGHT = re.compile(rf"(\D[,;\t:：，|]|\s:)\s*\"?{_NUMBER}")
 _LAST_NUMBER = re.compile(rf"\S\s+{_NUMBER}")
@@ -33,7 +36,7 @@ def read_hotwords(source: str | os.PathLike[str] | Iterable[str]) -> list[str]:
     path = Path(source)
     if not path.exists():
         raise UserError(f"there is no file {path}. Hotwords are a file with a phrase on each line, or a Python list.")
-    lines = [(number, line) for number, line in read_lines(path) if not line.lstrip().startswith("#")]
+    lines = [(number, _BULLET.sub("", line)) for number, line in read_lines(path) if not line.lstrip().startswith("#")]
     # Other programs' lists give each phrase a weight, which would be taken for a number that is said.
     all_end_in_numbers = all(_LAST_NUMBER.search(line) for _, line in lines)
     for number, line in lines:
@@ -70,8 +73,9 @@ def spell_hotwords(written: Sequence[str], codec: TextCodec, alphabet: Alphabet)
 def _forms(phrase: str, codec: TextCodec, cleaner: TextCleaner) -> list[str]:
     """Ways to write a phrase, the likeliest first."""
     spoken = cleaner(phrase)
-    if any(unicodedata.category(letter) == "Sm" or letter in "#@" for letter in phrase):
-        return [phrase]  # cleaning would leave the "c" of "C++"
+    symbols = {letter for letter in phrase if unicodedata.category(letter) in ("Sm", "Sc") or letter in "#@%&"}
+    if any(cleaner(phrase.replace(symbol, " ")) == spoken for symbol in symbols):  # "C++" is not the word "c"
+        return [phrase] if symbols <= set(codec.surfaces) else []
     forms = [spoken] if codec.cleaner.enabled and "-" not in codec.surfaces else [phrase, spoken]
     if (plain := without_accents(spoken)).isascii():
         forms.append(plain)

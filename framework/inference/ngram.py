@@ -11,6 +11,7 @@ from framework.inference.guide import Alphabet, letter_count
 from framework.utils.errors import UserError, first_few
 
 _UNKNOWN_LETTER = -0.6  # log10; without it, running words together would make several unknown words cost as one
+_BONUS_FOR_LETTERS, _BONUS_FOR_WORDS = -1.0, 3.0
 _WORDS_CHECKED = 100
 
 # Ways to cut the text so far into the model's words: (kenlm's state, the unfinished word, the score of the finished
@@ -26,13 +27,13 @@ class NgramScorer:
     """
 
     def __init__(
-        self, arpa: Arpa, alphabet: Alphabet, weight: float, word_bonus: float, hotwords: Iterable[str] = ()
+        self, arpa: Arpa, alphabet: Alphabet, weight: float, word_bonus: float | None, hotwords: Iterable[str] = ()
     ) -> None:
         import kenlm
 
         self.arpa = arpa
         self.weight = weight * math.log(10)
-        self.word_bonus = word_bonus
+        self.word_bonus = _usual_bonus(alphabet) if word_bonus is None else word_bonus
         self._new_context = kenlm.State
         self._beginnings, self._rarest = _index(arpa, alphabet)
         self._hotwords = {word: self._rarest for phrase in hotwords for word in (phrase, *phrase.split())}
@@ -98,6 +99,13 @@ class NgramScorer:
         return self._rarest + _UNKNOWN_LETTER * letter_count(word)
 
 
+def _usual_bonus(alphabet: Alphabet) -> float:
+    """A model of letters tends to split words. One of whole words or syllables would drop them to save their cost."""
+    lettered = [piece for piece in alphabet.pieces if piece.strip()]
+    share = sum(piece.startswith(" ") for piece in lettered) / len(lettered)
+    return (1 - share) * _BONUS_FOR_LETTERS + share * _BONUS_FOR_WORDS
+
+
 def _best_by_beginning(scores: dict[str, float]) -> dict[str, float]:
     """For each beginning of a word, the score of the best word that begins so."""
     best: dict[str, float] = {}
@@ -116,6 +124,8 @@ def _index(arpa: Arpa, alphabet: Alphabet) -> tuple[dict[str, float], float]:
     has_marks = any(arpa.spellings[word].startswith(("▁", "<space>", "|")) for word in common)
     if has_marks and 2 * sum(word.lstrip("▁").isascii() for word in common) > len(common):
         raise UserError(f"{arpa.path} is a model of letters or word pieces ({examples}). Build it from whole words.")
-    if 10 * sum(map(alphabet.can_spell, common)) <= min(len(common), len(alphabet.pieces)):
+    # A model of a few commands may spell none of the commonest words, and yet all of its own are known.
+    own_known = sum(piece.startswith(" ") and piece.strip() in arpa.unigrams for piece in alphabet.pieces)
+    if 10 * sum(map(alphabet.can_spell, common)) <= len(common) and 4 * own_known < len(alphabet.pieces):
         raise UserError(f"the model's tokens cannot spell the words of {arpa.path} ({examples}). Is it another script?")
     return _best_by_beginning(arpa.unigrams), min(arpa.unigrams.values())

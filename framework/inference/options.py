@@ -1,6 +1,5 @@
 """How to search: flags of ``transcribe`` and ``compare``, and keyword arguments of ``Recognizer.transcribe``."""
 
-import dataclasses
 import os
 from argparse import ArgumentTypeError
 from collections.abc import Sequence
@@ -36,8 +35,10 @@ class SearchOptions:
     lm: str | os.PathLike[str] | None = option(
         None, Path, "an n-gram model of words: .arpa or .arpa.gz", metavar="FILE"
     )
-    lm_weight: float = option(0.8, non_negative_float, "the language model's weight", metavar="W")
-    word_bonus: float = option(1.0, float, "with --lm, the reward for each word", metavar="W")
+    lm_weight: float = option(0.6, non_negative_float, "the language model's weight", metavar="W")
+    word_bonus: float | None = option(
+        None, float, "with --lm, the reward for each word; by default -1 to 3, to suit the model's tokens", metavar="W"
+    )
 
     def __post_init__(self) -> None:
         if self.search not in (None, *SEARCHES):
@@ -48,14 +49,13 @@ class SearchOptions:
                 object.__setattr__(self, name, field.metadata["type"](str(getattr(self, name))))
             except (ArgumentTypeError, ValueError) as error:
                 raise UserError(f"{name}: {error}") from None
-            if name != "beam_size" and not abs(getattr(self, name)) <= MAX_WEIGHT:
-                raise UserError(f"--{name} can be at most {MAX_WEIGHT:g} in size; its default is {field.default}")
-        given = {field.name for field in dataclasses.fields(self) if getattr(self, field.name) is not None}
+            if name != "beam_size" and not abs(getattr(self, name) or 0) <= MAX_WEIGHT:
+                raise UserError(f"--{name} can be at most {MAX_WEIGHT:g} in size")
         for name, needed, is_met in (
             ("ctc_weight", "--search rescore or joint", self.needs_decoder),
-            ("hotword_weight", "--hotwords", "hotwords" in given),
-            ("lm_weight", "--lm", "lm" in given),
-            ("word_bonus", "--lm", "lm" in given),
+            ("hotword_weight", "--hotwords", self.hotwords is not None),
+            ("lm_weight", "--lm", self.lm is not None),
+            ("word_bonus", "--lm", self.lm is not None),
         ):
             if not is_met and getattr(self, name) != self.__dataclass_fields__[name].default:
                 raise UserError(f"--{name} has no effect without {needed}")

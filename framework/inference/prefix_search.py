@@ -23,7 +23,7 @@ class Pruning(NamedTuple):
 
 
 NARROW = Pruning(5.0, 10.0, merge=True)
-WITH_LM = Pruning(7.0, 7.0, merge=True)
+WITH_LM = Pruning(6.0, 9.0, merge=True)
 WITH_HOTWORDS = Pruning(9.0, 12.0, merge=True)  # a hotword may be far from what the model would write
 WIDE = Pruning(30.0, 50.0, merge=False)  # for when the runners-up are wanted
 

@@ -86,6 +86,19 @@ def test_a_hotword_that_the_language_model_lacks_is_not_punished_for_it(kenlm, t
     assert best(LETTERS, frames, lm=tmp_path / "lm", hotwords=["Kat"]) == "THE KAT"
 
 
+def test_by_default_a_language_model_does_not_drop_rare_characters(kenlm, tmp_path):
+    (tmp_path / "lm").write_bytes(arpa_text(dict.fromkeys("我在北京", -2.5)).encode())
+    frames = unsure(CHINESE, "我在北京", "我在北京")
+    frames[::2, 0] = -1.5  # the blank is always in the running
+    assert best(CHINESE, frames, lm=tmp_path / "lm") == "我在北京"
+    assert best(CHINESE, frames, lm=tmp_path / "lm", word_bonus=-1) == ""
+
+
+def test_chinese_hotwords_on_one_line(tmp_path):
+    (tmp_path / "list").write_bytes("阿里巴巴 达摩院、北 京".encode())
+    assert read_hotwords(tmp_path / "list") == ["阿里巴巴", "达摩院", "北 京"]
+
+
 def test_part_of_a_word_or_phrase_earns_nothing():
     frames = unsure(LETTERS, "the cat", "the hat")
     assert best(LETTERS, frames, hotwords=["ha", "hate", "e hat", "the hat fee"]) == "THE CAT"
@@ -93,14 +106,19 @@ def test_part_of_a_word_or_phrase_earns_nothing():
 
 def test_hotwords_that_cannot_be_spelled_are_named(caplog):
     frames = unsure(LETTERS, "care", "cafe")
-    assert best(LETTERS, frames, hotwords=["Café", "zebra", "C++", "R2", "北京"]) == "CAFE"
-    assert "zebra, C++, R2, 北京" in caplog.text
+    assert best(LETTERS, frames, hotwords=["Café", "zebra", "C++", "C#", "R2", "北京"]) == "CAFE"
+    assert "zebra, C++, C#, R2, 北京" in caplog.text
     with pytest.raises(UserError, match="none of the hotwords: cathat"):
         Search(TextCodec(["<blank>", "cat", "hat"], "word"), SearchOptions(hotwords=["cathat"]))
 
 
 @pytest.mark.parametrize(
-    "content", ["\ufeff# names\r\nNew York \r\n\r\n\t1,000 cats\r\nAda", "New York, 1,000 cats;Ada,\n"]
+    "content",
+    [
+        "\ufeff# names\r\nNew York \r\n\r\n\t1,000 cats\r\nAda",
+        "New York, 1,000 cats;Ada,\n",
+        "1. New York\n2) 1,000 cats\n- Ada",
+    ],
 )
 def test_hotword_files_as_people_save_them(tmp_path, content):
     (tmp_path / "list").write_bytes(content.encode())
