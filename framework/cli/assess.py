@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from framework.cli.shared import add_output_arguments
 from framework.config.parser import ArgumentParser
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
@@ -31,12 +32,18 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto takes a GPU if there is one"
     )
+    add_output_arguments(parser)
     parser.add_code_flags("import_module", "allow_pipes")
     args = parser.parse(argv)
     if args.input.is_dir() == (args.text is not None):
         raise UserError("give --text with an audio file, or a data directory without --text")
+    if args.report_dir and (args.output_file or int(os.environ.get("WORLD_SIZE", 1)) > 1):
+        raise UserError(
+            "--report_dir needs all the clips in one pass, so it goes with neither --output_file nor torchrun"
+        )
 
     from framework.api.loading import load_assessor
+    from framework.cli.jobs import open_job
     from framework.data.inputs import list_inputs
     from framework.data.kaldi import read_data_dir, read_values
     from framework.data.ratings import RATINGS_FILE
@@ -57,26 +64,27 @@ def run(argv: Sequence[str]) -> int:
     ratings = read_values(ratings_path) if args.report_dir and ratings_path.is_file() else {}
     agreement, measurement = Agreement(assessor), Measurement(assessor)
 
-    failures, colour = 0, sys.stdout.isatty() and "NO_COLOR" not in os.environ
-    bar = progress(clips, "Assessing", unit="clip")
-    for clip in bar:
-        text = args.text or clip.text or ""
-        try:
-            words, recording = assessor.read(text), assessor.listen(clip.audio)
-            result = assessor.report(clip.id, text, words, recording, args.method)
-            if ratings:
-                agreement.add(words, recording, result, ratings.get(clip.id, ""))
-            elif args.report_dir:
-                measurement.add(words, recording, result)
-        except ClipError as error:
-            logger.error("%s: %s", clip.id, error)
-            failures += 1
-            continue
-        bar.clear()
-        print(
-            json.dumps(result, ensure_ascii=False) if args.format == "json" else format_assessment(result, colour),
-            flush=True,
-        )
-    if args.report_dir:
-        (agreement if ratings else measurement).write(args.report_dir)
-    return 1 if failures else 0
+    failures, colour = 0, sys.stdout.isatty() and "NO_COLOR" not in os.environ and not args.output_file
+    with open_job(args, clips, {}) as (job, own):
+        bar = progress(own, "Assessing", unit="clip")
+        for clip in bar:
+            text = args.text or clip.text or ""
+            try:
+                words, recording = assessor.read(text), assessor.listen(clip.audio)
+                result = assessor.report(clip.id, text, words, recording, args.method)
+                if ratings:
+                    agreement.add(words, recording, result, ratings.get(clip.id, ""))
+                elif args.report_dir:
+                    measurement.add(words, recording, result)
+            except ClipError as error:
+                logger.error("%s: %s", clip.id, error)
+                failures += 1
+                continue
+            bar.clear()
+            shown = (
+                json.dumps(result, ensure_ascii=False) if args.format == "json" else format_assessment(result, colour)
+            )
+            job.deliver(clip, shown + "\n")
+        if args.report_dir:
+            (agreement if ratings else measurement).write(args.report_dir)
+        return job.finish(failures)

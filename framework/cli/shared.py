@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from framework.config.argument_types import non_negative_float, positive_float, positive_int
@@ -30,6 +31,13 @@ class InferenceOptions:
 def add_inference_arguments(parser: ArgumentParser) -> None:
     parser.add_code_flags("import_module")
     add_options(parser, InferenceOptions, "running the model")
+
+
+def add_output_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--output_file", type=Path, metavar="FILE", help="write the results there; run again to continue after a stop"
+    )
+    parser.add_switch("--overwrite", help="replace files that exist")
 
 
 def load_model(name: str, args: argparse.Namespace) -> "Recognizer":

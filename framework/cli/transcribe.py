@@ -5,13 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from framework.cli.shared import MODEL_HELP, add_inference_arguments, add_search_arguments, load_model, search_settings
+from framework.cli.shared import (
+    MODEL_HELP,
+    add_inference_arguments,
+    add_output_arguments,
+    add_search_arguments,
+    load_model,
+    search_settings,
+)
 from framework.config.argument_types import positive_int
 from framework.config.parser import ArgumentParser
 from framework.inference.formats import FORMATS
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
-from framework.utils.files import write_file
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +30,7 @@ def run(argv: Sequence[str]) -> int:
         "--format", choices=("text", "json", "srt", "vtt", "ctm"), default="text", help="of the results"
     )
     parser.add_argument("--output_dir", type=Path, metavar="DIR", help="write a file for each clip, and print nothing")
-    parser.add_switch("--overwrite", help="replace files in --output_dir")
+    add_output_arguments(parser)
     parser.add_code_flags("allow_pipes")
     add_inference_arguments(parser)
     add_search_arguments(parser).add_argument("--nbest", type=positive_int, metavar="N", help="list the N best texts")
@@ -32,32 +38,30 @@ def run(argv: Sequence[str]) -> int:
     settings = search_settings(args, args.nbest)
     if args.nbest and args.format not in ("text", "json"):
         raise UserError(f"--format {args.format} holds one text. With --nbest, use text or json.")
+    if args.output_dir and args.output_file:
+        raise UserError("give --output_dir or --output_file, not both")
 
+    from framework.cli.jobs import open_job
     from framework.data.inputs import list_inputs
 
-    clips = [(utterance.id, utterance.audio) for utterance in list_inputs(args.inputs, args.allow_pipes)]
+    clips = list_inputs(args.inputs, args.allow_pipes)
     write, extension = FORMATS[args.format]
-    paths = {}
-    if args.output_dir:
-        paths = {uid: args.output_dir / (_file_name(uid) + extension) for uid, _ in clips}
-        if not args.overwrite and (taken := next((path for path in paths.values() if path.exists()), None)):
-            raise UserError(f"{taken} exists. Choose another --output_dir, or pass --overwrite.")
-    elif args.format in ("srt", "vtt") and len(clips) > 1:
+    paths = {clip.id: args.output_dir / (_file_name(clip.id) + extension) for clip in clips if args.output_dir}
+    if args.format in ("srt", "vtt") and len(clips) > 1 and not paths:
         raise UserError(f"subtitles for {len(clips)} clips need a file each: add --output_dir")
 
     failures = 0
-    results = load_model(args.model, args).transcribe_each(clips, **settings)
-    bar = progress(results, "Transcribing", total=len(clips), unit="clip")
-    for result in bar:
-        if isinstance(result, ClipError):
-            logger.error("%s", result)
-            failures += 1
-        elif args.output_dir:
-            write_file(paths[result["id"]], write(result))
-        else:
-            bar.clear()
-            print(write(result), end="", flush=True)
-    return 1 if failures else 0
+    with open_job(args, clips, paths) as (job, own):
+        results = load_model(args.model, args).transcribe_each([(clip.id, clip.audio) for clip in own], **settings)
+        bar = progress(results, "Transcribing", total=len(own), unit="clip")
+        for result, clip in zip(bar, own, strict=True):
+            if isinstance(result, ClipError):
+                logger.error("%s", result)
+                failures += 1
+            else:
+                bar.clear()
+                job.deliver(clip, write(result))
+        return job.finish(failures)
 
 
 def _file_name(uid: str) -> str:

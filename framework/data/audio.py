@@ -1,5 +1,6 @@
 """The one audio loader: any source becomes float32 samples at the rate asked for."""
 
+import math
 import numbers
 import os
 from collections.abc import Iterator
@@ -19,9 +20,14 @@ MAX_CHANNELS = 64
 _SEGMENT_SLACK_SECONDS = 0.5  # segment times are often rounded past the end of their recording
 
 
-def load_audio(audio: Audio, rate: int, mono: bool = True) -> np.ndarray:
+def load_audio(audio: Audio, rate: int, mono: bool = True, max_seconds: float = math.inf) -> np.ndarray:
     """Return the whole clip: (samples,), or without ``mono`` (samples, channels)."""
-    return np.concatenate(list(stream_audio(audio, rate, mono)))
+    blocks, samples = [], 0
+    for block in stream_audio(audio, rate, mono):
+        blocks.append(block)
+        if (samples := samples + len(block)) > max_seconds * rate:
+            raise ClipError(f"the audio is longer than it should be: over {max_seconds:.1f} s")
+    return np.concatenate(blocks)
 
 
 def stream_audio(audio: Audio, rate: int, mono: bool = True) -> Iterator[np.ndarray]:

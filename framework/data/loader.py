@@ -72,7 +72,7 @@ class BatchLoader(Dataset):
                     start = clip.audio.start + np.random.uniform(0, duration - kept)
                     clip.audio = replace(clip.audio, start=start, end=start + kept)
                 try:
-                    examples.append((clip.id, self._example(clip)))
+                    examples.append((clip.id, self._example(clip, kept)))
                     seconds += kept
                 except ShardError as error:
                     raise TrainingError(f"{error}. Restore it, and run the same command to resume.") from None
@@ -83,8 +83,9 @@ class BatchLoader(Dataset):
             return error  # raised in a worker, it would reach the user wrapped in a traceback
         return Batch(list(ids), inputs, dropped, seconds)
 
-    def _example(self, utterance: Utterance) -> dict[str, Any]:
-        speech = load_audio(utterance.audio, self.sample_rate, self.mono)
+    def _example(self, utterance: Utterance, seconds: float) -> dict[str, Any]:
+        # A header can be wrong, and a file can be replaced during a run.
+        speech = load_audio(utterance.audio, self.sample_rate, self.mono, 2 * seconds + 1)
         if is_silent(speech):
             raise ClipError("the audio is silent")
         data: dict[str, Any] = {"speech": speech, **utterance.extra}

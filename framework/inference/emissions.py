@@ -106,7 +106,10 @@ class Emitter:
                     pool.append(window)
                     pooled += max(len(window.content) if isinstance(window.content, np.ndarray) else 0, self.rate)
                 if window is None or pooled >= self.batch_size * _POOL_SECONDS_PER_ROW * self.rate:
-                    self._score(pool, with_encoding)
+                    try:
+                        self._score(pool, with_encoding)
+                    except torch.OutOfMemoryError:
+                        raise UserError("the GPU is out of memory. Lower --batch_size, or --window_seconds.") from None
                     bar.update(pooled // self.rate)
                     yield from pool
                     pool, pooled = [], 0

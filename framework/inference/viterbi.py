@@ -8,6 +8,7 @@ from framework.inference.greedy import TokenSpan, runs
 from framework.utils.errors import ClipError
 
 BAND = 8192  # states followed at once: 4,096 tokens, or about four minutes of speech in letters
+MAX_TOKENS = 2_000_000  # some thirty hours of speech in letters
 HISTORY_BYTES = 32 << 20
 _FRAMES_BETWEEN_SHIFTS = 32
 
@@ -18,6 +19,8 @@ def forced_align(blocks: Iterable[np.ndarray], tokens: Sequence[int], blank: int
     The path is exact while the text fits the band and the back-pointers fit the history. Beyond that, the band
     follows the best state, and the older half of the history is fixed from the best path so far.
     """
+    if len(tokens) > MAX_TOKENS:
+        raise ClipError(f"the text has {len(tokens):,} tokens, and the limit is {MAX_TOKENS:,}. Align it in parts.")
     labels = np.full(2 * len(tokens) + 1, blank)  # a state for each token, and blanks around them
     labels[1::2] = tokens
     columns, labels = np.unique(labels, return_inverse=True)

@@ -52,6 +52,11 @@ class World:
             dist.all_gather_object(items, item, self.host_group)
         return items
 
+    def wait(self) -> None:
+        """For every rank to get here, however long that takes."""
+        if self.size > 1:
+            dist.barrier(self.patient_group)
+
     def on_main(self, work: Callable[[], T]) -> T:
         """Do something on rank 0 alone. All ranks get its result, or its error."""
         outcome: list[Any] = [None, None]
@@ -70,7 +75,7 @@ class World:
 @contextmanager
 def join_world(device_name: str) -> Iterator[World]:
     """Join the processes that torchrun started: over NCCL on GPUs, and gloo on CPUs."""
-    device = choose_device(device_name, int(os.environ.get("LOCAL_RANK", 0)))
+    device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if "TORCHELASTIC_RUN_ID" not in os.environ and int(os.environ.get("WORLD_SIZE", 1)) == 1:

@@ -1,18 +1,16 @@
 """An experiment folder, and the guard that keeps one run from overwriting another."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from framework.config.yaml_io import dump_yaml, plain, read_yaml_mapping
 from framework.train.checkpoints import Checkpoints
 from framework.train.options import FREE_ON_RESUME
 from framework.utils.errors import UserError, first_few
-from framework.utils.files import read_text, write_file
+from framework.utils.files import exclusive, read_text, write_file
 
 _CONFIG_HEADER = "# Written by speechtask train. Pass it to --config to repeat or resume the run.\n"
 
@@ -26,18 +24,8 @@ class Experiment:
         self.checkpoints = checkpoints(folder / "checkpoints")
         self._data_path = self.checkpoints.folder / "data.json"
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"another run is training in {self.folder}. Choose another --output_dir.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def lock(self) -> AbstractContextManager[None]:
+        return exclusive(self.folder, f"another run is training in {self.folder}. Choose another --output_dir.")
 
     def check_config(self, config: Mapping[str, Any]) -> None:
         """Refuse unless the folder is free, or holds this same run."""

@@ -12,7 +12,7 @@ from typing import Any
 from framework.train.curves import draw_curves
 from framework.train.options import TrainOptions
 from framework.utils.errors import UserError, first_line
-from framework.utils.files import read_lines, read_text, write_file
+from framework.utils.files import read_lines, read_text, write_file, writing
 from framework.utils.lazy import is_installed
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Reporter:
     def report(self, phase: str, step: int, epoch: int, stats: Mapping[str, float]) -> None:
         finite = {name: value if math.isfinite(value) else None for name, value in stats.items()}  # JSON has no NaN
         self.records.append({"phase": phase, "step": step, "epoch": epoch, **finite})
-        with self.log_path.open("a", encoding="utf-8") as file:
+        with writing(self.log_path), self.log_path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(self.records[-1]) + "\n")
         logger.info("epoch %d step %d %s: %s", epoch, step, phase, format_stats(stats))
         scalars = {f"{phase}/{name}": value for name, value in stats.items()}

@@ -1,11 +1,15 @@
 """Choosing the device and the precision."""
 
+import os
+
 import torch
 
 from framework.utils.errors import UserError
 
 
-def choose_device(name: str = "auto", index: int = 0) -> torch.device:
+def choose_device(name: str = "auto") -> torch.device:
+    """Under torchrun, each process of a node takes its own GPU."""
+    index = int(os.environ.get("LOCAL_RANK", 0))
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if index >= torch.cuda.device_count():
