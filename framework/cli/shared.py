@@ -10,6 +10,7 @@ from framework.config.options import add_options, option, read_options
 from framework.config.parser import ArgumentParser
 from framework.inference.options import SearchOptions
 from framework.tasks.text import CleanerOptions
+from framework.utils.process import reuse_freed_memory
 
 if TYPE_CHECKING:
     from framework.inference.recognizer import Recognizer
@@ -43,6 +44,7 @@ def add_output_arguments(parser: ArgumentParser) -> None:
 def load_model(name: str, args: argparse.Namespace) -> "Recognizer":
     from framework.api.loading import load
 
+    reuse_freed_memory()
     return load(name, **asdict(read_options(InferenceOptions, args)))
 
 

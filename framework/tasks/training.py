@@ -3,7 +3,8 @@
 import argparse
 import copy
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import torch
@@ -36,7 +37,26 @@ _SPLITS = {"train_data": "training", "valid_data": "validation"}
 
 
 def train(task: type[AbsTask], args: argparse.Namespace) -> None:
-    args = copy.copy(args)
+    args, config = copy.copy(args), task.full_config(args)
+    with open_run(task, args) as trainer:
+        trainer.run(config)
+        engine, weights = trainer.engine, trainer.engine.weights()
+
+        def finish() -> None:
+            model = engine.model
+            if engine.is_sharded:
+                model = task.build_model(args).to(engine.world.device)
+                model.load_state_dict(weights)
+            task.finish_model(model.eval(), trainer.valid.sample(like=trainer.valid))
+            trainer.publish(model.state_dict())
+            logger.info("Wrote %s.", trainer.experiment.model_folder)
+
+        engine.world.on_main(finish)
+
+
+@contextmanager
+def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]:
+    """Claim the experiment folder, and yield a trainer at the run's next step. ``args`` gains the derived files."""
     options, config = read_options(TrainOptions, args), task.full_config(args)
     for extra in ("tensorboard", "wandb"):
         if getattr(options, f"use_{extra}"):
@@ -96,20 +116,7 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
             sum(p.numel() for p in model.parameters()) / 1e6,
             *(steps, world.size, world.device.type, str(engine.dtype).removeprefix("torch.")),
         )
-        Trainer(engine, schedule, train_split, valid_split, experiment, publish, progress).run(config)
-
-        final_weights = engine.weights()
-
-        def finish() -> None:
-            whole = model
-            if engine.is_sharded:
-                whole = task.build_model(args).to(world.device)
-                whole.load_state_dict(final_weights)
-            task.finish_model(whole.eval(), valid_split.sample(like=valid_split))
-            publish(whole.state_dict())
-            logger.info("Wrote %s.", experiment.model_folder)
-
-        world.on_main(finish)
+        yield Trainer(engine, schedule, train_split, valid_split, experiment, publish, progress)
 
 
 def _read_corpus(task: type[AbsTask], args: argparse.Namespace, flag: str, experiment: Experiment) -> Corpus:

@@ -116,7 +116,7 @@ class Trainer:
             if self._is_validation_due():  # it was interrupted, or the run was resumed with a lower limit
                 self._validate_and_save()
             while not self._is_done():
-                self._step(steps)
+                self.step(steps)
                 bar.update()
                 step = self.progress.step
                 is_overdue = time.monotonic() - self._saved_at > _MAX_SECONDS_UNSAVED
@@ -129,7 +129,8 @@ class Trainer:
                     self._log_training()
         self._interrupted = threading.Event()
 
-    def _step(self, steps: Iterator[list[Batch]]) -> None:
+    def step(self, steps: Iterator[list[Batch]]) -> None:
+        """Load the next batches, and learn from them."""
         started = time.monotonic()
         batches = next(steps)
         step = self.progress.step = self.progress.step + 1

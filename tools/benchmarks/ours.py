@@ -1,0 +1,99 @@
+"""Our side: the trainer and the recogniser with their defaults, as the commands run them."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from framework.utils.process import limit_thread_spinning, reuse_freed_memory
+from tools.benchmarks.works import BEAM, ENGLISH_MODEL, LETTERS, MASKS, Setting
+
+limit_thread_spinning()
+reuse_freed_memory()
+
+# Each side's function sets a work up, and yields what does one round of it and returns any transcripts.
+Rounds = Iterator[Callable[[], list[str] | None]]
+SPECAUG = dict(num_freq_mask=MASKS["count"], num_time_mask=MASKS["count"])
+SPECAUG |= dict(max_freq_mask_width=MASKS["bands"], max_time_mask_width=MASKS["frames"])
+
+
+def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
+    from framework.tasks import task_choices
+    from framework.tasks.training import open_run
+
+    folder, work = Path(setting.folder), setting.work
+    (folder / "wav.scp").write_text("".join(f"{n:05d} {clip.path}\n" for n, clip in enumerate(setting.clips)))
+    (folder / "text").write_text("".join(f"{n:05d} {clip.text}\n" for n, clip in enumerate(setting.clips)))
+    (folder / "tokens").write_text("\n".join(LETTERS))
+    config |= dict(train_data=[setting.folder], valid_data=[setting.folder], output_dir=str(folder / "exp"))
+    config |= dict(batch_size=work.batch_size, device=setting.device, compile=setting.compile, max_epoch=1000)
+    config |= dict(token_list=str(folder / "tokens")) if task_name == "asr" else {}
+    (folder / "train.yaml").write_text(json.dumps(config))
+    task = task_choices.get_class(task_name)
+    with open_run(task, task.parse_args(["--config", folder / "train.yaml"])) as trainer:
+        steps = trainer.train.steps(0, accumulation=1)
+
+        def train() -> None:
+            for _ in range(work.epochs * trainer.steps_per_epoch):
+                trainer.step(steps)
+
+        yield train
+
+
+def classic(setting: Setting) -> Rounds:
+    conf = setting.work.shape | dict(classic=True, positions="relative", cnn_module_norm="batch")
+    conf["subsampling_channels"] = conf["output_size"]
+    return _training(setting, "asr", encoder_conf=conf, normalize="utterance_mvn", specaug_conf=SPECAUG)
+
+
+def default(setting: Setting) -> Rounds:
+    return _training(setting, "asr")
+
+
+def sanm(setting: Setting) -> Rounds:
+    frontend = dict(frontend="kaldi_fbank", frontend_conf=dict(stack_frames=7, stack_stride=6))
+    return _training(
+        setting, "asr", encoder="sanm", encoder_conf=setting.work.shape, specaug_conf=dict(stack_frames=7), **frontend
+    )
+
+
+def _wav2vec2(setting: Setting, **more: Any) -> dict[str, Any]:
+    """The peer's architecture and dropout, through our importer."""
+    from framework.interop.hf_wav2vec2 import import_config
+
+    (Path(setting.folder) / "config.json").write_text(json.dumps(setting.work.shape))
+    config = import_config(Path(setting.folder), "the benchmark", is_recognizer=bool(more))
+    config["encoder_conf"] |= more
+    return {key: value for key, value in config.items() if key != "task"} | dict(optim_conf=dict(lr=1e-5))
+
+
+def finetune(setting: Setting) -> Rounds:
+    return _training(setting, "asr", **_wav2vec2(setting, freeze_feature_encoder=True))
+
+
+def pretrain(setting: Setting) -> Rounds:
+    return _training(setting, "ssl", **_wav2vec2(setting))
+
+
+def transcribe(setting: Setting, model: str = ENGLISH_MODEL) -> Rounds:
+    from framework import load
+
+    recognizer = load(model, setting.device)
+    yield lambda: [result["text"] for result in recognizer.transcribe([clip.path for clip in setting.clips])]
+
+
+def int8(setting: Setting) -> Rounds:
+    return transcribe(setting, f"{setting.folder}/int8")
+
+
+def beam(setting: Setting) -> Rounds:
+    import numpy as np
+
+    from framework.inference.options import SearchOptions
+    from framework.inference.search import Search
+    from framework.text.codec import TextCodec
+
+    codec = TextCodec(json.loads(Path(setting.folder, "tokens.json").read_text()))
+    search = Search(codec, SearchOptions.from_keywords(dict(search="beam", beam_size=BEAM)))
+    emissions = [np.load(f"{clip.path}.npy") for clip in setting.clips]
+    yield lambda: [codec.decode(list(search.hypotheses(frames)[0].tokens)) for frames in emissions]

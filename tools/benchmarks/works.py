@@ -1,0 +1,77 @@
+"""What is timed. Both sides read this file, so it imports neither."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+RATE = 16000
+ENGLISH_MODEL = "facebook/wav2vec2-base-960h"
+BEAM = 32
+LETTERS = ["<blank>", "<unk>", "<space>", "'", *"abcdefghijklmnopqrstuvwxyz", "<sos/eos>"]
+# Two bands of up to 27 and two stretches of up to 40 frames, with no warping.
+MASKS = dict(count=2, bands=27, frames=40)
+
+CONFORMER_9M = dict(output_size=144, attention_heads=4, linear_units=576, num_blocks=16, cnn_module_kernel=15)
+CONFORMER_46M = dict(output_size=256, attention_heads=4, linear_units=2048, num_blocks=17, cnn_module_kernel=15)
+SANM_9M = dict(output_size=256, attention_heads=4, linear_units=1024, num_blocks=11, attention_dropout_rate=0.1)
+# Wav2Vec2Config's keys. Layer drop would make one round's work differ from another's.
+BASE: dict[str, Any] = dict(layerdrop=0.0)
+XLSR_300M = BASE | dict(hidden_size=1024, num_hidden_layers=24, num_attention_heads=16, intermediate_size=4096)
+XLSR_300M |= dict(feat_extract_norm="layer", do_stable_layer_norm=True, conv_bias=True)
+
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    peer: str
+    ours: str  # the names of functions in ours.py and peers.py
+    theirs: str
+    shape: dict[str, Any] = field(default_factory=dict)
+    batches: int = 0  # of training data in an epoch; 0 for work on the test data
+    batch_size: int = 16
+    epochs: int = 1  # in a round
+
+
+WORKS = {
+    "cpu": {
+        "conformer": Work(
+            "train a 9M Conformer-CTC, same architecture", "ESPnet", "classic", "espnet", CONFORMER_9M, 3
+        ),
+        "default": Work("train our default 9M Conformer", "ESPnet", "default", "espnet", CONFORMER_9M, 3),
+        "sanm": Work("train a 9M SANM", "FunASR", "sanm", "funasr", SANM_9M, 5),
+        "finetune": Work(
+            "fine-tune wav2vec2-base, three epochs", "transformers", "finetune", "finetune", BASE, 1, 8, 3
+        ),
+        "pretrain": Work("pretrain wav2vec2-base", "transformers", "pretrain", "pretrain", BASE, 1, 8),
+        "transcribe": Work("transcribe with wav2vec2-base-960h, fp32", "transformers", "transcribe", "transcribe"),
+        "int8": Work("the same, int8", "transformers fp32", "int8", "transcribe"),
+        "beam": Work(f"CTC beam search, beam {BEAM}", "pyctcdecode", "beam", "beam"),
+    },
+    "cuda": {
+        "xlsr": Work("fine-tune XLS-R 300M's shape", "transformers", "finetune", "finetune", XLSR_300M, 12, 32),
+        "pretrain": Work("pretrain wav2vec2 Base", "transformers", "pretrain", "pretrain", BASE, 12, 32),
+        "conformer": Work(
+            "train a 46M Conformer-CTC, same architecture", "ESPnet", "classic", "espnet", CONFORMER_46M, 12, 64
+        ),
+    },
+}
+
+
+class Clip(NamedTuple):
+    path: str  # 16 kHz FLAC
+    text: str
+    seconds: float
+
+
+@dataclass
+class Setting:
+    """What one side needs to do a work."""
+
+    work: Work
+    clips: list[Clip]  # from the shortest to the longest
+    device: str
+    folder: str  # for files that it makes
+    compile: bool
+
+    @property
+    def workers(self) -> int:
+        return 4 if self.device == "cuda" else 0
