@@ -11,7 +11,7 @@ from framework.layers.attention import SelfAttention
 from framework.layers.convolution import convolve_frames
 from framework.layers.dropout import Dropout
 from framework.layers.norms import MaskedBatchNorm, use_classic_epsilon
-from framework.layers.padding import valid_mask
+from framework.layers.padding import valid_mask, zero_padding
 from framework.layers.positions import rotary_table, sinusoids
 from framework.layers.relative_attention import RelativeSelfAttention, legacy_distances, relative_distances
 from framework.layers.stack import LayerStack
@@ -74,6 +74,8 @@ class ConformerEncoder(SubsamplingEncoder):
     """Args:
     macaron_style: a half-weight feed-forward block at each end of a layer, or else a whole one at its end.
     classic: the published models' details: their input layer, their epsilon and one more norm after the last layer.
+    half_rate_blocks: this many layers in the middle see pairs of frames, as in Squeezeformer, and add what they find
+        to both. By default all but four of a stack of twelve or more that is not classic.
     """
 
     def __init__(
@@ -93,6 +95,7 @@ class ConformerEncoder(SubsamplingEncoder):
         macaron_style: bool = True,
         cnn_module_norm: ConvolutionNorm = "layer",
         classic: bool = False,
+        half_rate_blocks: int | None = None,
     ) -> None:
         super().__init__(input_layer, input_size, output_size, subsampling_channels, dropout_rate, classic)
         require_positive(attention_heads=attention_heads, linear_units=linear_units)
@@ -100,6 +103,13 @@ class ConformerEncoder(SubsamplingEncoder):
             raise ValueError(
                 f"output_size must be a multiple of {multiple}: even, and for rotary positions in each head"
             )
+        if half_rate_blocks is None:
+            half_rate_blocks = num_blocks - 4 if num_blocks >= 12 and not classic else 0
+        if half_rate_blocks and not 0 < half_rate_blocks <= num_blocks - 2:
+            raise ValueError("half_rate_blocks must leave a layer at each end")
+        first = (num_blocks - half_rate_blocks) // 2
+        self.half_rate = slice(first, first + half_rate_blocks) if half_rate_blocks else None
+        self.merge_pairs = nn.Linear(2 * output_size, output_size) if half_rate_blocks else None
         self.positions = positions
         self.head_size = output_size // attention_heads
         attention_class = RelativeSelfAttention if positions.startswith("relative") else SelfAttention
@@ -114,17 +124,35 @@ class ConformerEncoder(SubsamplingEncoder):
             use_classic_epsilon(self)
 
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
+        if self.positions == "absolute":
+            x = x + sinusoids(x.shape[1], self.size, x.device)
+        x = self.dropout(x)
+        if self.half_rate is None or self.merge_pairs is None:
+            outputs = self._run_part(x, lengths, slice(None), keep_all)
+        else:
+            *lower, x = self._run_part(x, lengths, slice(self.half_rate.start), keep_all)
+            # Each frame beside the next, of which every other is kept. An odd last frame is beside zeros.
+            pairs = torch.cat([x, nn.functional.pad(zero_padding(x, lengths)[:, 1:], (0, 0, 0, 1))], dim=2)[:, ::2]
+            middle = self._run_part(self.merge_pairs(pairs), (lengths + 1) // 2, self.half_rate, keep_all)
+            owners = torch.arange(x.shape[1], device=x.device) // 2
+            middle = [x + output.index_select(1, owners) for output in middle]
+            outputs = [
+                *lower,
+                x,
+                *middle,
+                *self._run_part(middle[-1], lengths, slice(self.half_rate.stop, None), keep_all),
+            ]
+        return [*(outputs[:-1] if keep_all else ()), self.norm(outputs[-1])]
+
+    def _run_part(self, x: Tensor, lengths: Tensor, part: slice, keep_all: bool) -> list[Tensor]:
         frames = x.shape[1]
         positions: Any = None
         if self.positions == "rotary":
             positions = rotary_table(frames, self.head_size, x.device)
-        elif self.positions == "absolute":
-            x = x + sinusoids(frames, self.size, x.device)
-        else:
+        elif self.positions != "absolute":
             if self.positions == "relative":
                 positions = relative_distances(frames, self.size, x.device)
             else:
                 positions = legacy_distances(frames, self.size, lengths)
             positions = positions._replace(table=self.dropout(positions.table))
-        *earlier, last = self.layers(self.dropout(x), valid_mask(lengths, frames), positions, keep_all=keep_all)
-        return [*earlier, self.norm(last)]
+        return self.layers(x, valid_mask(lengths, frames), positions, keep_all=keep_all, part=part)

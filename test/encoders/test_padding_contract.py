@@ -16,6 +16,7 @@ SMALL = {**TINY_WAV2VEC2, "subsampling_channels": 4, "hidden_size": 16}
 SMALLER = {"data2vec_encoder": dict(conv_channels=[16, 16])}
 WAVEFORM_ENCODERS = {"wav2vec2"}
 VARIANTS = [
+    ("conformer", dict(num_blocks=4, half_rate_blocks=2)),
     ("whisper", dict(pool_after=1)),
     ("wav2vec2", dict(conv_norm="layer", conv_bias=True, normalize_before=True)),
     *(("conformer", dict(input_layer=kind)) for kind in ("linear", "conv2d2", "conv2d6", "conv2d8")),

@@ -1,4 +1,4 @@
-"""Time speechtask against its peers. Both sides warm up, and then take turns on the same clips, threads and precision."""
+"""Time speechtask against its peers. After a warm-up, both take turns on the same clips, threads and precision."""
 
 import argparse
 import json

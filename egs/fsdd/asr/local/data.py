@@ -12,6 +12,7 @@ import soundfile
 
 from framework.data.audio import load_audio
 from framework.data.audio_files import list_audio_files
+from framework.data.augment import add_noise
 from framework.data.prepare import write_data_dirs
 from framework.data.utterance import AudioRef, Utterance
 from framework.utils.console import show_logs
@@ -22,6 +23,7 @@ DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 TEST_TAKES, VALID_TAKES = range(5), range(5, 8)  # the first is the official split
 TRAINING_PASSES = 3  # how many different strings each training take is part of
 LABELLED_TAKE, LABELLED_PASSES = 8, 20  # after pretraining, one take of each digit by each speaker is labelled
+MAX_DELAY, MICROPHONE_SNR_DB = RATE // 200, (-10, 5)
 
 
 def read_takes(corpus: Path) -> list[tuple[int, Utterance]]:
@@ -54,13 +56,33 @@ def join_into_strings(clips: list[Utterance], folder: Path, passes: int) -> list
     return strings
 
 
+def through_microphones(clips: list[Utterance], folder: Path, most: int, kept: int) -> list[Utterance]:
+    """Simulate 2 to ``most`` microphones, each with its own delay of up to 5 ms and its own noise, and keep some."""
+    folder.mkdir(parents=True, exist_ok=True)
+    recorded = []
+    for clip in clips:
+        draw, speech = np.random.default_rng(list(clip.id.encode())), load_audio(clip.audio, RATE)
+        channels = []
+        for _ in range(draw.integers(2, most + 1)):
+            delayed = np.pad(speech, (delay := draw.integers(MAX_DELAY), MAX_DELAY - delay))
+            channels.append(add_noise(delayed, draw.standard_normal(len(delayed)), draw.uniform(*MICROPHONE_SNR_DB)))
+        path = folder.absolute() / f"{clip.id}.wav"
+        soundfile.write(path, np.stack(channels[:kept], axis=1) * 0.05 / np.std(channels[0]), RATE)
+        recorded.append(replace(clip, audio=AudioRef(str(path))))
+    return recorded
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--held_out", help="train without this speaker, and test on all of their takes")
     parser.add_argument("--for_pretraining", action="store_true", help="leave all but one training take unlabelled")
+    parser.add_argument("--microphones", type=int, help="simulate up to this many noisy microphones")
+    parser.add_argument("--channels", type=int, help="of which to keep only the first so many")
     args = parser.parse_args()
+    if args.microphones is not None and not (2 <= args.microphones <= 64 and (args.channels or 1) >= 1):
+        raise UserError("--microphones must be from 2 to 64, and --channels at least 1")
 
     takes = read_takes(args.corpus)
     speakers = {clip.speaker or "" for _, clip in takes}
@@ -81,6 +103,8 @@ def main() -> None:
         few = [clip for take, clip in seen if take == LABELLED_TAKE]
         sets["labelled"] = join_into_strings(few, audio / "labelled", LABELLED_PASSES)
         sets["train"] = [replace(clip, text=None) for clip in sets["train"]]
+    for name in sets if args.microphones else ():
+        sets[name] = through_microphones(sets[name], audio / f"{name}_noisy", args.microphones, args.channels or 64)
     write_data_dirs({args.data / name: clips for name, clips in sets.items()}, overwrite=True)
 
 

@@ -1,0 +1,19 @@
+sample_rate: 8000
+token_type: word
+frontend_conf: {n_mels: 40, n_fft: 256}
+encoder: data2vec_encoder
+encoder_conf:
+  output_size: 128
+  attention_heads: 4
+  linear_units: 384
+  num_blocks: 4
+  normalize_before: true
+  conv_channels: [128, 128]
+  position_kernel: 15
+  position_groups: 8
+  attention_dropout_rate: 0
+
+speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
+batch_seconds: 40
+max_epoch: 16
+optim_conf: {lr: 2e-3}
