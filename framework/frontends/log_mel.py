@@ -1,3 +1,5 @@
+import math
+
 import torch
 from torch import Tensor
 from torchaudio.functional import melscale_fbanks
@@ -40,8 +42,10 @@ class LogMel(AbsFrontend):
         self.floor = floor
         self.classic = classic
         self.reach = self.n_fft // 2, (self.n_fft + 1) // 2
-        norm = "slaney" if classic else None
-        filters = melscale_fbanks(self.n_fft // 2 + 1, fmin, fmax, n_mels, sample_rate, norm, mel_scale="slaney")
+        if classic:
+            filters = _equal_area_filters(self.n_fft, fmin, fmax, n_mels, sample_rate)
+        else:
+            filters = melscale_fbanks(self.n_fft // 2 + 1, fmin, fmax, n_mels, sample_rate, mel_scale="slaney")
         self.register_buffer("window", torch.hann_window(win_length), persistent=False)
         self.register_buffer("filters", filters, persistent=False)
 
@@ -59,6 +63,19 @@ class LogMel(AbsFrontend):
         energies = (spectrum.real.square() + spectrum.imag.square()) @ self.filters
         energies = energies.clamp(min=self.floor) if self.classic else energies + self.floor
         return energies.log(), lengths // self.hop_length + 1
+
+
+def _equal_area_filters(n_fft: int, fmin: float, fmax: float, n_mels: int, sample_rate: int) -> Tensor:
+    """(bins, n_mels), in double precision: torchaudio's rounding moves the features beside a strong tone by 4e-4."""
+    knee, step = 15, math.log(6.4) / 27  # Slaney's scale is linear up to 1 kHz, which is 15 mel
+    low, high = (
+        hertz * knee / 1000 if hertz < 1000 else knee + math.log(hertz / 1000) / step for hertz in (fmin, fmax)
+    )
+    mels = torch.linspace(low, high, n_mels + 2, dtype=torch.float64)
+    left, peak, right = (1000 * torch.where(mels < knee, mels / knee, ((mels - knee) * step).exp())).unfold(0, 3, 1).T
+    bins = torch.fft.rfftfreq(n_fft, 1 / sample_rate, dtype=torch.float64)[:, None]
+    triangles = torch.minimum((bins - left) / (peak - left), (right - bins) / (right - peak)).clamp(min=0)
+    return (2 * triangles / (right - left)).float()
 
 
 def _reflected(speech: Tensor, lengths: Tensor, before: int, after: int) -> Tensor:

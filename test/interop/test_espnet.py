@@ -18,7 +18,7 @@ MODELS = {
     "latest": dict(
         encoder="conformer",
         encoder_conf=dict(rel_pos_type="latest", macaron_style=True, cnn_module_kernel=15, interctc_layer_idx=[1]),
-        frontend_conf=dict(fs="16k", n_fft=512, win_length=400, hop_length=160),
+        frontend_conf=dict(fs="16k", n_fft=512, win_length=400, hop_length=160, fmin=20, fmax=7600),
         model_conf=dict(ctc_weight=0.3, interctc_weight=0.4, length_normalized_loss=True),
         normalize="global_mvn",
     ),
@@ -90,6 +90,8 @@ def test_outputs_transcripts_and_losses_match(name, tmp_path):
     for (speech, lengths), transcript in zip(
         clips, recognizer.transcribe([(speech[0], RATE) for speech, _ in clips]), strict=True
     ):
+        features = recognizer.model.acoustic.frontend(speech, lengths)
+        torch.testing.assert_close(features, theirs.frontend(speech, lengths), rtol=0, atol=1e-5)
         expected = encoded(theirs, speech, lengths)
         torch.testing.assert_close(recognizer.model.acoustic(speech, lengths)[0], expected, rtol=0, atol=1e-4)
         tokens = [TOKENS[index] for index in theirs.ctc.argmax(expected)[0].unique_consecutive() if index]
