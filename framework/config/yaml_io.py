@@ -43,7 +43,7 @@ for _name, _pattern in {
     "merge": r"<<",
 }.items():
     _Loader.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})$"), None)
-_Loader.add_constructor(_TAG + "python/tuple", _Loader.construct_yaml_seq)  # as yaml.dump writes one
+_Loader.add_constructor(_TAG + "python/tuple", _Loader.yaml_constructors[_TAG + "seq"])  # as yaml.dump writes one
 # So that a string such as "1e-4" is written with quotes.
 _Dumper.add_implicit_resolver(_TAG + "float", re.compile(f"(?:{_FLOAT})$"), None)
 

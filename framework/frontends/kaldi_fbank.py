@@ -1,6 +1,6 @@
 """Kaldi's log mel filter bank, with frame stacking for a low frame rate."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -56,7 +56,7 @@ class KaldiFbank(AbsFrontend):
         return self.filters.shape[1] * self.stack_frames
 
     def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        missing = torch.sym_max(self.width - speech.shape[1], 0)
+        missing: Any = torch.sym_max(self.width - speech.shape[1], 0)
         frames = torch.nn.functional.pad(zero_padding(speech, lengths), (0, missing)).unfold(1, self.width, self.shift)
         energies = (frames.contiguous() @ self.spectrum).square() @ self.filters + self.noise
         x = energies.clamp(min=torch.finfo(torch.float32).eps).log()

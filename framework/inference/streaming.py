@@ -101,7 +101,7 @@ class StreamEmitter(Emitter):
     def _read(self, audio: Audio) -> Iterator[Any]:
         """Short clips are still batched. A long one only keeps its place among them."""
         first, *more = itertools.islice(super()._read(audio), 2)
-        if more:
+        if more and isinstance(first.content, np.ndarray):
             self._long_audio[first.clip] = audio
             first.content = first.content[: self.stride]
         yield first

@@ -13,7 +13,7 @@ _LEGACY_LAST_POSITION = 4999
 
 class Distances(NamedTuple):
     table: Tensor  # (P, D) sinusoids
-    index: Tensor  # (B or 1, 1, T * T): each query and key's place among the (T * P) scores of queries and table rows
+    places: Tensor  # (B or 1, 1, T * T): each query and key's place among the (T * P) scores of queries and table rows
 
 
 def relative_distances(frames: int, size: int, device: torch.device) -> Distances:
@@ -55,5 +55,5 @@ class RelativeSelfAttention(SelfAttention):
         query, key, value = self.split_heads(self.query_key_value(x), 3)
         (table,) = self.split_heads(self.position(distances.table)[None] / math.sqrt(query.shape[3]), 1)
         scores = ((query + self.position_bias[:, None]) @ table.mT).flatten(2)
-        bias = scores.gather(2, distances.index.expand(*scores.shape[:2], -1)).unflatten(2, (x.shape[1], x.shape[1]))
+        bias = scores.gather(2, distances.places.expand(*scores.shape[:2], -1)).unflatten(2, (x.shape[1], x.shape[1]))
         return self.attend(query + self.content_bias[:, None].to(query.dtype), key, value, valid, bias)

@@ -1,6 +1,6 @@
 """The input layer of the Conformer and Transformer encoders."""
 
-from typing import Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -47,16 +47,15 @@ class Subsampling(nn.Module):
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(B, T, F) to (B, T', D), with the new lengths."""
         if not self.padded:
-            x = nn.functional.pad(
-                zero_padding(x, lengths), (0, 0, 0, torch.sym_max(self.fewest_frames - x.shape[1], 0))
-            )
+            missing: Any = torch.sym_max(self.fewest_frames - x.shape[1], 0)
+            x = nn.functional.pad(zero_padding(x, lengths), (0, 0, 0, missing))
             lengths = lengths.clamp(min=self.fewest_frames)
         x = x.unsqueeze(-1)  # (B, T, F, C): channels last in memory throughout
         for conv, (kernel, stride, padding) in zip(self.convs, self.shapes, strict=True):
             if padding:
                 x = conv(zero_padding(x, lengths).permute(0, 3, 1, 2))
             else:
-                x = convolve_wide(x.permute(0, 3, 1, 2), conv)
+                x = convolve_wide(x.permute(0, 3, 1, 2), cast(nn.Conv2d, conv))
             x = x.relu_().permute(0, 2, 3, 1)
             lengths = (lengths + 2 * padding - kernel) // stride + 1
         return zero_padding(self.projection(x.flatten(2)), lengths), lengths
