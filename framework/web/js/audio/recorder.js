@@ -48,6 +48,7 @@ export class Recorder {
       onSound(Math.max(...data.map(Math.abs)), this.length / context.sampleRate);
     };
     context.createMediaStreamSource(stream).connect(this.capture).connect(context.destination);
+    context.resume(); // Safari starts it suspended
   }
 
   /** @returns {Clip} */

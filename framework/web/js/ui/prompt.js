@@ -9,7 +9,6 @@ export class Prompt {
   input = byId("text", HTMLInputElement);
   /** @type {Corrections} */
   corrections = {};
-  isScorable = false;
 
   /** @param {Engine} engine @param {() => void} onChange */
   constructor(engine, onChange) {
@@ -30,6 +29,11 @@ export class Prompt {
     this.input.dispatchEvent(new Event("input"));
   }
 
+  async isScorable() {
+    const words = await this.engine.call("read", this.text, this.corrections).catch(() => []);
+    return words.some(({ unit }) => unit);
+  }
+
   /** While a recording is made or scored, it must keep its text. @param {boolean} isLocked */
   lock(isLocked) {
     this.input.readOnly = byId("expected").inert = byId("phrases").inert = isLocked;
@@ -45,12 +49,11 @@ export class Prompt {
     } catch (error) {
       problem = explain(error);
     }
-    this.isScorable = words.some(({ unit }) => unit);
     byId("expected").replaceChildren(...words.map((word, place) => make("li", {}, this.chip(word, place))));
     byId("text-note").className = problem ? "notice" : "quiet";
     byId("text-note").textContent =
       problem ||
-      (this.isScorable
+      (words.some(({ unit }) => unit)
         ? "Tones are shown as they are spoken. Select a syllable to change its reading."
         : "Type Hanzi or pinyin with tones, or pick from a practice list.");
   }

@@ -41,7 +41,7 @@ export class Takes {
     hideResult();
     byId("problem").textContent = "";
     try {
-      if (!this.prompt.isScorable) throw new Problem("First type what you will say, or pick it from a list.");
+      if (!(await this.prompt.isScorable())) throw new Problem("First type what you will say, or pick it from a list.");
       const clip = await getClip();
       byId("activity").textContent = "Scoring…";
       await this.score(clip);
