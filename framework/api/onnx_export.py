@@ -9,7 +9,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from framework.api.loading import restore, wrap
-from framework.api.onnx_folder import GRAPH_FILE, around_graph, beside_graph, reads_frames
+from framework.api.onnx_folder import around_graph, beside_graph, reads_frames, write_exported
 from framework.data.utterance import Utterance
 from framework.inference.recognizer import Recognizer
 from framework.interop.onnx_check import GraphCheck
@@ -18,10 +18,8 @@ from framework.interop.onnx_int8 import compute_in_int8
 from framework.interop.onnx_runtime import OnnxAcoustic
 from framework.interop.sources import open_model
 from framework.models.asr import ASRModel
-from framework.models.storage import write_model_folder
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
-from framework.utils.files import write_file
 
 logger = logging.getLogger(__name__)
 
@@ -72,8 +70,7 @@ def export_onnx(name_or_dir: str, folder: Path, int8: bool, clips: Sequence[Utte
             rows.append(_measure(recognizer, clips, precision, len(content)))
         if is_int8 == int8:
             chosen = content
-    write_file(folder / GRAPH_FILE, chosen)
-    write_model_folder(folder, rest)
+    write_exported(folder, chosen, rest)
     if rows:
         _warn_of_int8(*rows)
     elif int8:

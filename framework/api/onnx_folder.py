@@ -11,13 +11,14 @@ from framework.decoders import ctc_choices
 from framework.models import pronunciation_model_choices
 from framework.models.asr import ASRModel
 from framework.models.pronunciation import PronunciationModel
-from framework.models.storage import StoredModel, load_weights
+from framework.models.storage import STORED_FILES, StoredModel, load_weights, write_model_folder
 from framework.pronunciation.rater import Rater
 from framework.tasks import ASRTask, PronunciationTask
 from framework.tasks.acoustic import ACOUSTIC_CHOICES
 from framework.tasks.text import TextOptions
 from framework.text.codec import TextCodec
 from framework.utils.errors import UserError
+from framework.utils.files import write_file
 from framework.utils.lazy import require_extra
 
 GRAPH_FILE = "model.onnx"
@@ -40,6 +41,16 @@ def beside_graph(stored: StoredModel, model: ASRModel) -> StoredModel:
     config = {key: value for key, value in stored.config.items() if key.removesuffix("_conf") not in inside}
     weights = {name: value for name, value in stored.weights.items() if name.split(".")[0] not in {"acoustic", *parts}}
     return StoredModel(config | {_MARK: "onnx"}, weights if isinstance(model, PronunciationModel) else {})
+
+
+def write_exported(folder: Path, graph: bytes, rest: StoredModel) -> None:
+    write_file(folder / GRAPH_FILE, graph)
+    config = dict(rest.config)
+    for key, name in STORED_FILES.items():
+        if isinstance(lines := config.get(key), list):  # an imported model's, which has no file yet
+            config[key] = folder / name
+            write_file(folder / name, "".join(f"{line}\n" for line in lines))
+    write_model_folder(folder, StoredModel(config, rest.weights))
 
 
 def open_exported(stored: StoredModel, folder: Path) -> ASRModel:

@@ -164,6 +164,17 @@ def test_the_mandarin_tutor_in_int8_is_small_and_assesses(corpora, tmp_path):
         assert result["words"][0]["units"][0]["errors"] == errors and abs(result["score"] - expected["score"]) < 5
 
 
+def test_a_hugging_face_model_exports_with_its_tokens(tones, tmp_path):
+    tokens = write_files(tmp_path, tokens="<blank>\n<unk>\n<space>\na\nb\nc\nd\né\n") / "tokens"
+    settings = SETTINGS["wav2vec2"] | dict(specaug=None, normalize_conf=dict(eps=1e-7))
+    config = ASRTask.model_config(small_args("wav2vec2", settings)) | {"token_list": tokens}
+    write_model_folder(tmp_path / "own", StoredModel(config, small_model("wav2vec2", settings).state_dict()))
+    for source, kind in (("own", "hf"), ("hf", "onnx")):
+        run("export", "--model", tmp_path / source, "--format", kind, "--output_dir", tmp_path / kind).check()
+    ours, theirs = (run("transcribe", "--model", tmp_path / name, tones / "valid").check() for name in ("onnx", "hf"))
+    assert ours.out == theirs.out and len(ours.out) > 150
+
+
 def test_a_rater_on_a_frozen_front_end_exports_with_it(tmp_path):
     config = ASRTask.model_config(small_args("wav2vec2", SETTINGS["wav2vec2"])) | {"token_list": None}
     weights = small_model("wav2vec2", SETTINGS["wav2vec2"]).state_dict()
