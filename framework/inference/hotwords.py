@@ -18,9 +18,11 @@ from framework.utils.files import read_lines
 logger = logging.getLogger(__name__)
 
 MAX_LENGTH = 200
+_LIST_EXPONENT = 0.2
 # Not the comma of 1,000, and not the spaces of a Chinese word that is written character by character.
 _SEPARATOR = re.compile(rf"[;\t，；、|]|(?<!\d),|,(?!\d{{3}})|(?<=[{HAN_KANA}]{{2}})\s+(?=[{HAN_KANA}]{{2}})")
 _BULLET = re.compile(r"^\s*([-*•]|\d+[.)])\s+")
+_TONE = re.compile(r"(?<=[a-z])\d\b")  # of pinyin, or a phone's stress
 _NUMBER = r"[-+]?\d+(\.\d+)?\"?\s*$"
 _MARKED_WEIGHT = re.compile(rf"(\D[,;\t:：，|]|\s:)\s*\"?{_NUMBER}")
 _LAST_NUMBER = re.compile(rf"\S\s+{_NUMBER}")
@@ -87,6 +89,15 @@ def _forms(phrase: str, codec: TextCodec, cleaner: TextCleaner) -> list[str]:
     return forms
 
 
+def letter_reward(weight: float, phrases: Iterable[str]) -> float:
+    """The longer a list, the less likely each of its phrases, and the more of them lie close to whatever is said."""
+    return weight / len(set(phrases)) ** _LIST_EXPONENT
+
+
+def _size(text: str) -> int:
+    return letter_count(_TONE.sub("", text))
+
+
 class Hotwords:
     """Gives ``weight`` for each letter of each whole phrase in a text.
 
@@ -97,13 +108,13 @@ class Hotwords:
     start = " "
 
     def __init__(self, phrases: Iterable[str], weight: float) -> None:
-        self.rewards = {f" {phrase} ": weight * letter_count(phrase) for phrase in phrases}
+        self.rewards = {f" {phrase} ": weight * _size(phrase) for phrase in phrases}
         self.advances = {"": 0.0, " ": 0.0}
         for phrase in self.rewards:
             paid = 0
             for end in range(2, len(phrase) + 1):
                 paid = end if phrase[:end] in self.rewards else paid
-                self.advances[phrase[:end]] = weight * letter_count(phrase[paid:end])
+                self.advances[phrase[:end]] = weight * _size(phrase[paid:end])
 
     def step(self, state: str, piece: str) -> tuple[str, float]:
         gain = -self.advances[state]

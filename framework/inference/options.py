@@ -31,7 +31,9 @@ class SearchOptions:
     hotwords: str | os.PathLike[str] | Sequence[str] | None = option(
         None, Path, "words or phrases to favour, one a line", metavar="FILE"
     )
-    hotword_weight: float = option(1.0, non_negative_float, "the reward for each letter of a hotword", metavar="W")
+    hotword_weight: float = option(
+        1.5, non_negative_float, "the reward for each letter of a hotword, lowered for long lists", metavar="W"
+    )
     lm: str | os.PathLike[str] | None = option(
         None, Path, "an n-gram model of words: .arpa or .arpa.gz", metavar="FILE"
     )

@@ -12,7 +12,7 @@ from framework.inference.arpa import open_arpa
 from framework.inference.attention_search import AttentionSearch
 from framework.inference.greedy import TokenSpan, greedy_search
 from framework.inference.guide import Guide, Scorer, alphabet_of
-from framework.inference.hotwords import Hotwords, read_hotwords, spell_hotwords
+from framework.inference.hotwords import Hotwords, letter_reward, read_hotwords, spell_hotwords
 from framework.inference.ngram import NgramScorer
 from framework.inference.options import NO_DECODER, SearchOptions
 from framework.inference.prefix_search import NARROW, WIDE, WITH_HOTWORDS, WITH_LM, Hypothesis, prefix_search, unroll
@@ -44,7 +44,7 @@ class Search:
         scorers: list[Scorer] = []
         written = [] if options.hotwords is None else read_hotwords(options.hotwords)
         if phrases := spell_hotwords(written, codec, alphabet):
-            scorers.append(Hotwords(phrases, options.hotword_weight))
+            scorers.append(Hotwords(phrases, letter_reward(options.hotword_weight, phrases)))
         if options.lm is not None:
             arpa = open_arpa(Path(options.lm))
             scorers.append(NgramScorer(arpa, alphabet, options.lm_weight, options.word_bonus, phrases))

@@ -99,6 +99,13 @@ def test_chinese_hotwords_on_one_line(tmp_path):
     assert read_hotwords(tmp_path / "list") == ["阿里巴巴", "达摩院", "北 京"]
 
 
+def test_a_long_list_pulls_less_than_a_short_one():
+    frames = unsure(LETTERS, "the cat", "the hat")
+    frames[8, LETTERS.encode("h")] = -3
+    others = ["".join(letters) for letters in itertools.product("bkrf", repeat=5)]
+    assert [best(LETTERS, frames, hotwords=["hat", *more]) for more in ([], others)] == ["THE HAT", "THE CAT"]
+
+
 def test_part_of_a_word_or_phrase_earns_nothing():
     frames = unsure(LETTERS, "the cat", "the hat")
     assert best(LETTERS, frames, hotwords=["ha", "hate", "e hat", "the hat fee"]) == "THE CAT"
