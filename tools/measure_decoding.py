@@ -42,7 +42,8 @@ def arpa_text(sentences: Iterable[str], order: int = 3) -> str:
     for length in range(order - 1, 0, -1):  # a shorter n-gram counts the different words before it
         counts[length - 1].update(gram[1:] for gram in counts[length])
 
-    probabilities, backoffs = {("<s>",): 1e-99, ("<unk>",): 1e-7}, {}
+    probabilities: dict[tuple[str, ...], float] = {("<s>",): 1e-99, ("<unk>",): 1e-7}
+    backoffs: dict[tuple[str, ...], float] = {}
     for level in counts:
         following = defaultdict(list)
         for gram, count in level.items():

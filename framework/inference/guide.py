@@ -39,6 +39,9 @@ class Alphabet:
     def __init__(self, codec: TextCodec) -> None:
         symbols = codec.cleaner.symbols
         self.pieces = [" " if surface.strip() in symbols else fold(surface) for surface in codec.surfaces]
+        lettered = [piece for piece in self.pieces if piece.strip()]
+        # Of the tokens, those that can go on with a word: all letters, some BPE pieces, and no whole words.
+        self.share_within_words = sum(piece[0] != " " for piece in lettered) / max(len(lettered), 1)
         self._known = set(self.pieces)
         self._longest = max(map(len, self.pieces))
 

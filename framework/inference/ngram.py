@@ -33,7 +33,11 @@ class NgramScorer:
 
         self.arpa = arpa
         self.weight = weight * math.log(10)
-        self.word_bonus = _usual_bonus(alphabet) if word_bonus is None else word_bonus
+        # A model of letters tends to split words. One of whole words or syllables would drop them to save their cost.
+        spelled = alphabet.share_within_words
+        usual_bonus = spelled * _BONUS_FOR_LETTERS + (1 - spelled) * _BONUS_FOR_WORDS
+        self.word_bonus = usual_bonus if word_bonus is None else word_bonus
+        self._letter_cost = spelled * _UNKNOWN_LETTER
         self._new_context = kenlm.State
         self._beginnings, self._rarest = _index(arpa, alphabet)
         self._hotwords = {word: self._rarest for phrase in hotwords for word in (phrase, *phrase.split())}
@@ -96,14 +100,7 @@ class NgramScorer:
         return self.weight * best + self.word_bonus
 
     def _unknown(self, word: str) -> float:
-        return self._rarest + _UNKNOWN_LETTER * letter_count(word)
-
-
-def _usual_bonus(alphabet: Alphabet) -> float:
-    """A model of letters tends to split words. One of whole words or syllables would drop them to save their cost."""
-    lettered = [piece for piece in alphabet.pieces if piece.strip()]
-    share = sum(piece.startswith(" ") for piece in lettered) / len(lettered)
-    return (1 - share) * _BONUS_FOR_LETTERS + share * _BONUS_FOR_WORDS
+        return self._rarest + self._letter_cost * letter_count(word)
 
 
 def _best_by_beginning(scores: dict[str, float]) -> dict[str, float]:
