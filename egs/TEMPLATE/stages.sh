@@ -24,6 +24,7 @@ flag tag "" "the experiment's name; by default the config's"
 flag work_dir "$recipe" "where data/, exp/ and RESULTS.md go"
 
 test_sets=(test)  # folders under $data
+check_sets=(train valid) # checked in stage 2, with the test sets
 language=""       # for cleaning and scoring
 variant=""        # names the data folder, where a recipe's flags change the data
 data_key=""       # anything else that the data depends on
@@ -90,7 +91,7 @@ once() {
 allow_bad_clips() { "$@" || [ $? -eq 1 ]; }
 
 check_data() {
-    for name in $(printf '%s\n' train valid "${test_sets[@]}" | sort -u); do
+    for name in $(printf '%s\n' "${check_sets[@]}" "${test_sets[@]}" | sort -u); do
         allow_bad_clips speechtask check "$data/$name" ${allow_pipes:+--allow_pipes} ${language:+--language "$language"} >"$data/$name.check"
         tail -n 6 "$data/$name.check" >&2
     done
@@ -174,8 +175,10 @@ begin() { # NUMBER TITLE: true if that stage is to run
 run_recipe() {
     parse_flags "$@"
     [[ $stage$stop_stage =~ ^[0-9]+$ && $ngpu =~ ^([0-9]+|auto)$ ]] || fail "--stage, --stop_stage and --ngpu take numbers"
-    [ -f "$config" ] || config=$recipe/$config
-    [ -f "$config" ] || fail "the config ${config#"$recipe"/} does not exist"
+    for name in config ${finetune_config:+finetune_config} ${scratch_config:+scratch_config}; do
+        [ -f "${!name}" ] || [ -f "$recipe/${!name}" ] || fail "the config ${!name} does not exist"
+        [ -f "${!name}" ] || printf -v "$name" %s "$recipe/${!name}"
+    done
     if [ -n "$corpus" ]; then
         [ -d "$corpus" ] || fail "--corpus $corpus is not a folder"
         corpus=$(cd "$corpus" && pwd)

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from framework.config.yaml_io import read_yaml_mapping
+from framework.data.audio import load_audio
 from framework.data.kaldi import read_data_dir
 from framework.models.storage import read_weights
 from framework.tasks import PronunciationTask
@@ -66,6 +67,57 @@ def test_fsdd_downloads_and_keeps_test_takes_out_of_training(tmp_path):
         name: {clip.speaker for clip in read_data_dir(tmp_path / "w/data/without_bob" / name)} for name in words
     }
     assert speakers == dict(train={"ann"}, valid={"ann"}, test_digits={"bob"}, test_strings={"bob"})
+
+
+def write_fsdd(folder):
+    for take in range(10):
+        write_wav(folder / f"{9 if take < 5 else 1}_ann_{take}.wav", tone_speech("ab" * 3, take, rate=8000), 8000)
+    return folder
+
+
+def test_fsdd_pretrains_without_labels_or_test_takes_and_compares_with_scratch(tmp_path):
+    short = {}
+    for name in ("finetune", "scratch"):
+        config = read_yaml_mapping(ROOT / f"egs/fsdd/ssl/conf/{name}.yaml") | dict(max_steps=1, use_tensorboard=False)
+        short[f"--{name}_config"] = write_files(tmp_path, **{name: json.dumps(config)}) / name
+    flags = [
+        "--corpus",
+        write_fsdd(tmp_path / "fsdd"),
+        "--seeds",
+        1,
+        *(word for pair in short.items() for word in pair),
+    ]
+    outcome = recipe("fsdd/ssl", tmp_path / "w", *flags, "--", "--max_steps", 1, "--use_tensorboard", "false").check()
+    assert all(row in outcome.out for row in ("| pretrained |", "| from scratch |", "| fewer errors |"))
+    assert not (tmp_path / "w/data/train/text").exists()
+    assert set((tmp_path / "w/data/labelled/text").read_text().split()) & {"one", "nine"} == {"one"}
+
+
+def test_fsdd_simulates_a_varying_number_of_microphones(tmp_path):
+    flags = ["--corpus", write_fsdd(tmp_path / "fsdd"), "--microphones", 4, "--stop_stage", 1]
+    for more in ([], ["--channels", 1]):
+        recipe("fsdd/asr", tmp_path / "w", *flags, *more).check()
+    several, one = (
+        [load_audio(clip.audio, 8000, mono=False) for clip in read_data_dir(tmp_path / f"w/data/{name}/test_digits")]
+        for name in ("4_microphones", "1_of_4_microphones")
+    )
+    assert len({clip.shape[1] for clip in several}) > 1
+    assert all((clip[:, :1] == first).all() for clip, first in zip(several, one, strict=True))
+
+
+def test_reazonspeech_from_archives_to_four_japanese_test_sets(corpora, tmp_path):
+    folder, mini = ROOT / "egs/reazonspeech/ssl", tmp_path / "mini"
+    run_process(sys.executable, folder / "local/miniature.py", corpora / "commonvoice/ja", mini).check()
+    flags = ["--config", "conf/toy.yaml", "--finetune_config", "conf/toy_finetune.yaml", "--valid_clips", 4]
+    flags += [word for name in ("jsut", "commonvoice", "tedx", "jsut_book") for word in (f"--{name}", mini / name)]
+    outcome = recipe("reazonspeech/ssl", tmp_path / "w", "--corpus", mini / "reazonspeech", *flags).check()
+    assert "| CER % | jsut | commonvoice | tedx | jsut_book | average |" in outcome.out
+    sets = {name: read_data_dir(tmp_path / "w/data" / name) for name in ("train", "labelled", "valid", "jsut_book")}
+    assert [len(clips) for clips in sets.values()] == [74, 74, 4, 1] and all(
+        clip.audio.member for clip in sets["train"]
+    )
+    written = (corpora / "commonvoice/ja/validated.tsv").read_text()
+    assert all(clip.text in written for clip in sets["labelled"]) and sets["jsut_book"][0].text[:8] in written
 
 
 def write_aishell(tmp_path):
@@ -209,7 +261,5 @@ def test_every_recipe_config_is_valid(config, small_xlsr, hub_model):
     if "whisper" in config.read_text():
         hub_model("openai/whisper-tiny")
     offline = ["--pretrained", small_xlsr] if "wav2vec2" in read_yaml_mapping(config).get("pretrained", "") else []
-    assert (
-        "encoder_conf:"
-        in run("train", config.parents[1].name, "--config", config, *offline, "--print_config").check().out
-    )
+    task = "asr" if config.stem.endswith(("finetune", "scratch")) else config.parents[1].name
+    assert "encoder_conf:" in run("train", task, "--config", config, *offline, "--print_config").check().out

@@ -28,6 +28,7 @@ XLSR = dict(feat_extract_norm="layer", do_stable_layer_norm=True, conv_bias=True
 def tiny(objective, encoder="conformer", **model_conf):
     keys = conf_parameters(encoder_choices.get_class(encoder))[0]
     conf = {key: value for key, value in TINY_WAV2VEC2.items() if key in keys}
+    conf |= {"hidden_size": 16} if encoder == "rnn" else {}
     conf |= {"conv_channels": [16, 16]} if encoder == "data2vec_encoder" else {}
     conf |= {key: 0.0 for key in keys if key.endswith("_rate")}
     args = SSLTask.parse_args(["--model", objective, "--encoder", encoder])

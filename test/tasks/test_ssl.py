@@ -104,6 +104,7 @@ def test_the_teacher_stays_equal_across_ranks_and_resumes_exactly(tones, tmp_pat
     (tmp_path / "script.py").write_text(SAVE_EACH_RANK)
     flags = [*TINY, "--model", "data2vec", "--model_conf", "{ema_decay: 0.5, ema_anneal_end_step: 9}"]
     flags += ["--max_steps", 5, "--save_interval", 3, "--accum_grad", 2, "--encoder_conf", "layer_drop_rate=0.3"]
+    flags += ["--encoder_conf", "cnn_module_norm=batch"]  # whose statistics come from each rank's own clips
     exp, ends = tmp_path / "exp", []
     for _ in range(2):
         torchrun(tmp_path / "script.py", *words(tones, exp, *flags)[2:]).check()

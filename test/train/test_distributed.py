@@ -1,3 +1,4 @@
+import pickle
 import shutil
 import socket
 import sys
@@ -6,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from framework.models.storage import read_weights
 from helpers import (
     assert_same_weights,
     last_checkpoint,
     read_log,
+    run,
     run_process,
     torchrun,
     train,
@@ -49,6 +52,35 @@ def test_two_ranks_match_one_process_on_the_same_global_batch(uneven, one_rank, 
     outcome = torchrun("-m", "framework", *train_words(uneven, tmp_path, *one_rank[1])).check()
     assert "on 2 x cpu" in outcome.err
     assert_like_one_rank(tmp_path, one_rank[0])
+
+
+def test_fsdp_matches_too_and_resumes_on_another_number_of_ranks(uneven, one_rank, tmp_path):
+    """Two ranks until the middle of the second epoch, and then one process."""
+    flags = [*one_rank[1], "--parallel", "fsdp", "--scheduler", "none", "--optim_conf", "momentum=0.9"]
+    flags += ["--freeze_param", "encoder", "--unfreeze_step", 1, "--gradient_checkpointing"]
+    train(uneven, tmp_path / "plain", *flags, "--parallel", "ddp").check()
+    words = train_words(uneven, tmp_path / "exp", *flags, "--max_steps", 4)
+    torchrun("-m", "framework", *words).check()
+    assert len(list(tmp_path.glob("exp/checkpoints/step_00000004.dcp/*.distcp"))) == 2
+    assert "Resuming after step 4" in train(uneven, tmp_path / "exp", *flags).check().err
+    ours, plain = (
+        read_weights(tmp_path / f"{name}/checkpoints/best_00000006.safetensors") for name in ("exp", "plain")
+    )
+    assert_same_weights(ours, plain, tolerance=1e-4)
+    assert len(run("transcribe", "--model", tmp_path / "exp", uneven / "valid").check().out.splitlines()) == 1
+
+
+def test_a_sharded_checkpoint_is_never_unpickled_freely(uneven, tmp_path):
+    flags = ["--parallel", "fsdp", "--max_steps", 2, "--save_interval", 1]
+    train(uneven, tmp_path, *flags).check()
+
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "sprung"), "w")
+
+    (tmp_path / "checkpoints/step_00000002.dcp/.metadata").write_bytes(pickle.dumps(Trap()))
+    err = train(uneven, tmp_path, *flags).check().err
+    assert "is not allowed" in err and "Resuming after step 1" in err and not (tmp_path / "sprung").exists()
 
 
 def test_a_script_on_two_nodes_matches_too(uneven, one_rank, tmp_path):
