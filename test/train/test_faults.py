@@ -30,11 +30,11 @@ def test_an_interrupt_does_not_wait_for_validation_and_loses_none(tones, tmp_pat
     flags, real, seen = ["--max_steps", 4, "--valid_interval", 2, "--batch_size", 2], Engine.evaluate, []
     train(tones, tmp_path / "whole", *flags).check()
 
-    def interrupt_the_second_batch(self, *rest):
+    def interrupt_the_second_batch(self, *rest, **more):
         seen.append(1)
         if len(seen) == 2:
             signal.raise_signal(signal.SIGTERM)
-        real(self, *rest)
+        real(self, *rest, **more)
 
     monkeypatch.setattr(Engine, "evaluate", interrupt_the_second_batch)
     train(tones, tmp_path / "exp", *flags).refused("saved step 2", status=130)
