@@ -6,7 +6,9 @@ from typing import Any
 
 from framework.api.onnx_folder import is_exported, open_exported
 from framework.inference.emissions import Emitter
+from framework.inference.frame_stream import why_not_streamable
 from framework.inference.recognizer import Recognizer
+from framework.inference.streaming import StreamEmitter
 from framework.interop.sources import open_model
 from framework.models.asr import ASRModel
 from framework.models.pronunciation import PronunciationModel
@@ -61,7 +63,8 @@ def wrap(
     if window_seconds is None:
         shortest, longest = _WINDOW_RANGE
         window_seconds = min(max(config.get("longest_training_clip", longest), shortest), longest)
-    emitter = Emitter(model, window_seconds, pad_seconds, batch_size)
+    emitter_class = Emitter if why_not_streamable(model) else StreamEmitter
+    emitter = emitter_class(model, window_seconds, pad_seconds, batch_size)
     if isinstance(model, Rater):
         return RatingAssessor(model, emitter)
     return Assessor(model, emitter) if isinstance(model, PronunciationModel) else Recognizer(model, emitter)

@@ -10,6 +10,7 @@ import torch
 from framework.data.audio import Audio, is_silent, stream_audio
 from framework.data.batching import BatchPlan
 from framework.data.collate import pad_clips
+from framework.inference.token_scores import NEVER, token_scores
 from framework.inference.windows import cut_windows, join_windows
 from framework.models.asr import ASRModel
 from framework.utils.console import progress
@@ -18,7 +19,6 @@ from framework.utils.errors import ClipError, UserError
 MIN_SECONDS = 0.05
 _POOL_SECONDS_PER_ROW = 12  # how much audio is read ahead to sort into batches, for each row of a batch
 _BATCH_SECONDS_PER_ROW = 5  # so that long windows go in smaller batches
-_NEVER = -1e4
 
 
 @dataclass(eq=False)
@@ -131,18 +131,14 @@ class Emitter:
                 logits = self.model.ctc(encoding)
             else:
                 logits, frames = self.model.logits(padded, lengths)
-            log_probs = logits.float().log_softmax(dim=-1)
-            # Some imported models use <s> as their blank, whatever their config says. All silent tokens are one.
-            silence = log_probs[..., vocabulary.silent_ids].logsumexp(dim=-1)
-            log_probs[..., vocabulary.silent_ids] = _NEVER
-            log_probs[..., vocabulary.blank_id] = silence
+            log_probs = token_scores(logits, vocabulary)
             if with_encoding:
                 log_probs = torch.cat([log_probs, encoding.float()], dim=-1)
             for row, scores, count in zip(rows, log_probs.cpu().numpy(), frames.tolist(), strict=True):
                 window, samples = ready[row]
                 window.content = scores[:count]
                 if is_silent(samples) or 0 < window.clip.duration < MIN_SECONDS:
-                    scores[:, : len(vocabulary)] = _NEVER
+                    scores[:, : len(vocabulary)] = NEVER
                     scores[:, vocabulary.blank_id] = 0
                 elif not np.isfinite(window.content).all():
                     window.content = ClipError("the model's output for it is not finite")

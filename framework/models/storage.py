@@ -62,8 +62,9 @@ def read_weights(path: Path) -> Weights:
         raise UserError(f"{path} is refused: it holds more than tensors, and unpickling it could run code") from None
     except Exception as error:  # a damaged file fails in many ways
         raise UserError(f"{path} is damaged or is not a weights file: {first_line(error)}") from None
-    if isinstance(content, dict) and isinstance(content.get("model"), dict):  # a training checkpoint
-        content = content["model"]
+    for key in ("model", "state_dict", "model_state_dict"):  # where a training checkpoint has its weights
+        if isinstance(content, dict) and isinstance(content.get(key), dict):
+            content = content[key]
     if not (isinstance(content, dict) and all(isinstance(value, Tensor) for value in content.values())):
         raise UserError(f"{path} does not hold named tensors")
     return content

@@ -56,8 +56,13 @@ class BpeTokenizer(Tokenizer):
             self.processor = sentencepiece.SentencePieceProcessor(model_file=str(path))
         except (OSError, RuntimeError) as error:
             raise UserError(f"cannot read the sentencepiece model {path}: {first_line(error)}") from None
+        pieces = map(self.processor.id_to_piece, range(len(self.processor)))
+        # As LibriSpeech's models are. Symbols such as <unk> and [noise] do not count.
+        self.is_upper_case = "".join(piece for piece in pieces if piece[0] not in "<[\ufffd").isupper()
 
     def tokenize(self, text: str) -> list[str]:
+        if self.is_upper_case:
+            text = " ".join(word if word[0] in "<[" else word.upper() for word in text.split())
         return [escape(piece) for piece in self.processor.encode(text, out_type=str)]
 
     def surface(self, token: str) -> str:

@@ -41,8 +41,7 @@ def recognizer(tones, tmp_path_factory):
     model = ["--encoder", "sanm_chunk_opt", "--encoder_conf", SMALL, *STACKED, "--specaug", "none"]
     steps = ["--max_steps", 120, "--valid_interval", 120, "--batch_size", 8, "--optim_conf", "lr=5e-3"]
     run("train", "asr", *data_flags(tones, exp), *model, *steps, "--use_tensorboard", "false").check()
-    loaded = load(exp, "cpu")
-    return Recognizer(loaded.model, StreamEmitter(loaded.model, window_seconds=6))
+    return load(exp, "cpu")
 
 
 @settings(max_examples=30)
@@ -88,10 +87,10 @@ def test_partial_text_grows_into_the_whole_files_at_any_rate(recognizer, rate):
     assert all(final.startswith(partial) for partial in partials) and len(set(partials)) > 20
 
 
-def test_long_files_are_not_cut_into_windows():
-    model = untrained(*STACKED)
+def test_long_files_are_not_cut_into_windows(recognizer):
+    model = recognizer.model
     clips = [noise(count) for count in (RATE, 20 * RATE + 7, 2 * RATE, 6 * RATE + 1)]
-    for samples, clip in zip(clips, StreamEmitter(model, 6)((samples, RATE) for samples in clips), strict=True):
+    for samples, clip in zip(clips, recognizer.emitter((samples, RATE) for samples in clips), strict=True):
         np.testing.assert_allclose(np.concatenate(list(clip)), whole(model, samples), atol=1e-4)
         assert clip.duration == len(samples) / RATE and clip.has_sound
 

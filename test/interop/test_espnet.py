@@ -65,7 +65,6 @@ def write_experiment(folder, name, tokens=TOKENS, **more):
             tensor += 0.3 * torch.rand_like(tensor)
     frames, output = encoded(model.eval(), *clip(0)), model.ctc.ctc_lo
     output.bias.data -= output(frames).mean(dim=(0, 1)).detach()  # so that the best token changes from frame to frame
-    output.bias.data[-1] = -30  # as after training, since <sos/eos> is never CTC's target
     (folder / "feats_stats.npz").unlink(missing_ok=True)
     (folder / "config.yaml").write_text(yaml.dump(config))
     torch.save(model.state_dict(), folder / "valid.acc.ave_10best.pth")
@@ -95,7 +94,8 @@ def test_outputs_transcripts_and_losses_match(name, tmp_path):
         expected = encoded(theirs, speech, lengths)
         torch.testing.assert_close(recognizer.model.acoustic(speech, lengths)[0], expected, rtol=0, atol=1e-4)
         tokens = [TOKENS[index] for index in theirs.ctc.argmax(expected)[0].unique_consecutive() if index]
-        assert transcript["text"] == " ".join("".join(tokens).replace("<space>", " ").split()) != ""
+        spelled = "".join(tokens).replace("<space>", " ").replace("<sos/eos>", "")
+        assert transcript["text"] == " ".join(spelled.split()) != ""
 
     batch = *clips[0], torch.tensor([[3, 4, 4, 2, 5]]), torch.tensor([5])
     torch.testing.assert_close(recognizer.model(*batch)[0], theirs(*batch)[0].squeeze(), rtol=1e-5, atol=1e-4)
@@ -121,7 +121,7 @@ def test_gradients_match_in_training(name, tmp_path):
 def test_a_recipes_layout_with_its_sentencepiece_model(tmp_path):
     import sentencepiece
 
-    model = train_bpe(["abc cab b", "ba ca"], 12, [])
+    model = train_bpe(["ABC CAB B", "BA CA"], 12, [])
     pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
     tokens = ["<blank>", "<unk>", *map(pieces.id_to_piece, range(1, len(pieces))), "<sos/eos>"]
     exp, path = tmp_path / "exp/asr_train", "data/en_token_list/bpe_unigram12/bpe.model"

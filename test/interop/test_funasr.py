@@ -28,7 +28,10 @@ def write_model(folder, **more):
     for parameter in encoder.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
     weights = {f"encoder.{name}": tensor for name, tensor in encoder.state_dict().items()}
-    torch.save(weights | {"predictor.cif_output.bias": torch.zeros(1)}, folder / "model.pt")
+    weights["predictor.cif_output.bias"] = torch.zeros(1)
+    torch.save(
+        weights if more else {"state_dict": weights, "epoch": 3}, folder / "model.pt"
+    )  # both forms are published
     return WavFrontend(str(folder / "am.mvn"), **FRONTEND), encoder
 
 
