@@ -1,7 +1,16 @@
 sample_rate: 8000
 frontend_conf: {n_mels: 40, n_fft: 256}
-encoder: conformer
-encoder_conf: {output_size: 96, linear_units: 384, num_blocks: 4}
+encoder: data2vec_encoder
+encoder_conf:
+  output_size: 96
+  attention_heads: 4
+  linear_units: 256
+  num_blocks: 6
+  normalize_before: true
+  conv_channels: [128, 128]
+  position_kernel: 15
+  position_groups: 8
+  attention_dropout_rate: 0
 
 token_type: word
 speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]

@@ -1,13 +1,31 @@
 sample_rate: 8000
 frontend_conf: {n_mels: 40, n_fft: 256}
-encoder: conformer
-encoder_conf: {output_size: 96, linear_units: 384, num_blocks: 4}
+encoder: data2vec_encoder
+encoder_conf:
+  output_size: 96
+  attention_heads: 4
+  linear_units: 256
+  num_blocks: 6
+  normalize_before: true
+  conv_channels: [128, 128]
+  position_kernel: 15
+  position_groups: 8
+  attention_dropout_rate: 0
+  dropout_rate: 0
 
 model: wav2vec2
-model_conf: {mask_length: 3, mask_prob: 0.6, codebook_entries: 64, codebook_size: 64, projection_size: 64, num_negatives: 40}
+model_conf:
+  mask_length: 3
+  mask_prob: 0.65
+  codebook_entries: 64
+  codebook_size: 64
+  projection_size: 64
+  num_negatives: 40
+  diversity_weight: 1
+  feature_penalty_weight: 0
 
 speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
-batch_seconds: 40
-max_steps: 3000
+batch_seconds: 30
+max_steps: 1500
 valid_interval: 500
 optim_conf: {lr: 2e-3}
