@@ -23,7 +23,7 @@ class ExportError(UserError):
 
 class GraphCheck:
     def __init__(self, module: OneClip) -> None:
-        self.clips = [_babble(seconds, module.acoustic.sample_rate) for seconds in SECONDS]
+        self.clips = [babble(seconds, module.acoustic.sample_rate) for seconds in SECONDS]
         with torch.inference_mode():
             self.expected = [
                 [output.numpy() for output in module(torch.from_numpy(clip)[None])]
@@ -56,7 +56,7 @@ def _within(square: float, limit: float, subject: str) -> float:
     return difference
 
 
-def _babble(seconds: float, rate: int) -> np.ndarray:
+def babble(seconds: float, rate: int) -> np.ndarray:
     """A buzz that rises, falls and pauses as a voice does, over faint noise."""
     time = np.arange(round(seconds * rate)) / rate
     phase = 2 * np.pi * np.cumsum(150 + 40 * np.sin(4.1 * time)) / rate

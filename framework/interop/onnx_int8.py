@@ -8,16 +8,19 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from framework.interop.onnx_check import babble
+from framework.interop.onnx_runtime import OnnxAcoustic
 from framework.models.storage import quantized
 
 _SMALLEST_MATRIX = 4096
 _FEWEST_INPUTS = 32  # a narrower layer reads the waveform, and gains nothing
+_RELABELLING = ("Reshape", "Identity")
 
 
 def compute_in_int8(model: onnx.ModelProto, parameters: set[str]) -> onnx.ModelProto:
     """Dense layers multiply in int8, with a scale for each output and each frame. The rest is stored in it."""
     graph, constants = _copy(model), _Constants(model.graph)
-    nodes = []
+    peaks, nodes = _channel_peaks(model), []
     for node in model.graph.node:
         options = {option.name: helper.get_attribute_value(option) for option in node.attribute}
         is_dense = node.op_type == "Gemm" and options.get("transB") and not options.get("transA")
@@ -28,7 +31,7 @@ def compute_in_int8(model: onnx.ModelProto, parameters: set[str]) -> onnx.ModelP
         elif weight is None or weight.size < _SMALLEST_MATRIX or weight.shape[1] < _FEWEST_INPUTS:
             nodes.append(node)
         else:
-            nodes += _integer_product(node, weight, graph.graph)
+            nodes += _integer_product(node, weight, peaks.get(node.input[0]), graph.graph)
     _set_nodes(graph.graph, nodes)
     return store_in_int8(graph, parameters)
 
@@ -60,7 +63,23 @@ def safe_integers(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.round(weight / scale[:, None]).astype(np.int8), scale.astype(np.float32)
 
 
-def _integer_product(gemm: onnx.NodeProto, weight: np.ndarray, graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+def _channel_peaks(model: onnx.ModelProto) -> dict[str, np.ndarray]:
+    """For each layer norm that feeds a dense layer, how large each channel gets. Any sound shows the outsized ones."""
+    normalized: set[str] = set()
+    for node in model.graph.node:
+        if node.op_type == "LayerNormalization" or (node.op_type in _RELABELLING and node.input[0] in normalized):
+            normalized.add(node.output[0])
+    names = sorted(normalized & {node.input[0] for node in model.graph.node if node.op_type == "Gemm"})
+    probe = _copy(model)
+    probe.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
+    acoustic = OnnxAcoustic(probe.SerializeToString(), "the new graph")
+    outputs = acoustic.run(babble(3, acoustic.sample_rate))[len(model.graph.output) :]
+    return {name: np.abs(x).max(axis=0) for name, x in zip(names, outputs, strict=True)}
+
+
+def _integer_product(
+    gemm: onnx.NodeProto, weight: np.ndarray, peaks: np.ndarray | None, graph: onnx.GraphProto
+) -> list[onnx.NodeProto]:
     """Each frame has its own scale. With one for the clip, wav2vec2's convolutions round quiet speech away."""
     (x, _, *bias), (out,) = filter(None, gemm.input), gemm.output
     nodes: list[onnx.NodeProto] = []
@@ -73,6 +92,10 @@ def _integer_product(gemm: onnx.NodeProto, weight: np.ndarray, graph: onnx.Graph
         nodes.append(helper.make_node(kind, inputs, [f"{out}:{len(nodes)}"], **options))
         return nodes[-1].output[0]
 
+    if peaks is not None:
+        # A few outsized channels would set every frame's scale, so the weights take on half of their excess.
+        excess = np.sqrt((peaks / (np.median(peaks) + 1e-12)).clip(min=1), dtype=np.float32)
+        x, weight = op("Mul", x, constant("evening", 1 / excess)), weight * excess
     integers, weight_scale = safe_integers(weight)
     across, middle = constant("across", np.array([1])), constant("middle", np.array(128, np.uint8))
     highest, lowest = (op(kind, x, across, keepdims=0) for kind in ("ReduceMax", "ReduceMin"))

@@ -41,6 +41,7 @@ CASES = [
     for name in encoder_choices.choices()
     if not encoder_choices.get_class(name).takes_channels
 ]
+CASES += [("conformer", dict(encoder_conf=dict(num_blocks=3, half_rate_blocks=1)))]
 CASES += [("rnn", dict(encoder_conf=dict(rnn_type="gru", bidirectional=False, subsample=[2], output_size=128)))]
 
 
