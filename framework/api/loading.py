@@ -84,8 +84,6 @@ def load_assessor(name_or_dir: str, device: str, lexicon: Path | None) -> Assess
 
 
 def restore(stored: StoredModel, source: object) -> ASRModel:
-    if is_exported(stored):
-        raise UserError(f"{source} is an ONNX export. Give the model that it was exported from.")
     task = task_of(stored, source)
     if stored.config.get("token_list") is None:
         raise UserError(f"{source} is only an encoder, with no tokens to output. Fine-tune it with --pretrained.")
@@ -93,6 +91,8 @@ def restore(stored: StoredModel, source: object) -> ASRModel:
 
 
 def task_of(stored: StoredModel, source: object) -> Any:
+    if is_exported(stored):
+        raise UserError(f"{source} is an ONNX export. Give the model that it was exported from.")
     name = stored.config.get("task")
     if name not in task_choices.choices():
         raise UserError(f"{source} was trained by the task {name}. Open it with that class's load_model.")

@@ -31,7 +31,11 @@ const calls = {
     const { reading, scoring } = JSON.parse(new TextDecoder().decode(tables));
     reader = new Reader(reading);
     assessor = new Assessor(model, scoring);
-    await model(new Float32Array(scoring.rate)); // so that the browser compiles it before the learner is waiting
+    // A rehearsal on bursts of buzz, so that the browser has compiled the code before the learner is waiting.
+    const buzz = new Float32Array(3 * 48000).map(
+      (_, index) => (((index % 300) - 150) / 999) * Math.sin(index / 4000) ** 4,
+    );
+    await assessor.assess({ samples: buzz, rate: 48000 }, reader.read("妈")).catch(() => null);
     return { maxSeconds: assessor.tables.maxSeconds };
   },
 
