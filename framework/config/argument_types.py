@@ -41,6 +41,7 @@ def _number(kind: type[Number], accept: Callable[[float], bool], expected: str) 
 
 positive_int = _number(int, lambda value: value > 0, "a whole number above 0")
 non_negative_int = _number(int, lambda value: value >= 0, "a whole number, 0 or more")
+sample_rate = _number(int, lambda value: 1000 <= value <= 192_000, "a rate from 1000 to 192000 Hz")
 positive_float = _number(float, lambda value: value > 0, "a number above 0")
 non_negative_float = _number(float, lambda value: value >= 0, "a number, 0 or more")
 probability = _number(float, lambda value: 0 <= value <= 1, "a number from 0 to 1")

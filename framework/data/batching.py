@@ -46,6 +46,18 @@ class BatchPlan:
         return (order[self.edges[batch] : self.edges[batch + 1]] for batch in batches)
 
 
+def cheapest_batches(durations: np.ndarray, max_clips: int, max_seconds: float, most_padding: float) -> list[list[int]]:
+    """For running a model once: a clip joins a batch of longer ones unless it would need ``most_padding`` seconds."""
+    batches: list[list[int]] = []
+    for row in np.argsort(-durations, kind="stable").tolist():
+        longest = durations[batches[-1][0]] if batches else np.inf
+        if longest - durations[row] < most_padding and len(batches[-1]) < min(max_clips, max_seconds // longest):
+            batches[-1].append(row)
+        else:
+            batches.append([row])
+    return batches
+
+
 class CorpusPlan:
     """The same for a corpus, of which only one pool's plan is in memory at a time."""
 

@@ -10,6 +10,7 @@ from framework.config.conf import require_positive, require_rate
 from framework.encoders.abs_encoder import Latents, LayeredEncoder, MaskFn
 from framework.encoders.waveform_cnn import ConvNorm, WaveformCNN
 from framework.layers.attention import SelfAttention
+from framework.layers.convolution import convolve_long
 from framework.layers.dropout import Dropout
 from framework.layers.padding import valid_mask, zero_padding
 from framework.layers.span_masks import random_span_mask
@@ -36,8 +37,7 @@ class ConvolutionalPositions(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """(B, T, D), with zeros in the padding."""
         weight = self.direction * (self.magnitude * self.direction.square().sum(dim=(0, 1), keepdim=True).rsqrt())
-        out = nn.functional.conv1d(x.mT, weight, self.bias, padding=weight.shape[2] // 2, groups=self.groups)
-        return nn.functional.gelu(out[:, :, : x.shape[1]].mT)
+        return nn.functional.gelu(convolve_long(x, weight, self.bias, self.groups))
 
 
 class Wav2Vec2Encoder(LayeredEncoder):

@@ -39,6 +39,8 @@ class LogMel(AbsFrontend):
         require_positive(n_mels=n_mels, win_length=win_length, hop_length=self.hop_length, floor=floor)
         if win_length > self.n_fft or not 0 <= fmin < fmax <= sample_rate / 2:
             raise ValueError("win_length must fit in n_fft, and fmin and fmax lie between 0 and half the sample rate")
+        if self.n_fft > 16384 or n_mels > 1024 or self.hop_length > 16384:
+            raise ValueError("the limits are 16384 for n_fft and hop_length, and 1024 for n_mels")
         self.floor = floor
         self.classic = classic
         self.reach = self.n_fft // 2, (self.n_fft + 1) // 2

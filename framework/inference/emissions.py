@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from framework.data.audio import Audio, is_silent, stream_audio
-from framework.data.batching import BatchPlan
+from framework.data.batching import cheapest_batches
 from framework.data.collate import pad_clips
 from framework.inference.token_scores import NEVER, token_scores
 from framework.inference.windows import cut_windows, join_windows
@@ -19,6 +19,7 @@ from framework.utils.errors import ClipError, UserError
 MIN_SECONDS = 0.05
 _POOL_SECONDS_PER_ROW = 12  # how much audio is read ahead to sort into batches, for each row of a batch
 _BATCH_SECONDS_PER_ROW = 5  # so that long windows go in smaller batches
+_CPU_PADDING_SECONDS = 0.5  # there, more padding than this costs more than another pass
 
 
 @dataclass(eq=False)
@@ -122,7 +123,8 @@ class Emitter:
             return
         vocabulary, device = self.model.codec.vocabulary, next(self.model.parameters()).device
         durations = np.array([len(samples) / self.rate for _, samples in ready])
-        for rows in BatchPlan(durations, self.batch_size, self.batch_size * _BATCH_SECONDS_PER_ROW).in_order():
+        limits = self.batch_size, self.batch_size * _BATCH_SECONDS_PER_ROW
+        for rows in cheapest_batches(durations, *limits, _CPU_PADDING_SECONDS if device.type == "cpu" else np.inf):
             speech = [torch.from_numpy(ready[row][1]) for row in rows]
             lengths = torch.tensor([len(samples) for samples in speech], device=device)
             padded = pad_clips(speech).to(device)

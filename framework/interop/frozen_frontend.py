@@ -14,6 +14,7 @@ from framework.frontends.abs_frontend import AbsFrontend
 from framework.interop.sources import open_model
 from framework.layers import normalize_choices
 from framework.models.acoustic import AcousticModel
+from framework.models.budget import building_for
 from framework.models.storage import load_weights, read_weights, write_weights
 from framework.utils.devices import choose_dtype
 
@@ -33,7 +34,8 @@ class FrozenFrontend(AbsFrontend):
         if not (layers and 1 <= min(layers) <= max(layers) <= depth):
             raise ValueError(f"layers must be numbers from 1 to {depth}")
         args = Namespace(**config | {"encoder_conf": config["encoder_conf"] | {"num_blocks": max(layers)}})
-        encoder, normalize = (choices.build(args, input_size=1) for choices in (encoder_choices, normalize_choices))
+        with building_for(stored.weights, model):
+            encoder, normalize = (choices.build(args, input_size=1) for choices in (encoder_choices, normalize_choices))
         base = AcousticModel(encoder, sample_rate, normalize=normalize).eval().requires_grad_(False)
         wanted = base.state_dict(prefix="acoustic.").keys() & stored.weights.keys()
         load_weights(base, {name.removeprefix("acoustic."): stored.weights[name] for name in wanted}, model)

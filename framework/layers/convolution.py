@@ -1,16 +1,45 @@
-"""Convolutions over time on (B, T, C) tensors, without copying them to channels-first and back."""
+"""Convolutions over time on (B, T, C) tensors, each by the route that is quickest for its shape."""
 
+import torch
 from torch import Tensor, nn
+
+_FOURIER_KERNEL, _FOURIER_FRAMES = 64, 500  # below these, transforming the weights costs more than it saves
+
+
+def _learns_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
+    """There the built-in kernels take up to three times as long for the gradients as matrix products do."""
+    is_learning = torch.is_grad_enabled() and weight.requires_grad and not torch.compiler.is_compiling()
+    return is_learning and x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
 
 
 def convolve_frames(x: Tensor, conv: nn.Conv1d) -> Tensor:
-    """Apply a Conv1d to (B, T, C). Viewed as a channels-last image, it takes the quick kernels."""
-    out = nn.functional.conv2d(
-        x.unsqueeze(1).permute(0, 3, 1, 2),
-        conv.weight.unsqueeze(2),
-        conv.bias,
-        stride=(1, conv.stride[0]),
-        padding=(0, int(conv.padding[0])),
-        groups=conv.groups,
-    )
-    return out.permute(0, 2, 3, 1).squeeze(1)
+    """Apply a Conv1d to (B, T, C). Viewed as a channels-last image, it is never copied to channels-first and back."""
+    (kernel,), (stride,), padding = conv.kernel_size, conv.stride, int(conv.padding[0])
+    if conv.groups == 1 and not padding and stride <= kernel <= 2 * stride and _learns_on_a_cpu(x, conv.weight):
+        return _as_products(x, conv)
+    image, weight = x.unsqueeze(2).permute(0, 3, 1, 2), conv.weight.unsqueeze(3)
+    out = nn.functional.conv2d(image, weight, conv.bias, (stride, 1), (padding, 0), groups=conv.groups)
+    return out.permute(0, 2, 3, 1).squeeze(2)
+
+
+def _as_products(x: Tensor, conv: nn.Conv1d) -> Tensor:
+    """The first ``stride`` taps see frames that lie side by side, so they are one product; each other tap is another."""
+    (kernel,), (stride,) = conv.kernel_size, conv.stride
+    count = (x.shape[1] - kernel) // stride + 1
+    groups = x[:, : count * stride].reshape(len(x) * count, -1)
+    out = nn.functional.linear(groups, conv.weight[:, :, :stride].mT.flatten(1), conv.bias)
+    for tap in range(stride, kernel):
+        out = out.addmm(x[:, tap::stride][:, :count].flatten(0, 1), conv.weight[:, :, tap].contiguous().T)
+    return out.view(len(x), count, -1)
+
+
+def convolve_long(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
+    """A grouped convolution with a long kernel, (D, D / groups, kernel), that keeps the length of (B, T, D)."""
+    (batch, frames, _), kernel = x.shape, weight.shape[2]
+    if not (_learns_on_a_cpu(x, weight) and kernel >= _FOURIER_KERNEL and batch * frames >= _FOURIER_FRAMES):
+        return nn.functional.conv1d(x.mT, weight, bias, padding=kernel // 2, groups=groups)[:, :, :frames].mT
+    size = -(-max(frames + kernel // 2, kernel) // 64) * 64  # long enough that only padding wraps round
+    signal = torch.fft.rfft(x.mT, size).unflatten(1, (groups, -1)).permute(3, 1, 0, 2)
+    response = torch.fft.rfft(weight.flip(2), size).unflatten(0, (groups, -1)).permute(3, 0, 2, 1)
+    spectrum = (signal.contiguous() @ response.contiguous()).permute(2, 1, 3, 0).flatten(1, 2)
+    return torch.fft.irfft(spectrum, size).narrow(2, (kernel - 1) // 2, frames).mT + bias

@@ -1,13 +1,21 @@
 """Dropout that is quick on a CPU."""
 
+import functools
+
 import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_rate
 
+_POOL_SIZE = 1 << 22
+_LEAST_STRIDE = 16
+
 
 class Dropout(nn.Module):
-    """On a CPU, drawing the mask costs more than the layer before it, so four are cut from each random word."""
+    """On a CPU, drawing a mask costs more than the layer before it, so a mask is a random view of a pool of draws.
+
+    No draw occurs twice within a row or a column of it. Being a view, it also takes no memory.
+    """
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -17,9 +25,21 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.rate == 0:
             return x
-        if x.device.type != "cpu":
+        if x.device.type != "cpu" or torch.compiler.is_compiling() or x.ndim < 2 or not x.numel():
             return nn.functional.dropout(x, self.rate)
-        words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        keep = words.view(torch.int16)[: x.numel()].view(x.shape) >= int(self.rate * 2**16) - 2**15
-        # Converting from uint8 is vectorised; from bool it is not.
-        return x * keep.view(torch.uint8).to(x.dtype).mul_(1 / (1 - self.rate))
+        columns = x.shape[-1]
+        rows = x.numel() // columns
+        # Rows overlap in the pool only where they would not fit side by side in half of it.
+        stride = min(columns, _POOL_SIZE // 2 // rows)
+        if stride < min(columns, _LEAST_STRIDE) or columns > _POOL_SIZE // 4:
+            return nn.functional.dropout(x, self.rate)
+        start = int(torch.randint(_POOL_SIZE - rows * stride - columns, ()))
+        return x * _pool(self.rate, x.dtype).as_strided((rows, columns), (stride, 1), start).view(x.shape)
+
+
+@functools.lru_cache(maxsize=8)
+def _pool(rate: float, dtype: torch.dtype) -> Tensor:
+    """Each element is 0 or 1 / (1 - rate). It is the same in every process, so that a resumed run is too."""
+    with torch.inference_mode(False):
+        draws = torch.rand(_POOL_SIZE, generator=torch.Generator().manual_seed(0))
+        return ((draws >= rate) / (1 - rate)).to(dtype)

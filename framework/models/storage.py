@@ -1,5 +1,6 @@
 """The model folder: config.yaml, model.safetensors and the text files that the config names."""
 
+import math
 import pickle
 import shutil
 from collections.abc import Mapping
@@ -128,9 +129,22 @@ def read_model_config(path: Path) -> dict[str, Any]:
         raise UserError(f"{folder} holds no trained model: its {CONFIG_FILE} has no format_version")
     if version != FORMAT_VERSION:
         raise UserError(f"{folder} has model format {version}, and this speechtask reads {FORMAT_VERSION}. Upgrade it.")
+    if not 0 < _number(config.get("longest_training_clip", 1)) < math.inf:
+        raise UserError(f"{folder}: longest_training_clip in its config must be a number of seconds")
     for key, name in STORED_FILES.items():
         if config.get(key) is not None:
             config[key] = str(folder / name)  # never a path of the config's choosing
+    return migrated(config)
+
+
+def _number(value: Any) -> float:
+    return value if isinstance(value, int | float) else math.nan
+
+
+def migrated(config: dict[str, Any]) -> dict[str, Any]:
+    """A stored config has every key that existed then. Add those whose default would now build another model."""
+    if config.get("encoder") == "conformer" and isinstance(conf := config.get("encoder_conf"), dict):
+        return config | {"encoder_conf": {"half_rate_blocks": 0} | conf}
     return config
 
 

@@ -158,9 +158,11 @@ class AbsTask(ABC):
     @classmethod
     def restore_model(cls, stored: "StoredModel", source: object) -> Any:
         """Build a stored model, in evaluation mode."""
+        from framework.models.budget import building_for
         from framework.models.storage import load_weights
 
-        model = cls.build_model(cls.stored_args(stored, source))
+        with building_for(stored.weights, source):
+            model = cls.build_model(cls.stored_args(stored, source))
         load_weights(model, stored.weights, source)
         return model.eval()
 

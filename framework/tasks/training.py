@@ -37,7 +37,9 @@ _SPLITS = {"train_data": "training", "valid_data": "validation"}
 
 
 def train(task: type[AbsTask], args: argparse.Namespace) -> None:
-    args, config = copy.copy(args), task.full_config(args)
+    args = copy.copy(args)
+    Experiment(Path(args.output_dir)).adopt_settings(args)
+    config = task.full_config(args)
     with open_run(task, args) as trainer:
         trainer.run(config)
         engine, weights = trainer.engine, trainer.engine.weights()

@@ -1,12 +1,14 @@
 """An experiment folder, and the guard that keeps one run from overwriting another."""
 
 import json
+from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from framework.config.yaml_io import dump_yaml, plain, read_yaml_mapping
+from framework.models.storage import migrated
 from framework.train.checkpoints import Checkpoints
 from framework.train.options import FREE_ON_RESUME
 from framework.utils.errors import UserError, first_few
@@ -27,6 +29,13 @@ class Experiment:
     def lock(self) -> AbstractContextManager[None]:
         return exclusive(self.folder, f"another run is training in {self.folder}. Choose another --output_dir.")
 
+    def adopt_settings(self, args: Namespace) -> None:
+        """A resumed run keeps its architecture, where it began before some key existed and that key is not given."""
+        if self.checkpoints.existing() and self.config_path.exists():
+            if (old := read_yaml_mapping(self.config_path)) != (new := migrated(old)) and "encoder_conf" in args:
+                added = {key: value for key, value in new["encoder_conf"].items() if key not in old["encoder_conf"]}
+                args.encoder_conf = added | args.encoder_conf
+
     def check_config(self, config: Mapping[str, Any]) -> None:
         """Refuse unless the folder is free, or holds this same run."""
         advice = "Choose another --output_dir, or delete this one to start again."
@@ -36,7 +45,7 @@ class Experiment:
             if self.model_folder.exists():
                 raise UserError(f"{self.folder} holds a model, but no checkpoint to resume from. {advice}")
             return
-        old = _flatten({"parallel": "ddp"} | read_yaml_mapping(self.config_path))
+        old = _flatten({"parallel": "ddp"} | migrated(read_yaml_mapping(self.config_path)))
         new = _flatten(plain(dict(config)))
         keys = [key for key in old if key not in FREE_ON_RESUME]
         if changes := [f"{key} was {old[key]} and is {new.get(key)}" for key in keys if old[key] != new.get(key)]:

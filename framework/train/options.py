@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from framework.config.argument_types import boolean, non_negative_float, non_negative_int, positive_float, positive_int
+from framework.config.argument_types import (
+    boolean,
+    non_negative_float,
+    non_negative_int,
+    positive_float,
+    positive_int,
+    sample_rate,
+)
 from framework.config.options import option
 
 DEFAULT_BATCH_SECONDS = 60.0
@@ -14,7 +21,7 @@ DEFAULT_EPOCHS = 30
 class DataOptions:
     train_data: Sequence[str] = option((), str, "data directories to train on", nargs="+", metavar="DIR")
     valid_data: Sequence[str] = option((), str, "data directories to validate on", nargs="+", metavar="DIR")
-    sample_rate: int = option(16000, positive_int, "audio is resampled to this rate", metavar="HZ")
+    sample_rate: int = option(16000, sample_rate, "audio is resampled to this rate", metavar="HZ")
     use_preprocessor: bool = option(True, boolean, "apply the task's preprocess function")
     min_duration: float = option(0.05, positive_float, "shorter clips are dropped", metavar="SECONDS")
     max_duration: float = option(60.0, positive_float, "longer clips are dropped", metavar="SECONDS")

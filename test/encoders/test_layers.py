@@ -4,6 +4,7 @@ import torchaudio
 
 from framework.encoders.wav2vec2 import Wav2Vec2Encoder
 from framework.frontends.log_mel import LogMel
+from framework.layers.convolution import convolve_frames, convolve_long
 from framework.layers.dropout import Dropout
 from framework.layers.normalize import GlobalMVN
 from framework.layers.positions import rotary_table, rotate
@@ -41,6 +42,41 @@ def test_dropout_keeps_its_share_and_the_mean():
     out = Dropout(0.3)(torch.ones(100_001, 4))
     assert (out == 0).float().mean(dim=0).tolist() == pytest.approx([0.3] * 4, abs=0.01)
     assert out.mean().item() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("shape", [(3, 50, 40), (300, 100, 200)])  # in the second, rows overlap in the pool
+def test_dropout_is_uncorrelated_between_calls_rows_and_columns(shape):
+    first, second = (Dropout(0.5)(torch.ones(shape)) - 1 for _ in range(2))
+    for product in (
+        first * second,
+        first[:, 1:] * first[:, :-1],
+        first[..., 1:] * first[..., :-1],
+        first[0] * first[1],
+    ):
+        assert abs(product.mean()) < 5 / product.numel() ** 0.5
+
+
+def assert_same_with_gradients(ours, expected, inputs):
+    probe = torch.randn_like(expected)
+    torch.testing.assert_close(*((out, torch.autograd.grad(out, inputs, probe)) for out in (ours, expected)))
+
+
+@pytest.mark.parametrize("frames", [5, 6, 31])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "groups"), [(3, 2, 0, 1), (2, 2, 0, 1), (4, 2, 0, 1), (5, 1, 2, 4)]
+)
+def test_every_route_of_a_convolution_is_pytorchs(kernel, stride, padding, groups, frames):
+    conv = torch.nn.Conv1d(4, 4, kernel, stride, padding, groups=groups).double()
+    x = torch.randn(2, frames, 4, dtype=torch.float64, requires_grad=True)
+    assert_same_with_gradients(convolve_frames(x, conv), conv(x.mT).mT, [x, *conv.parameters()])
+
+
+@pytest.mark.parametrize(("kernel", "frames"), [(128, 64), (128, 65), (65, 160), (128, 20)])
+def test_the_fourier_route_of_a_long_convolution_is_too(kernel, frames):
+    conv = torch.nn.Conv1d(4, 4, kernel, padding=kernel // 2, groups=2).double()
+    x = torch.randn(30, frames, 4, dtype=torch.float64, requires_grad=True)
+    ours = convolve_long(x, conv.weight, conv.bias, groups=2)
+    assert_same_with_gradients(ours, conv(x.mT).mT[:, :frames], [x, *conv.parameters()])
 
 
 def test_rotary_scores_depend_on_distance_alone():

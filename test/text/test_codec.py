@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from framework import UserError
+from framework.data.utterance import AudioRef, Utterance
 from framework.tasks.text import TextOptions, derive_token_files
 from framework.text.codec import TextCodec
 from framework.text.vocabulary import Vocabulary
@@ -14,7 +17,9 @@ def make_codec(folder, texts, token_type):
     folder.mkdir(exist_ok=True)
     (folder / "symbols").write_text("[noise]\n")
     options = dict(token_type=token_type, cleaner=None, non_linguistic_symbols=str(folder / "symbols"))
-    files = derive_token_files(dict(enumerate(texts)), TextOptions(**options), 60, folder)
+    clips = [Utterance(str(number), AudioRef(""), text) for number, text in enumerate(texts)]
+    corpus = SimpleNamespace(utterances=clips, clips=len(clips))
+    files = derive_token_files(corpus, TextOptions(**options), 60, folder)
     return TextCodec(**options, **files)
 
 
@@ -50,3 +55,10 @@ def test_faulty_token_lists(tmp_path, content, message):
     (tmp_path / "tokens").write_text(content)
     with pytest.raises(UserError, match=message):
         Vocabulary.read(tmp_path / "tokens")
+
+
+def test_bpe_on_a_sample_of_a_large_text_still_has_every_character(tmp_path, monkeypatch):
+    monkeypatch.setattr("framework.tasks.text._BPE_CHARACTERS", 200)
+    texts = ["all calls"] * 301 + ["ñ"] + ["llama"] * 300
+    codec = make_codec(tmp_path, texts, "bpe")
+    assert codec.decode(codec.encode("ñ llama")) == "ñ llama"
