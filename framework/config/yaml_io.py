@@ -72,6 +72,8 @@ def parse_yaml(text: str, source: str) -> Any:
         raise UserError(f"{source}{line}: invalid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{source}: invalid YAML: {error}") from None
+    except (LookupError, AttributeError, TypeError):  # how PyYAML fails on the likes of `!!bool maybe`
+        raise UserError(f"{source}: invalid YAML: a value does not fit its tag") from None
 
 
 def read_yaml_mapping(path: Path) -> dict[str, Any]:

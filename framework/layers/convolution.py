@@ -23,7 +23,7 @@ def convolve_frames(x: Tensor, conv: nn.Conv1d) -> Tensor:
 
 
 def _as_products(x: Tensor, conv: nn.Conv1d) -> Tensor:
-    """The first ``stride`` taps see frames that lie side by side, so they are one product; each other tap is another."""
+    """The first ``stride`` taps see frames that lie side by side, so they are one product. Each other tap is one."""
     (kernel,), (stride,) = conv.kernel_size, conv.stride
     count = (x.shape[1] - kernel) // stride + 1
     groups = x[:, : count * stride].reshape(len(x) * count, -1)
