@@ -47,21 +47,21 @@ class AcousticModel(nn.Module):
             rows = (_channels_as_rows(batch["speech"], batch["speech_lengths"]) for batch in batches)
             self.normalize.fit(self._raw_features(speech[live], lengths[live]) for speech, lengths, live in rows)
 
-    def features(self, speech: Tensor, lengths: Tensor, augmented: bool = True) -> tuple[Tensor, Tensor]:
+    def features(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(B, samples) to the encoder's (B, T, input_size) input, with its lengths.
 
         (B, samples, channels) gives (B, T, channels, input_size), in which a silent channel is all zeros.
         """
         if speech.ndim == 3:
             rows, row_lengths, live = _channels_as_rows(speech, lengths)
-            x, row_lengths = self.features(rows, row_lengths, augmented)
+            x, row_lengths = self.features(rows, row_lengths)
             return (x * live[:, None, None]).unflatten(0, (len(speech), -1)).transpose(1, 2), row_lengths[
                 :: speech.shape[2]
             ]
         # Half precision would overflow the power spectrum and round away quiet sounds.
         with torch.autocast(speech.device.type, enabled=False):
             x, lengths = self._raw_features(speech, lengths)
-            for step in (self.normalize, self.specaug if augmented else None):
+            for step in (self.normalize, self.specaug):
                 if step is not None:
                     x, lengths = step(x, lengths)
         return (x, lengths) if self.preencoder is None else self.preencoder(x, lengths)

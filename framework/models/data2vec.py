@@ -67,8 +67,7 @@ class Data2Vec(MaskedModel):
     def forward(self, speech: Tensor, speech_lengths: Tensor) -> LossResult:
         """speech: (B, samples). The loss is a mean over the hidden frames, and their number is its weight."""
         features = self.acoustic.features(speech, speech_lengths)
-        is_clean = self.acoustic.specaug is None
-        targets = self.targets(*(features if is_clean else self.acoustic.features(speech, speech_lengths, False)))
+        targets = self.targets(*features)
         run = self.encode_masked(*features)
         predictions = self.predict(run.outputs).float()
         if self.loss_beta:

@@ -22,13 +22,13 @@ class SSLTask(AbsTask):
 
     name = "ssl"
     reads_text = False
-    training_only_flags = (*option_names(AugmentOptions), "pretrained", "crop_seconds", "specaug", "specaug_conf")
+    training_only_flags = (*option_names(AugmentOptions), "pretrained", "crop_seconds")
 
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group("model")
         add_pretrained_argument(group)
-        add_acoustic_arguments(group, without=("postencoder",))
+        add_acoustic_arguments(group, without=("specaug", "postencoder"))
         ssl_model_choices.add_arguments(group)
         group = add_options(parser, AugmentOptions, "augmentation")
         group.add_argument(
@@ -38,14 +38,14 @@ class SSLTask(AbsTask):
             metavar="SECONDS",
             help="a longer clip gives random stretches of this length, as many in an epoch as it holds",
         )
-        parser.set_defaults(specaug=None, keep_nbest_models=1, max_duration=86400.0)
+        parser.set_defaults(keep_nbest_models=1, max_duration=86400.0)
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
         defaults: dict[str, Any] = {"optim_conf": {"lr": 5e-4}}
         if args.encoder == "wav2vec2":
             defaults |= {"frontend": None, "normalize": "utterance_mvn"}
-        return defaults | pretrained_defaults(args, cls.name) | {"specaug": None, "specaug_conf": {}}
+        return defaults | pretrained_defaults(args, cls.name)
 
     @classmethod
     def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:

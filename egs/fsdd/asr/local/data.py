@@ -23,7 +23,7 @@ DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 TEST_TAKES, VALID_TAKES = range(5), range(5, 8)  # the first is the official split
 TRAINING_PASSES = 3  # how many different strings each training take is part of
 LABELLED_TAKE, LABELLED_PASSES = 8, 20  # after pretraining, one take of each digit by each speaker is labelled
-MAX_DELAY, MICROPHONE_SNR_DB = RATE // 200, (-10, 5)
+MAX_DELAY, MICROPHONE_SNR_DB = RATE // 200, (-5, 5)
 
 
 def read_takes(corpus: Path) -> list[tuple[int, Utterance]]:

@@ -18,12 +18,12 @@ model_conf:
   mask_length: 3
   mask_prob: 0.65
   average_top_k_layers: 6
-  ema_decay: 0.99
-  ema_end_decay: 0.999
-  ema_anneal_end_step: 1500
+  ema_end_decay: 0.9995
+  ema_anneal_end_step: 9000
 
 speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
 batch_seconds: 30
-max_steps: 1500
-valid_interval: 500
+max_steps: 9000
+valid_interval: 3000
+log_interval: 250
 optim_conf: {lr: 2e-3}

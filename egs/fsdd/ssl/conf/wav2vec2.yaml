@@ -17,7 +17,7 @@ model: wav2vec2
 model_conf:
   mask_length: 3
   mask_prob: 0.65
-  codebook_entries: 64
+  codebook_entries: 128
   codebook_size: 64
   projection_size: 64
   num_negatives: 40
@@ -26,6 +26,7 @@ model_conf:
 
 speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
 batch_seconds: 30
-max_steps: 1500
-valid_interval: 500
+max_steps: 9000
+valid_interval: 3000
+log_interval: 250
 optim_conf: {lr: 2e-3}
