@@ -40,17 +40,17 @@ class Job:
         if paths:
             self.journal = args.output_dir / ".unfinished"
         settings = {name: value for name, value in vars(args).items() if name not in _FREE}
-        self._settings = repr(
-            [settings, *(_stamps(value) for value in settings.values() if isinstance(value, str | Path))]
-        )
-        self._keys = {clip.id: self._key(clip) for clip in clips if self.journal}
+        files = [*_model_files(args.model), *(value for value in settings.values() if isinstance(value, str | Path))]
+        self._settings = repr([settings, *map(_stamp, files)])
+        # Rank 0 collects the results by these, and another rank may see other times on the same files.
+        self._keys = world.on_main(lambda: {clip.id: self._key(clip) for clip in clips if self.journal})
         self._own: dict[str, str] = {}
         self._file: TextIO | None = None
 
     def remaining(self, overwrite: bool) -> list[int]:
         """The numbers of the clips that no earlier attempt has finished."""
         results, ours = self._read_journal()
-        targets = [path for uid, path in self.paths.items() if uid not in ours] if self.paths else [self.output_file]
+        targets = [self.output_file, *(path for uid, path in self.paths.items() if ascii(uid) not in ours)]
         if not overwrite and (taken := next((path for path in targets if path and path.exists()), None)):
             flag = "--output_dir" if self.paths else "--output_file"
             raise UserError(f"{taken} exists. Choose another {flag}, or pass --overwrite.")
@@ -65,6 +65,7 @@ class Job:
         return remaining
 
     def deliver(self, clip: Utterance, output: str) -> None:
+        output = output.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
         if self.journal:
             self._file = self._file or (self.journal / f"{uuid.uuid4().hex}.jsonl").open("w", encoding="ascii")
             print(json.dumps([self._keys[clip.id], clip.id, output]), file=self._file, flush=True)
@@ -94,7 +95,7 @@ class Job:
         return int(has_failures)
 
     def _key(self, clip: Utterance) -> str:
-        identity = self._settings, clip.id, clip.audio, clip.text, _stamps(clip.audio.location)
+        identity = self._settings, clip.id, clip.audio, clip.text, _stamp(clip.audio.location)
         return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
     def _read_journal(self) -> tuple[Table, Table]:
@@ -105,14 +106,18 @@ class Job:
                 with suppress(ValueError):  # a kill can cut the last line short
                     key, uid, output = json.loads(line)
                     results.add(key, output, 0)
-                    ids.add(uid, "", 0)
+                    ids.add(ascii(uid), "", 0)
         return results, ids
 
 
-def _stamps(name: str | Path) -> list[tuple[int, int]]:
-    """What changes when a file or a model folder does."""
-    files = [name] if not os.path.isdir(name) else sorted([*Path(name).glob("*.*"), *Path(name).glob("model/*")])
-    return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, filter(os.path.isfile, files))]
+def _model_files(name: str) -> list[Path]:
+    """Of an experiment, only its model counts: logs and results come and go beside it."""
+    return sorted(Path(name).glob("model/*")) or sorted(filter(Path.is_file, Path(name).glob("*.*")))
+
+
+def _stamp(name: str | Path) -> tuple[int, int] | None:
+    """What changes when a file does."""
+    return ((status := os.stat(name)).st_size, status.st_mtime_ns) if os.path.isfile(name) else None
 
 
 @contextmanager
@@ -120,6 +125,8 @@ def open_job(
     args: argparse.Namespace, clips: Sequence[Utterance], paths: Mapping[str, Path]
 ) -> Iterator[tuple[Job, list[Utterance]]]:
     """Yield the job and this rank's clips. ``paths`` has each id's own file, or is empty."""
+    if args.output_file and args.output_file.exists() and not args.output_file.is_file():
+        raise UserError(f"--output_file {args.output_file} is not an ordinary file. Give a file's name.")
     with join_world(args.device) as world, ExitStack() as held:
         show_logs(logging.INFO if world.is_main else logging.WARNING)
         job = Job(args, clips, paths, world)

@@ -1,11 +1,20 @@
 """`transcribe` and `assess` over ranks, and after an interruption."""
 
+import os
 import shutil
 
 import pytest
 
 from framework.cli.jobs import Job
 from helpers import run, tone_speech, torchrun, write_files, write_wav
+
+# Rank 1 has its own copy of the files, with other times.
+ANOTHER_NODE = """
+import os
+from framework.cli import jobs
+if os.environ.get("RANK") == "1":
+    jobs._stamp = lambda name: None
+"""
 
 
 @pytest.fixture
@@ -26,7 +35,8 @@ def delivered(monkeypatch):
 def test_two_ranks_continue_what_one_process_began(tones, tone_model, tmp_path, request):
     data = shutil.copytree(tones / "valid", tmp_path / "data")
     (data / "s1_006.wav").write_text("not audio")
-    words = ["transcribe", "--model", tone_model, data, "--device", "cpu"]
+    (data / "another_node.py").write_text(ANOTHER_NODE)
+    words = ["transcribe", "--model", tone_model, data, "--device", "cpu", "--import_module", data / "another_node.py"]
     expected = run(*words).refused("s1_006", status=1).out
     request.getfixturevalue("delivered")
     run(*words, "--output_file", tmp_path / "hyp").refused(status=130)
@@ -61,3 +71,29 @@ def test_assess_prints_the_same_on_two_ranks(tones, tmp_path):
     data = write_files(tmp_path, wav_scp=scp, text="".join(f"{name} 你好\n" for name in names))
     words = ["assess", "--model", "mandarin-tutor", data, "--format", "json", "--device", "cpu"]
     assert torchrun("-m", "framework", *words).check().json() == run(*words).check().json()
+
+
+def test_only_the_models_own_files_count_as_a_change(tones, tone_model, tmp_path, delivered, monkeypatch):
+    exp = shutil.copytree(tone_model / "model", tmp_path / "exp/model").parent
+    monkeypatch.chdir(tmp_path)
+    words = ["transcribe", "--model", exp, tones / "valid", "--format", "srt", "--output_dir", "srt"]
+    run(*words).refused(status=130)
+    (exp / "decode.log").write_text("interrupted")
+    changed = shutil.copytree(tmp_path / "srt", tmp_path / "changed")
+    assert "3 of 8 clips are done" in run(*words).check().err
+    os.utime(exp / "model/model.safetensors", (0, 0))
+    assert "clips are done" not in run(*words, "--output_dir", changed).check().err
+
+
+def test_a_file_name_that_is_not_utf8_is_not_lost(tone_model, tmp_path):
+    (tmp_path / "in").mkdir()
+    write_wav(tmp_path / "a.wav", tone_speech("cab")).rename(tmp_path / "in" / os.fsdecode(b"caf\xe9.wav"))
+    words = ["transcribe", "--model", tone_model, tmp_path / "in"]
+    run(*words, "--output_file", tmp_path / "hyp").check()
+    run(*words, "--output_dir", tmp_path / "out").check()
+    assert [path.read_text() for path in (tmp_path / "hyp", *tmp_path.glob("out/*"))] == ["caf\\udce9 cab\n"] * 2
+
+
+def test_a_folder_is_refused_as_the_output_file_before_any_work(tones, tmp_path):
+    words = ["transcribe", "--model", "absent", tones / "valid", "--output_file", tmp_path, "--overwrite"]
+    run(*words).refused("not an ordinary file")
