@@ -15,6 +15,7 @@ from framework.data.utterance import AudioRef, Member
 from framework.utils.errors import ClipError, ShardError
 
 BLOCK_SECONDS = 10
+_BYTES_IN_ONE_READ = 1 << 21
 _TRUNCATED = "the file is truncated or damaged"
 
 
@@ -147,10 +148,35 @@ def _open_bytes(source: AudioRef | bytes) -> BinaryIO:
         raise (ShardError if source.member else ClipError)(f"cannot read {source.location}: {error.strerror}") from None
 
 
+class _Stretch(io.RawIOBase):
+    """A member of a shard, as a file of its own."""
+
+    def __init__(self, shard: str, member: Member) -> None:
+        self.shard, self.member, self.position = shard, member, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.position = max(offset + (0, self.position, self.member.size)[whence], 0)
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        with open(self.shard, "rb", buffering=0) as file:
+            file.seek(self.member.offset + self.position)
+            count = file.readinto(memoryview(buffer)[: max(self.member.size - self.position, 0)])
+        self.position += count
+        return count
+
+
 def _read_member(shard: str, member: Member) -> BinaryIO:
     with open(shard, "rb") as file:
         if file.seek(0, io.SEEK_END) < member.offset + member.size:
             raise ShardError(f"the shard {shard} is truncated")
+        if member.size > _BYTES_IN_ONE_READ:  # a long recording, of which a crop or a segment needs little
+            return io.BufferedReader(_Stretch(shard, member), _BYTES_IN_ONE_READ // 8)
         file.seek(member.offset)
         return io.BytesIO(file.read(member.size))
 

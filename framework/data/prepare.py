@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -81,13 +82,17 @@ def pack_into_shards(
     sets: Mapping[Path, Sequence[Utterance]], size: int, seed: int, overwrite: bool, leave_out: LeaveOut
 ) -> dict[Path, list[Utterance]]:
     """Copy each set's audio, shuffled, into shards in its folder, and return the clips as they lie there."""
-    old_shards = {path.resolve() for folder in sets for path in folder.glob(SHARD_PATTERN)}
+    old_shards = [path for folder in sets for path in folder.glob(SHARD_PATTERN)]
     sources = {clip.audio.location for clips in sets.values() for clip in clips if clip.audio.member}
-    if in_use := old_shards & {Path(location).resolve() for location in sources}:
+    if in_use := {path.resolve() for path in old_shards} & {Path(location).resolve() for location in sources}:
         raise UserError(f"{min(in_use)} is one of the sources. Choose another --output_dir.")
     old_files = [*old_shards, *filter(Path.exists, (folder / name for folder in sets for name in DATA_FILES))]
     if old_files and not overwrite:
         raise UserError(f"{min(old_files)} exists. Choose another --output_dir, or pass --overwrite.")
+    # If this is interrupted, an old list must not pair its transcripts with what lies at its places in new shards.
+    for path in (folder / "wav.scp" for folder in sets):
+        if path.exists() and re.search(rb"\sshard-[0-9]+\.tar:", path.read_bytes()):
+            path.unlink()
     for path in old_shards:
         path.unlink()
     return {

@@ -43,7 +43,9 @@ def _add_clip(tar: tarfile.TarFile, clip: Utterance) -> Member:
     audio = clip.audio
     seconds, suffix = audio_duration(audio), os.path.splitext(audio.location)[1].lower()
     if audio.is_segment or audio.is_command or audio.member or not is_audio_name(audio.location):
-        blocks, rates = zip(*source_blocks(audio), strict=True)
+        if not (pieces := list(source_blocks(audio))):
+            raise ClipError("the audio has no samples")
+        blocks, rates = zip(*pieces, strict=True)
         suffix = ".flac" if blocks[0].shape[1] <= _FLAC_CHANNELS else ".wav"
         soundfile.write(buffer := io.BytesIO(), np.concatenate(blocks), rates[0], "PCM_24", format=suffix[1:])
         content = buffer.getvalue()

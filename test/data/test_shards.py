@@ -4,6 +4,8 @@ import io
 import json
 import shutil
 import tarfile
+import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -153,3 +155,44 @@ assert len(read_corpus([folder], folder / "train.clips", Selection(1, 9))) == RO
 """
     small, large = (peak_megabytes(code.replace("ROWS", str(rows))) for rows in (20_000, 70_000))
     assert (large - small) * 2**20 / 50_000 < 100
+
+
+@pytest.mark.parametrize("name", ["long.wav", "long.flac"])
+def test_a_crop_of_a_long_recording_reads_little_of_its_shard(tmp_path, name):
+    path = write_wav(tmp_path / "in" / name, np.random.default_rng(0).uniform(-0.5, 0.5, 120 * 16000))
+    run("prepare", path.parent, "--output_dir", tmp_path / "out", "--shard_size", 1).check()
+    (clip,), whole = read_data_dir(tmp_path / "out"), load_audio(path, 16000)
+    assert (load_audio(clip.audio, 16000) == whole).all()
+    tracemalloc.start()
+    crop = load_audio(replace(clip.audio, start=100, end=101), 16000)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (crop == whole[100 * 16000 : 101 * 16000]).all() and peak < path.stat().st_size / 4
+
+
+def test_overwriting_shards_spares_what_they_link_to_and_leaves_no_stale_list(tones, tmp_path, monkeypatch):
+    words = ["prepare", tones / "valid", "--output_dir", tmp_path / "out", "--shard_size", 9, "--overwrite"]
+    run(*words).check()
+    link = tmp_path / "out/shard-000000.tar"
+    link.symlink_to(link.rename(tmp_path / "kept.tar"))
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("framework.data.prepare.write_data_dirs", interrupt)
+    run(*words, "--seed", 1).refused(status=130)
+    assert (tmp_path / "kept.tar").exists() and not (tmp_path / "out/wav.scp").exists()
+
+
+def test_an_archive_does_not_take_the_place_of_a_manifest_beside_it(shards, tmp_path):
+    shutil.copy(shards / "valid/shard-000000.tar", write_files(tmp_path / "in", **{"list.csv": "path,text\na.wav,a"}))
+    run("prepare", tmp_path / "in", "--output_dir", tmp_path / "out").refused("list.csv, shard-000000.tar. Name")
+
+
+def test_an_empty_segment_and_half_a_character_are_named(tmp_path):
+    audio = write_wav(tmp_path / "in/rec.wav", tone_speech("abc")).read_bytes()
+    source = write_files(tmp_path / "in", wav_scp="r rec.wav", segments="a r 0 0.4\nb r 0.5 0.50001")
+    run("prepare", source, "--output_dir", tmp_path / "out", "--shard_size", 5).refused("b was left out", status=1)
+    with webdataset.TarWriter(str(tmp_path / "0.tar")) as writer:
+        writer.write({"__key__": "x", "wav": audio, "json": rb'{"text": "\ud83d"}'})
+    run("prepare", tmp_path / "0.tar", "--output_dir", tmp_path / "other").refused("x.wav", "UTF-8")

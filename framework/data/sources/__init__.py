@@ -34,14 +34,14 @@ def find_sources(path: Path, output_dir: Path | None = None) -> list[Path]:
     manifests = (next(filter(Path.is_file, (folder / name for name in _USUAL_MANIFESTS)), None) for folder in folders)
     if found := [*sorted(path.glob("line_index*.tsv")), *filter(None, manifests)]:
         return found
-    if shards := sorted(path.glob("[!.]*.tar")):
-        return shards
     candidates = [file for file in path.iterdir() if file.suffix.lower() in MANIFEST_SUFFIXES]
     candidates = sorted(candidates + [folder for folder in folders if is_data_dir(folder)])
     candidates = [file for file in candidates if not file.name.startswith(".")]
-    if len(candidates) > 1:
-        raise UserError(f"{path} holds {first_few([file.name for file in candidates])}. Name the ones to read.")
-    return candidates or [path]
+    shards = sorted(path.glob("[!.]*.tar"))
+    if len(candidates) + bool(shards) > 1:
+        names = [file.name for file in candidates + shards]
+        raise UserError(f"{path} holds {first_few(names)}. Name the ones to read.")
+    return candidates or shards or [path]
 
 
 def _is_inside(folder: Path, output_dir: Path) -> bool:

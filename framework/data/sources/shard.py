@@ -55,7 +55,8 @@ def _labelled_clip(tar: tarfile.TarFile, key: str, files: dict[str, tarfile.TarI
             for field in ("id", "speaker", "text")
         )
         extra = {name: str(value) for name, value in dict(labels.get("extra") or {}).items() if name.isidentifier()}
-        uid = as_id(uid or key.replace("/", "-")).encode().decode()
+        uid = as_id(uid or "") or as_id(key.replace("/", "-"))
+        "".join([uid, speaker or "", written or "", *extra.values()]).encode()  # JSON can hold half a character
     except (ValueError, TypeError, RecursionError) as error:
         raise UserError(f"{origin}: its name and labels must be UTF-8, and its .json an object: {error}") from None
     audio = AudioRef(location, member=Member(files["audio"].offset_data, files["audio"].size, 0.0))
