@@ -109,9 +109,20 @@ train_task() { # TASK CONFIG SET EXP FLAGS...
 
 train_model() { train_task "$task" "$config" train "$exp" ${train_flags[@]+"${train_flags[@]}"}; }
 
+same_origin() { # EXP KEY: a run that began from something else would be resumed or skipped, and its results reported
+    mkdir -p "$1"
+    [ ! -e "$1/.origin" ] || [ ! -e "$1/model" ] || [ "$(cat "$1/.origin")" = "$2" ] ||
+        fail "the pretrained model or the labelled data has changed since $1 was trained. Move or delete that folder."
+    echo "$2" >"$1/.origin"
+}
+
 fine_tune() {
     [ -e "$exp/model/model.safetensors" ] || fail "$exp holds no model yet. Run stage 3."
+    local labelled
+    labelled=$(checksum "$data/labelled"/*)
     for seed in ${seeds:-0}; do
+        same_origin "$exp/finetuned/seed$seed" "$labelled $(checksum "$exp/model/model.safetensors")"
+        [ -z "$scratch_config" ] || same_origin "$work_dir/exp/scratch/seed$seed" "$labelled"
         local flags=(--seed "$seed" ${allow_pipes:+--allow_pipes} ${module_flags[@]+"${module_flags[@]}"})
         once "$exp/finetuned/seed$seed/.done" "$(checksum "$finetune_config" "$exp/model/model.safetensors")" \
             train_task asr "$finetune_config" labelled "$exp/finetuned/seed$seed" --pretrained "$exp" "${flags[@]}"

@@ -263,3 +263,20 @@ def test_every_recipe_config_is_valid(config, small_xlsr, hub_model):
     offline = ["--pretrained", small_xlsr] if "wav2vec2" in read_yaml_mapping(config).get("pretrained", "") else []
     task = "asr" if config.stem.endswith(("finetune", "scratch")) else config.parents[1].name
     assert "encoder_conf:" in run("train", task, "--config", config, *offline, "--print_config").check().out
+
+
+@pytest.mark.parametrize("changed", ["exp/train/model/model.safetensors", "data/labelled/text"])
+def test_a_fine_tuned_model_is_not_reported_for_another_start(tmp_path, changed):
+    for folder in ("data/train", "data/valid", "data/labelled", "exp/train/model"):
+        write_files(tmp_path / folder, **{"text": "old", "model.safetensors": "old"})
+    (tmp_path / "data/.done").touch()
+
+    def fine_tune():
+        words = ["--work_dir", tmp_path, "--stage", 4, "--stop_stage", 4]
+        return run_process(ROOT / "egs/reazonspeech/ssl/run.sh", *words, env=os.environ | {"SPEECHTASK_PYTHON": "true"})
+
+    fine_tune().check()
+    (tmp_path / "exp/train/finetuned/seed0/model").mkdir()
+    assert "Already done" in fine_tune().check().err
+    (tmp_path / changed).write_text("new")
+    fine_tune().refused("has changed", "seed0")
