@@ -112,7 +112,12 @@ class AbsTask(ABC):
             return parser.parse(words)
 
         args = parse({})
-        return parse(defaults) if (defaults := cls.adjust_defaults(args)) else args
+        if not (defaults := cls.adjust_defaults(args)):
+            return args
+        args = parse(defaults)
+        # A default conf suits only the class that it came with.
+        unsuited = defaults.keys() & {f"{name}_conf" for name in defaults if vars(args).get(name) != defaults[name]}
+        return parse({name: defaults[name] for name in defaults.keys() - unsuited}) if unsuited else args
 
     @classmethod
     def main(cls, args: argparse.Namespace | None = None, cmd: Sequence[str] | None = None) -> None:

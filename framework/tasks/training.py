@@ -20,7 +20,7 @@ from framework.train import optim_choices, scheduler_choices
 from framework.train.checkpoints import Checkpoints, Progress
 from framework.train.data import DataSplit
 from framework.train.distributed import World, join_world
-from framework.train.engine import Engine
+from framework.train.engine import Engine, explained_memory_errors
 from framework.train.experiment import Experiment
 from framework.train.health import DroppedClips
 from framework.train.options import DataOptions, TrainOptions
@@ -40,7 +40,7 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
     args = copy.copy(args)
     Experiment(Path(args.output_dir)).adopt_settings(args)
     config = task.full_config(args)
-    with open_run(task, args) as trainer:
+    with explained_memory_errors(), open_run(task, args) as trainer:
         trainer.run(config)
         engine, weights = trainer.engine, trainer.engine.weights()
 

@@ -13,6 +13,7 @@ from framework.data.loader import Batch, BatchLoader, to_device
 from framework.train.distributed import World
 from framework.train.health import DroppedClips
 from framework.train.options import DEFAULT_BATCH_SECONDS, DataOptions
+from framework.utils.errors import TrainingError
 
 _STATISTICS_CLIPS = 1000
 
@@ -65,7 +66,11 @@ class DataSplit:
         batches = replace(self.loader, num_workers=0).batches(
             (0, np.array([row])) for row in range(len(self.loader.corpus))
         )
-        return next((batch for batch in batches if batch.ids), Batch([], {}, {}, 0.0))
+        for batch in batches:
+            if batch.ids:
+                return batch
+        ((uid, reason),) = batch.dropped.items()
+        raise TrainingError(f"none of the {self.dropped.name} clips is usable. For example, {uid}: {reason}.")
 
     def _load(self, jobs: Iterable[tuple[int, np.ndarray]]) -> Iterator[Batch]:
         for batch in self.loader.batches((epoch, rows[self.world.rank :: self.world.size]) for epoch, rows in jobs):

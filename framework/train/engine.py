@@ -105,24 +105,23 @@ class Engine:
             self.model.train()
         self._freeze(self.options.unfreeze_step is None or step <= self.options.unfreeze_step)
         total_weight = torch.zeros((), device=self.world.device)
-        with _explained_memory_errors():
-            for index, batch in enumerate(batches):
-                seed_everything(self.options.seed, step, index, self.world.rank, device=self.world.device)
-                random.seed(f"{self.options.seed} {step} {index}")  # so that all ranks drop the same layers
-                with self.ddp.no_sync() if self.ddp and index < len(batches) - 1 else nullcontext():
-                    with self._autocast():
-                        weighted_loss, weight = (self.ddp or self.loss)(batch, tally, on_drop)
-                    if weighted_loss.requires_grad:
-                        self.scaler.scale(weighted_loss).backward()
-                total_weight += weight
+        for index, batch in enumerate(batches):
+            seed_everything(self.options.seed, step, index, self.world.rank, device=self.world.device)
+            random.seed(f"{self.options.seed} {step} {index}")  # so that all ranks drop the same layers
+            with self.ddp.no_sync() if self.ddp and index < len(batches) - 1 else nullcontext():
+                with self._autocast():
+                    weighted_loss, weight = (self.ddp or self.loss)(batch, tally, on_drop)
+                if weighted_loss.requires_grad:
+                    self.scaler.scale(weighted_loss).backward()
+            total_weight += weight
 
-            # The gradients are means over the ranks, so from here on they all see the same numbers and decide alike.
-            total = self.world.sum(total_weight)
-            for group in self.optimizer.param_groups:
-                group["lr"] = self.peak_lr * lr_share * group["lr_scale"]
-            self.scaler.unscale_(self.optimizer)
-            scale = torch.where(total > 0, self.world.size / total, 0)
-            norm = update_weights(self.optimizer, self.parameters, scale, self.options.grad_clip)
+        # The gradients are means over the ranks, so from here on they all see the same numbers and decide alike.
+        total = self.world.sum(total_weight)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.peak_lr * lr_share * group["lr_scale"]
+        self.scaler.unscale_(self.optimizer)
+        scale = torch.where(total > 0, self.world.size / total, 0)
+        norm = update_weights(self.optimizer, self.parameters, scale, self.options.grad_clip)
         if self.scaler.is_enabled() and any(p.grad is not None for p in self.parameters):
             self.scaler.update()
         self.optimizer.zero_grad()
@@ -134,7 +133,7 @@ class Engine:
     @torch.no_grad()
     def evaluate(self, batch: Batch, tally: Tally, on_drop: OnDrop) -> None:
         self.model.eval()
-        with _explained_memory_errors(), self._autocast():
+        with self._autocast():
             self.loss(batch, tally, on_drop)
 
     def weights(self) -> Weights:
@@ -187,12 +186,12 @@ def _enable_gradient_checkpointing(model: nn.Module) -> None:
 
 
 @contextmanager
-def _explained_memory_errors() -> Iterator[None]:
+def explained_memory_errors() -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
         raise TrainingError(
             "the GPU is out of memory. Lower --batch_seconds or --batch_size, and raise --accum_grad to match; a run "
             "that has a checkpoint then needs a new --output_dir. --gradient_checkpointing also saves memory, and can "
-            "be added to a run as it is. If the weights alone do not fit, use --parallel fsdp on several GPUs."
+            "be added to a run as it is. If even one clip does not fit, use --parallel fsdp on several GPUs."
         ) from None

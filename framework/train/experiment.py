@@ -31,10 +31,11 @@ class Experiment:
 
     def adopt_settings(self, args: Namespace) -> None:
         """A resumed run keeps its architecture, where it began before some key existed and that key is not given."""
-        if self.checkpoints.existing() and self.config_path.exists():
-            if (old := read_yaml_mapping(self.config_path)) != (new := migrated(old)) and "encoder_conf" in args:
-                added = {key: value for key, value in new["encoder_conf"].items() if key not in old["encoder_conf"]}
-                args.encoder_conf = added | args.encoder_conf
+        if not (self.checkpoints.existing() and self.config_path.exists() and "encoder_conf" in args):
+            return
+        if (old := read_yaml_mapping(self.config_path)) != (new := migrated(old)):
+            added = {key: value for key, value in new["encoder_conf"].items() if key not in old["encoder_conf"]}
+            args.encoder_conf = added | args.encoder_conf
 
     def check_config(self, config: Mapping[str, Any]) -> None:
         """Refuse unless the folder is free, or holds this same run."""

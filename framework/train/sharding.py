@@ -19,6 +19,10 @@ def shard(model: nn.Module, world: World, dtype: torch.dtype) -> None:
     # On a GPU, layers are gathered in half precision. Otherwise autocast would keep a whole copy of each.
     gathered_dtype = dtype if world.device.type == "cuda" else None
     policy = MixedPrecisionPolicy(gathered_dtype, torch.float32, cast_forward_inputs=False)
+    for module in model.modules():
+        if isinstance(module, nn.RNNBase):
+            # cuDNN would move the weights out of the memory that they are gathered into, and never see another update.
+            module.flatten_parameters = lambda: None  # type: ignore[method-assign]
     for stack in [module for module in model.modules() if isinstance(module, LayerStack)]:
         for layer in stack:
             fully_shard(layer, mesh=mesh, mp_policy=policy)

@@ -139,3 +139,12 @@ def test_a_new_wav2vec2_encoder_loads_for_ctc_in_transformers(tones, tmp_path, o
     expected = theirs.wav2vec2(torch.tensor(inputs.input_values[0])[None]).last_hidden_state
     ours = SSLTask.load_model(tmp_path / "exp").acoustic(torch.from_numpy(speech)[None], torch.tensor([len(speech)]))
     torch.testing.assert_close(ours[0], expected, rtol=0, atol=1e-4)
+
+
+def test_pretraining_continues_with_the_other_objective(tones, small_xlsr, tmp_path):
+    flags = ["--max_steps", 1, "--batch_size", 2, "--use_tensorboard", "false", "--device", "cpu"]
+    start = small_xlsr
+    for model in ("data2vec", "wav2vec2"):
+        words = [*data_flags(tones, tmp_path / model), *flags, "--pretrained", start, "--model", model]
+        assert "with new pretraining heads" in run("train", "ssl", *words).check().err
+        start = tmp_path / model

@@ -10,6 +10,7 @@ import torch
 from framework.models.storage import read_weights
 from helpers import (
     assert_same_weights,
+    data_flags,
     last_checkpoint,
     read_log,
     run,
@@ -18,6 +19,7 @@ from helpers import (
     train,
     train_words,
     write_tone_data,
+    write_wav,
 )
 
 # SGD, because Adam would hide a wrongly scaled gradient.
@@ -68,6 +70,31 @@ def test_fsdp_matches_too_and_resumes_on_another_number_of_ranks(uneven, one_ran
     )
     assert_same_weights(ours, plain, tolerance=1e-4)
     assert len(run("transcribe", "--model", tmp_path / "exp", uneven / "valid").check().out.splitlines()) == 1
+
+
+def test_fsdp_trains_a_recurrent_layer_whose_weights_cudnn_would_move(uneven, tmp_path, monkeypatch):
+    @torch.no_grad()
+    def flatten_as_cudnn_does(self):
+        for weight in self._flat_weights:
+            weight.set_(weight.clone())
+
+    monkeypatch.setattr(torch.nn.RNNBase, "flatten_parameters", flatten_as_cudnn_does)
+    words = ["train", "asr", "--encoder", "rnn", "--encoder_conf", "{hidden_size: 8, output_size: 8, num_blocks: 2}"]
+    words += [*NOTHING_RANDOM, "--max_steps", 3, "--batch_size", 2, "--device", "cpu", "--use_tensorboard", "false"]
+    run(*words, *data_flags(uneven, tmp_path / "plain")).check()
+    for name, value in dict(
+        TORCHELASTIC_RUN_ID=0, RANK=0, WORLD_SIZE=1, MASTER_ADDR="127.0.0.1", MASTER_PORT=0
+    ).items():
+        monkeypatch.setenv(name, str(value))
+    run(*words, *data_flags(uneven, tmp_path / "exp"), "--parallel", "fsdp").check()
+    assert_same_weights(*(read_weights(tmp_path / name / "model/model.safetensors") for name in ("exp", "plain")), 1e-5)
+
+
+def test_validation_data_with_no_usable_clip_is_refused_at_the_start(uneven, tmp_path):
+    data = shutil.copytree(uneven, tmp_path / "data")
+    write_wav(data / "valid/s1_000.wav", [0.0] * 16000)
+    outcome = train(data, tmp_path / "exp").refused("s1_000", "silent", status=1)
+    assert "step" not in outcome.err
 
 
 def test_a_sharded_checkpoint_is_never_unpickled_freely(uneven, tmp_path):

@@ -52,6 +52,8 @@ def test_out_of_gpu_memory_names_the_setting_to_lower(tones, tone_model, tmp_pat
     monkeypatch.setattr(ASRModel, "logits", run_out)
     train(tones, tmp_path).refused("Lower --batch_seconds", status=1)
     run("transcribe", "--model", tone_model, tones / "valid").refused("Lower --batch_size")
+    monkeypatch.setattr(ASRModel, "initialize", run_out)  # before the first step too
+    train(tones, tmp_path).refused("out of memory", status=1)
 
 
 def test_a_clip_that_grows_during_the_run_is_dropped(tones, tmp_path, monkeypatch):
