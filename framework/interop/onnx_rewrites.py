@@ -26,17 +26,17 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def _conv2d(
     x: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
 ) -> Tensor | None:
-    """A dense convolution over time is a matrix product, which int8 speeds up."""
-    if not _is_one(x.shape[2]) or (weight.shape[2], groups, dilation) != (1, 1, 1):
+    """A dense convolution over the time of (B, C, T, 1) is a matrix product, which int8 speeds up."""
+    if not _is_one(x.shape[3]) or (weight.shape[3], groups, dilation) != (1, 1, 1):
         return None
-    if not (isinstance(stride, tuple) and isinstance(padding, tuple) and padding[0] == 0):
+    if not (isinstance(stride, tuple) and isinstance(padding, tuple) and padding[1] == 0):
         return None
-    frames, kernel = x.permute(0, 2, 3, 1).squeeze(1), weight.shape[3]
-    if padding[1]:
-        frames = nn.functional.pad(frames, (0, 0, padding[1], padding[1]))
-    taps = torch.arange((frames.shape[1] - kernel) // stride[1] + 1)[:, None] * stride[1] + torch.arange(kernel)
+    frames, kernel = x.permute(0, 2, 3, 1).squeeze(2), weight.shape[2]
+    if padding[0]:
+        frames = nn.functional.pad(frames, (0, 0, padding[0], padding[0]))
+    taps = torch.arange((frames.shape[1] - kernel) // stride[0] + 1)[:, None] * stride[0] + torch.arange(kernel)
     patches = frames.index_select(1, taps.flatten()).reshape(frames.shape[0], -1, kernel * frames.shape[2])
-    return _linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).unsqueeze(1).permute(0, 3, 1, 2)
+    return _linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).unsqueeze(2).permute(0, 3, 1, 2)
 
 
 def _stft(

@@ -66,11 +66,16 @@ def test_every_encoder_matches_pytorch_at_any_length(encoder, settings):
     int8 = compute_in_int8(traced.graph, traced.parameters)
     assert len(traced.checked(int8)[0]) < traced.graph.ByteSize()
     assert "MatMulInteger" in {node.op_type for node in int8.graph.node}
+    if encoder in ("data2vec_encoder", "whisper"):  # their convolutions are over time, and so become products
+        groups = [
+            o.i for node in int8.graph.node if node.op_type == "Conv" for o in node.attribute if o.name == "group"
+        ]
+        assert 1 not in groups
     lengths = torch.tensor([1, 401, *np.random.default_rng(0).integers(500, 20000, 6)])
     speech = 0.1 * torch.randn(len(lengths), 20000)
     with torch.no_grad():
         (expected, counts), (logits, frames) = model.logits(speech, lengths), graph(speech, lengths)
-    assert frames.tolist() == counts.tolist()
+    assert frames.tolist() == counts.tolist() and {count % 2 for count in counts.tolist() if count > 2} == {0, 1}
     for row, count in enumerate(counts):
         torch.testing.assert_close(logits[row, :count], expected[row, :count], rtol=0, atol=2e-3)
 
