@@ -27,8 +27,11 @@ from framework.utils.lazy import require_extra
 logger = logging.getLogger(__name__)
 
 PAGE = Path(__file__).parents[1] / "web"
-RUNTIME = "onnxruntime-web@1.31.1"
-_RUNTIME_SHA512 = "5GeH+bWQ+HxM10z7erGlsWqryrwMbSvm/1tkIsKTT48g0fI19VXVVC435t4t7VsPdSQeS7NmuZPXrQ73k82URw=="
+RUNTIME, OPUS_DECODER = "onnxruntime-web@1.31.1", "opus-decoder@0.7.12"
+_SHA512 = {
+    RUNTIME: "5GeH+bWQ+HxM10z7erGlsWqryrwMbSvm/1tkIsKTT48g0fI19VXVVC435t4t7VsPdSQeS7NmuZPXrQ73k82URw==",
+    OPUS_DECODER: "6zpHFDi/MhYvMwyYiuJPqJ2lcRkfm7wHblSvT3lUtx/kLvHkunoe/rhTn1dLKxqVGLeQj3gQi7CnR0N2p3RuOg==",
+}
 
 
 def export_web(name_or_dir: str, folder: Path) -> None:
@@ -41,14 +44,15 @@ def export_web(name_or_dir: str, folder: Path) -> None:
     assessor = wrap(restore(stored, name_or_dir), stored.config)
     if not (isinstance(assessor, Assessor) and isinstance(assessor.model.phonology, Mandarin)):
         raise UserError(f"the tutor needs a Mandarin pronunciation model such as mandarin-tutor, not {name_or_dir}")
-    script, wasm = _fetch_runtime()
+    script, wasm = _fetch(RUNTIME, "ort.wasm.bundle.min.mjs", "ort-wasm-simd-threaded.wasm")
+    (opus,) = _fetch(OPUS_DECODER, "opus-decoder.min.js")
     tables = {"reading": reading_tables(), "scoring": scoring_tables(assessor)}
     traced = TracedModel(assessor.model)
     traced.checked(traced.graph)
     # Arithmetic in int8 would move scores by several points, so only the file is int8.
     graph, _ = traced.checked(store_in_int8(traced.graph, traced.parameters))
 
-    files = _page_files() | {"js/vendor/ort.js": script}
+    files = _page_files() | {"js/vendor/ort.js": script, "js/vendor/opus.js": opus}
     licence = next(path for path in importlib.metadata.files("pypinyin") or () if path.name.startswith("LICENSE"))
     files["credits.txt"] += licence.read_binary()
     manifest: dict[str, object] = {"page": sorted(files)}
@@ -65,7 +69,7 @@ def export_web(name_or_dir: str, folder: Path) -> None:
 def cached_site(name_or_dir: str) -> Path:
     """Export once for each model and version of the page."""
     stored = open_model(name_or_dir)
-    digest = hashlib.sha256(f"{__version__} {RUNTIME} {stored.config} {_page_files()}".encode())
+    digest = hashlib.sha256(f"{__version__} {_SHA512} {stored.config} {_page_files()}".encode())
     for tensor in stored.weights.values():
         digest.update(tensor.double().numpy().tobytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "speechtask"
@@ -83,21 +87,17 @@ def _page_files() -> dict[str, bytes]:
     return {path.relative_to(PAGE).as_posix(): path.read_bytes() for path in paths}
 
 
-def _fetch_runtime() -> tuple[bytes, bytes]:
-    """The runtime's script and its WebAssembly. Nothing from the package is run here."""
+def _fetch(name: str, *files: str) -> list[bytes]:
+    """Files of an npm package's dist folder. Nothing from the package is run here."""
     if (npm := shutil.which("npm")) is None:
-        raise UserError(f"npm is not installed, and the page needs {RUNTIME} from it. Install Node.js, which has npm.")
+        raise UserError(f"npm is not installed, and the page needs {name} from it. Install Node.js, which has npm.")
     with tempfile.TemporaryDirectory() as scratch:
-        command = [npm, "pack", RUNTIME, "--prefer-offline", "--ignore-scripts", "--loglevel=error"]
+        command = [npm, "pack", name, "--prefer-offline", "--ignore-scripts", "--loglevel=error"]
         if (done := subprocess.run(command, cwd=scratch, capture_output=True, text=True)).returncode:
-            raise UserError(f"npm could not fetch {RUNTIME}: {first_line(OSError(done.stderr))}")
+            raise UserError(f"npm could not fetch {name}: {first_line(OSError(done.stderr))}")
         (package,) = Path(scratch).glob("*.tgz")
-        if hashlib.sha512(package.read_bytes()).digest() != base64.b64decode(_RUNTIME_SHA512):
-            raise UserError(f"npm gave a copy of {RUNTIME} with the wrong checksum")
+        if hashlib.sha512(package.read_bytes()).digest() != base64.b64decode(_SHA512[name]):
+            raise UserError(f"npm gave a copy of {name} with the wrong checksum")
         with tarfile.open(package) as archive:
-            script, wasm = (
-                archive.extractfile(f"package/dist/{name}")
-                for name in ("ort.wasm.bundle.min.mjs", "ort-wasm-simd-threaded.wasm")
-            )
-            assert script and wasm
-            return script.read(), wasm.read()
+            members = (archive.extractfile(f"package/dist/{file}") for file in files)
+            return [member.read() for member in members if member]

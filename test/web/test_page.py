@@ -197,9 +197,22 @@ def test_other_formats_score_as_in_python_and_the_same_twice(page, tutor, syllab
     assert str(upload(page, "ma3 shi4", path)) == str(first)
 
 
-def test_ogg_opus_scores_as_in_python(page, tutor, corpora):
-    path = corpora / "audio-cmn/syllables/zhong1.opus"
-    assert_agree(upload(page, "中", path), tutor.assess(path, "中"))
+def test_ogg_opus_scores_as_in_python(page, tutor, sentences):
+    for clip in sentences[:4]:
+        assert_agree(upload(page, clip.text, clip.audio.location), tutor.assess(clip.audio, clip.text))
+
+
+@pytest.mark.parametrize(("rate", "channels", "bits"), [(8000, 1, 9), (16000, 1, 16), (24000, 2, 200), (48000, 6, 200)])
+def test_ogg_opus_gives_the_samples_that_python_reads(page, tmp_path, rate, channels, bits):
+    with av.open(str(path := tmp_path / "a.opus"), "w") as file:
+        stream = file.add_stream("libopus", rate, layout={1: "mono", 2: "stereo", 6: "5.1"}[channels])
+        stream.bit_rate = 1000 * bits
+        frame = av.AudioFrame.from_ndarray(tone_speech("ab c")[None, :-77], "flt", "mono")
+        frame.rate = RATE
+        file.mux(stream.encode(frame) + stream.encode(None))
+    blob = f"new Blob([Uint8Array.from({list(path.read_bytes())})])"
+    shown = samples_of(page, f"(await (await import('./js/audio/upload.js')).decodeFile({blob}, 9)).samples")
+    np.testing.assert_allclose(shown, load_audio(path, rate), rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("rate", [44100, 48000])

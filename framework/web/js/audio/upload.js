@@ -2,9 +2,10 @@
 
 /** @import { Clip } from "../types.js" */
 import { Problem } from "../problem.js";
+import { decodeOpus, isOggOpus } from "./opus.js";
 
 const MAX_BYTES = 100e6;
-const OPUS_RATE = 48000;
+const USUAL_RATE = 48000; // and the only one of Opus in WebM
 
 /** @param {Blob} file @param {number} maxSeconds @returns {Promise<Clip>} */
 export async function decodeFile(file, maxSeconds) {
@@ -14,20 +15,23 @@ export async function decodeFile(file, maxSeconds) {
   if ((await statedSeconds(file)) > maxSeconds + 1) throw tooLong;
 
   const bytes = await file.arrayBuffer();
-  let [rate, step, decoded] = [OPUS_RATE, 1, /** @type {AudioBuffer | null} */ (null)];
-  try {
-    ({ rate, step } = nativeRate(bytes));
-    decoded = await new OfflineAudioContext(1, 1, rate).decodeAudioData(bytes);
-  } catch {
+  const clip = await (isOggOpus(bytes) ? decodeOpus(bytes, maxSeconds + 1) : decodeInBrowser(bytes)).catch(() => {
     throw new Problem("That is not an audio file that this browser can read. Try WAV, MP3, M4A, FLAC or Ogg.");
-  }
-  if (decoded.duration > maxSeconds) throw tooLong;
-  const samples = new Float32Array(Math.floor(decoded.length / step));
+  });
+  if (clip.samples.length > maxSeconds * clip.rate) throw tooLong;
+  return clip;
+}
+
+/** @param {ArrayBuffer} bytes @returns {Promise<Clip>} */
+async function decodeInBrowser(bytes) {
+  const rate = nativeRate(bytes);
+  const decoded = await new OfflineAudioContext(1, 1, rate).decodeAudioData(bytes);
+  const samples = new Float32Array(decoded.length);
   for (let channel = 0; channel < decoded.numberOfChannels; channel++) {
     const own = decoded.getChannelData(channel);
-    for (let i = 0; i < samples.length; i++) samples[i] += own[i * step] / decoded.numberOfChannels;
+    for (let i = 0; i < samples.length; i++) samples[i] += own[i] / decoded.numberOfChannels;
   }
-  return { samples, rate: rate / step };
+  return { samples, rate };
 }
 
 /** Zero if the file does not say. @param {Blob} file @returns {Promise<number>} */
@@ -41,7 +45,7 @@ function statedSeconds(file) {
 
 /**
  * A browser resamples whatever it decodes to the rate that it is asked for, and never tells the file's own.
- * So that rate is read from the header. Of the decoded samples, every `step`th is kept.
+ * So that rate is read from the header.
  * @param {ArrayBuffer} bytes
  */
 function nativeRate(bytes) {
@@ -55,13 +59,9 @@ function nativeRate(bytes) {
   else if (head.startsWith("fLaC")) rate = view.getUint32(start + 18) >>> 12;
   else if (head.includes("\x01vorbis")) rate = view.getUint32(text.indexOf("\x01vorbis") + 12, true);
   else if (head.includes("ftyp") && text.includes("\0mp4a\0")) rate = view.getUint16(text.indexOf("\0mp4a\0") + 29);
-  else if (head.includes("OpusHead")) {
-    // Opus always decodes at 48 kHz here, and holds nothing above the band of the rate that it was made from.
-    const step = OPUS_RATE / view.getUint32(text.indexOf("OpusHead") + 12, true);
-    return { rate: OPUS_RATE, step: [2, 3, 4, 6].includes(step) ? step : 1 };
-  } else if ((view.getUint16(start) & 0xffe6) === 0xffe2) {
+  else if ((view.getUint16(start) & 0xffe6) === 0xffe2) {
     const [version, index] = [(view.getUint8(start + 1) >> 3) & 3, (view.getUint8(start + 2) >> 2) & 3];
     rate = [44100, 48000, 32000][index] / [4, 0, 2, 1][version]; // MP3
   }
-  return { rate: rate >= 8000 && rate <= 96000 ? rate : OPUS_RATE, step: 1 };
+  return rate >= 8000 && rate <= 96000 ? rate : USUAL_RATE;
 }
