@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from framework.inference.guide import Alphabet, fold, letter_count
@@ -31,12 +31,14 @@ _LAST_NUMBER = re.compile(rf"\S\s+{_NUMBER}")
 def read_hotwords(source: str | os.PathLike[str] | Iterable[str]) -> list[str]:
     """The phrases as written, from a file or from a list of them."""
     if not isinstance(source, str | os.PathLike):
-        phrases = list(source)
+        if isinstance(source, Mapping):
+            raise UserError("hotwords take no weights of their own. Give a list, and hotword_weight for all of it.")
+        phrases = list(source) if isinstance(source, Iterable) else [source]
         if not all(isinstance(phrase, str) for phrase in phrases):
             raise UserError("hotwords must be a file, or a list of strings")
         return [phrase for phrase in phrases if phrase.strip()]
     path = Path(source)
-    if not path.exists():
+    if not os.path.exists(path):  # Path.exists raises where a long text was given for the name
         raise UserError(f"there is no file {path}. Hotwords are a file with a phrase on each line, or a Python list.")
     lines = [(number, _BULLET.sub("", line)) for number, line in read_lines(path) if not line.lstrip().startswith("#")]
     # Other programs' lists give each phrase a weight, which would be taken for a number that is said.

@@ -45,6 +45,8 @@ class SearchOptions:
     def __post_init__(self) -> None:
         if self.search not in (None, *SEARCHES):
             raise UserError(f"unknown search '{self.search}'. {suggest(str(self.search), SEARCHES)}")
+        if not isinstance(self.lm, str | os.PathLike | None):
+            raise UserError("lm must be the path of an ARPA file")
         for name in ("beam_size", "ctc_weight", "hotword_weight", "lm_weight", "word_bonus"):
             field = self.__dataclass_fields__[name]
             try:  # values from Python have not been through the parser

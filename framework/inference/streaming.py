@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import soxr
 
-from framework.data.audio import MAX_RATE, MIN_RATE, Audio, is_silent, stream_audio
+from framework.data.audio import MAX_CHANNELS, MAX_RATE, MIN_RATE, Audio, is_silent, load_audio, stream_audio
 from framework.inference.emissions import MIN_SECONDS, ClipEmissions, Emitter
 from framework.inference.frame_stream import FrameStream, why_not_streamable
 from framework.inference.token_scores import NEVER
@@ -52,6 +52,10 @@ class Stream:
     def feed(self, piece: Any) -> str:
         """Take the next (samples,) or (samples, channels) array, of any length, and return the text so far."""
         self._refuse_if_finished()
+        if getattr(piece, "ndim", 1) == 2 and 0 < len(piece) < piece.shape[1] <= MAX_CHANNELS:
+            # With fewer samples than channels, the loader would take it for (channels, samples).
+            values = load_audio((piece.reshape(-1), self.sample_rate), self.sample_rate)
+            piece = values.reshape(len(piece), -1).mean(axis=1)
         if len(piece):
             for block in stream_audio((piece, self.sample_rate), self.sample_rate):
                 self._hear(block, is_last=False)

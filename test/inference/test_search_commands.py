@@ -78,7 +78,15 @@ def test_wrong_calls(tone_model, tones, flags, message):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"hotword": ["a"]}, "'hotwords'"), ({"beam_size": 0}, "above 0"), ({"search": "bean"}, "'beam'")],
+    [
+        ({"hotword": ["a"]}, "'hotwords'"),
+        ({"beam_size": 0}, "above 0"),
+        ({"search": "bean"}, "'beam'"),
+        ({"hotwords": {"a": 5}}, "no weights"),
+        ({"hotwords": 5}, "list of strings"),
+        ({"hotwords": "a b " * 99}, "no file"),
+        ({"lm": 5}, "ARPA"),
+    ],
 )
 def test_wrong_settings_in_python(tone_model, settings, message):
     with pytest.raises(UserError, match=message):

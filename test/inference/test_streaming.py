@@ -87,6 +87,13 @@ def test_partial_text_grows_into_the_whole_files_at_any_rate(recognizer, rate):
     assert all(final.startswith(partial) for partial in partials) and len(set(partials)) > 20
 
 
+def test_a_piece_may_have_fewer_samples_than_channels(recognizer):
+    stream, samples = Stream(recognizer, RATE), np.stack([tone_speech("abc")] * 8, axis=1)
+    for piece in np.array_split(samples, len(samples) // 6):
+        stream.feed(piece)
+    assert stream.finish() == "abc"
+
+
 def test_long_files_are_not_cut_into_windows(recognizer):
     model = recognizer.model
     clips = [noise(count) for count in (RATE, 20 * RATE + 7, 2 * RATE, 6 * RATE + 1)]
