@@ -10,6 +10,7 @@ import torch
 from framework.data.audio import Audio, is_silent, stream_audio
 from framework.data.batching import cheapest_batches
 from framework.data.collate import pad_clips
+from framework.inference.lanes import run_in_lanes
 from framework.inference.token_scores import NEVER, token_scores
 from framework.inference.windows import cut_windows, join_windows
 from framework.models.asr import ASRModel
@@ -115,37 +116,37 @@ class Emitter:
                     yield from pool
                     pool, pooled = [], 0
 
-    @torch.inference_mode()
     def _score(self, pool: list[_Window], with_encoding: bool) -> None:
         """Replace each window's samples by their log-probabilities."""
-        ready = [(window, window.content) for window in pool if isinstance(window.content, np.ndarray)]
-        if not ready:
-            return
-        vocabulary, device = self.model.codec.vocabulary, next(self.model.parameters()).device
-        durations = np.array([len(samples) / self.rate for _, samples in ready])
+        ready = [window for window in pool if isinstance(window.content, np.ndarray)]
+        device = next(self.model.parameters()).device
+        durations = np.array([len(_content(window)) / self.rate for window in ready])
         limits = self.batch_size, self.batch_size * _BATCH_SECONDS_PER_ROW
-        for rows in cheapest_batches(durations, *limits, _CPU_PADDING_SECONDS if device.type == "cpu" else np.inf):
-            speech = [torch.from_numpy(ready[row][1]) for row in rows]
-            lengths = torch.tensor([len(samples) for samples in speech], device=device)
-            padded = pad_clips(speech).to(device)
-            if with_encoding:
-                encoding, frames = self.model.acoustic(padded, lengths)
-                logits = self.model.ctc(encoding)
-            else:
-                logits, frames = self.model.logits(padded, lengths)
+        plan = cheapest_batches(durations, *limits, _CPU_PADDING_SECONDS if device.type == "cpu" else np.inf)
+        batches = [[ready[row] for row in rows] for rows in plan]
+        lanes = self.batch_size if device.type == "cpu" else 1
+        run_in_lanes(lambda batch: self._score_batch(batch, device, with_encoding), batches, lanes)
+
+    @torch.inference_mode()
+    def _score_batch(self, batch: list[_Window], device: torch.device, with_encoding: bool) -> None:
+        vocabulary, clips = self.model.codec.vocabulary, list(map(_content, batch))
+        lengths = torch.tensor(list(map(len, clips)), device=device)
+        padded = pad_clips(list(map(torch.from_numpy, clips))).to(device)
+        if with_encoding:
+            encoding, frames = self.model.acoustic(padded, lengths)
+            log_probs = torch.cat([token_scores(self.model.ctc(encoding), vocabulary), encoding.float()], dim=-1)
+        else:
+            logits, frames = self.model.logits(padded, lengths)
             log_probs = token_scores(logits, vocabulary)
-            if with_encoding:
-                log_probs = torch.cat([log_probs, encoding.float()], dim=-1)
-            for row, scores, count in zip(rows, log_probs.cpu().numpy(), frames.tolist(), strict=True):
-                window, samples = ready[row]
-                window.content = scores[:count]
-                if is_silent(samples) or 0 < window.clip.duration < MIN_SECONDS:
-                    scores[:, : len(vocabulary)] = NEVER
-                    scores[:, vocabulary.blank_id] = 0
-                elif not np.isfinite(window.content).all():
-                    window.content = ClipError("the model's output for it is not finite")
-                else:
-                    window.clip.has_sound = True
+        for window, samples, scores, count in zip(batch, clips, log_probs.cpu().numpy(), frames.tolist(), strict=True):
+            window.content = scores[:count]
+            if is_silent(samples) or 0 < window.clip.duration < MIN_SECONDS:
+                scores[:, : len(vocabulary)] = NEVER
+                scores[:, vocabulary.blank_id] = 0
+            elif not np.isfinite(window.content).all():
+                window.content = ClipError("the model's output for it is not finite")
+            else:
+                window.clip.has_sound = True
 
 
 def _content(window: _Window) -> np.ndarray:

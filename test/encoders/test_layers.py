@@ -71,6 +71,13 @@ def test_every_route_of_a_convolution_is_pytorchs(kernel, stride, padding, group
     assert_same_with_gradients(convolve_frames(x, conv), conv(x.mT).mT, [x, *conv.parameters()])
 
 
+@pytest.mark.parametrize("frames", [3, 4, 5, 6, 7, 8, 9, 30])
+@torch.no_grad()
+def test_winograds_route_is_too(frames):
+    conv, x = torch.nn.Conv1d(256, 3, 3, 2).double(), torch.randn(1, frames, 256, dtype=torch.float64)
+    torch.testing.assert_close(convolve_frames(x, conv), conv(x.mT).mT)
+
+
 @pytest.mark.parametrize(("kernel", "frames"), [(128, 64), (128, 65), (65, 160), (128, 20)])
 def test_the_fourier_route_of_a_long_convolution_is_too(kernel, frames):
     conv = torch.nn.Conv1d(4, 4, kernel, padding=kernel // 2, groups=2).double()

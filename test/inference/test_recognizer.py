@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from praatio import textgrid
 
 from framework import UserError, load
@@ -100,3 +101,13 @@ def test_ctm_and_textgrid(tmp_path):
     (tmp_path / "u.TextGrid").write_text(FORMATS["textgrid"][0](TRANSCRIPT))
     tier = textgrid.openTextgrid(str(tmp_path / "u.TextGrid"), includeEmptyIntervals=False).getTier("words")
     assert [(label, start, end) for start, end, label in tier.entries] == WORDS
+
+
+def test_batches_side_by_side_give_the_same_and_leave_the_thread_count(tone_model):
+    recognizer, clips = load(tone_model, "cpu"), [(tone_speech("abc " * count + "a"), 16000) for count in range(6)]
+    expected = recognizer.transcribe(clips)
+    torch.set_num_threads(2)
+    try:
+        assert recognizer.transcribe(clips) == expected and torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
