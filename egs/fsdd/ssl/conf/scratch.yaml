@@ -11,10 +11,13 @@ encoder_conf:
   position_kernel: 15
   position_groups: 8
   attention_dropout_rate: 0
+  mask_time_prob: 0.5
+  mask_time_length: 3
+specaug_conf: {num_time_mask: 0, max_freq_mask_ratio: 0.1}
 
 token_type: word
 speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
 batch_seconds: 15
-max_steps: 1000
-valid_interval: 100
+max_steps: 1500
+valid_interval: 250
 optim_conf: {lr: 2e-3}
