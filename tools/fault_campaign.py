@@ -102,7 +102,7 @@ class Run:
             rank.join(PROMPT_SECONDS * (10 if statuses == [0] else 1))
         codes, text = [rank.exitcode for rank in self.ranks], self.log.read_text()
         for rank in self.ranks:
-            rank.kill()
+            rank.kill()  # if it hangs
         is_clear = "Traceback" not in text and all(phrase in text for phrase in phrases)
         require(is_clear and set(codes) <= set(statuses), f"exit statuses {codes}, and this log:\n{text}")
         return text

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from framework.data.audio import is_silent, load_audio
 from framework.data.corpus import Corpus
@@ -79,6 +79,8 @@ class BatchLoader(Dataset):
                 except ClipError as error:
                     dropped[clip.id] = str(error)
             ids, inputs = self.collate(examples) if examples else ([], {})
+            if get_worker_info():
+                _share(inputs)
         except UserError as error:
             return error  # raised in a worker, it would reach the user wrapped in a traceback
         return Batch(list(ids), inputs, dropped, seconds)
@@ -99,6 +101,16 @@ def to_device(inputs: dict[str, Any], device: torch.device) -> dict[str, Any]:
         key: value.to(device, non_blocking=True) if isinstance(value, torch.Tensor) else value
         for key, value in inputs.items()
     }
+
+
+def _share(inputs: dict[str, Any]) -> None:
+    """The queue would do this in a thread of its own, where a failure leaves the trainer waiting for ever."""
+    try:
+        for tensor in inputs.values():
+            if isinstance(tensor, torch.Tensor):
+                tensor.share_memory_()
+    except RuntimeError:
+        raise UserError("cannot write a batch to shared memory. Enlarge /dev/shm, or lower --num_workers.") from None
 
 
 def _unchanged(batch: Any) -> Any:

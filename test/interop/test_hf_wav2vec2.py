@@ -112,10 +112,11 @@ def test_names_and_shapes_of_the_full_size_xlsr_models(tmp_path, size, layers, u
     shape = dict(hidden_size=size, num_hidden_layers=layers, intermediate_size=units, num_attention_heads=16)
     config = transformers.Wav2Vec2Config(**shape, **XLSR)
     config.save_pretrained(tmp_path)
-    stored = StoredModel(hf_wav2vec2.import_config(tmp_path, "") | {"token_list": ["<blank>"]}, {})
+    stored = StoredModel(hf_wav2vec2.import_config(tmp_path, "", is_recognizer=True) | {"token_list": ["<blank>"]}, {})
     with torch.device("meta"):
         theirs = hf_wav2vec2.import_weights(transformers.Wav2Vec2ForPreTraining(config).state_dict(), "")
         ours = ASRTask.build_model(ASRTask.stored_args(stored, "")).acoustic.state_dict(prefix="acoustic.")
+    theirs = {name: t for name, t in theirs.items() if name.startswith("acoustic.")}
     assert {name: t.shape for name, t in ours.items()} == {name: t.shape for name, t in theirs.items()}
     assert sum(t.numel() for t in ours.values()) // 10**6 == millions
 

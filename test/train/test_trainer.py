@@ -190,7 +190,7 @@ def test_training_stops_when_most_transcripts_do_not_fit(tones, tmp_path):
 def test_digits_are_reported_unless_they_are_spelled_out(tones, tmp_path):
     data = shutil.copytree(tones, tmp_path / "data")
     (data / "train/text").write_text((tones / "train/text").read_text().replace("s0_007 ", "s0_007 2 "))
-    assert "keep their digits: s0_007" in train(data, tmp_path / "kept", "--max_steps", 1).check().err
+    assert "keep their digits, such as s0_007" in train(data, tmp_path / "kept", "--max_steps", 1).check().err
     assert "2" in (tmp_path / "kept/model/tokens.txt").read_text()
     spelled = train(data, tmp_path / "spelled", "--max_steps", 1, "--language", "en").check()
     assert "keep their digits" not in spelled.err
