@@ -43,7 +43,11 @@ FLAGS = [
     *("--max_steps", str(STEPS), "--valid_interval", "4", "--save_interval", "3", "--keep_nbest_models", "2"),
     *("--use_tensorboard", "false"),
 ]
-SETUPS = {"one process": (1, "--num_workers", "1"), "two DDP ranks": (2,), "two FSDP ranks": (2, "--parallel", "fsdp")}
+SETUPS: dict[str, tuple[Any, ...]] = {
+    "one process": (1, "--num_workers", "1"),
+    "two DDP ranks": (2,),
+    "two FSDP ranks": (2, "--parallel", "fsdp"),
+}
 PHASES = ("starting", "training", "saving", "validating", "finishing")
 PROMPT_SECONDS = 60
 FORK = multiprocessing.get_context("fork")
@@ -54,7 +58,8 @@ class Run:
     """One start of a training command. Rank 0 shows its phase and step in shared memory."""
 
     def __init__(self, setup: str, data: Path, exp: Path, fault: Fault | None = None, fault_step: int = 0) -> None:
-        self.phase, self.step = (FORK.Value(ctypes.c_int, 0, lock=False) for _ in range(2))
+        self.phase: Any = FORK.RawValue(ctypes.c_int)
+        self.step: Any = FORK.RawValue(ctypes.c_int)
         self.log = Path(tempfile.mkstemp(".log", dir=exp.parent)[1])
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
