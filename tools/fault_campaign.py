@@ -18,6 +18,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
@@ -103,11 +104,15 @@ class Run:
 
     def end(self, statuses: Sequence[int], *phrases: str) -> str:
         """Wait for every rank, and check how they ended."""
+        # A rank's sentinel closes only when its loader workers have ended too.
+        seconds = PROMPT_SECONDS * (10 if statuses == [0] else 1)
+        if not all(wait([rank.sentinel], seconds) for rank in self.ranks):
+            for rank in self.ranks:
+                rank.kill()
+            require(False, f"a process did not end, after this log:\n{self.log.read_text()}")
         for rank in self.ranks:
-            rank.join(PROMPT_SECONDS * (10 if statuses == [0] else 1))
+            rank.join()
         codes, text = [rank.exitcode for rank in self.ranks], self.log.read_text()
-        for rank in self.ranks:
-            rank.kill()  # if it hangs
         is_clear = "Traceback" not in text and all(phrase in text for phrase in phrases)
         require(is_clear and set(codes) <= set(statuses), f"exit statuses {codes}, and this log:\n{text}")
         return text

@@ -1,5 +1,6 @@
 """Turning planned batches into tensors, in this process or in workers."""
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -120,12 +121,14 @@ def _unchanged(batch: Any) -> Any:
 def _leave_interrupts_to_the_trainer(worker: int) -> None:
     """Ctrl-C and a scheduler's SIGTERM reach every process. Workers outlive them, so the trainer can save."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if not hasattr(signal, "sigwaitinfo"):
+    if not (hasattr(signal, "sigtimedwait") and (trainer := multiprocessing.parent_process())):
         return
 
     def exit_when_the_trainer_says_so() -> None:
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
-            pass
+        # PyTorch's own watch on the trainer misses one that was killed while this worker started.
+        while trainer.is_alive():
+            if (request := signal.sigtimedwait({signal.SIGTERM}, 1)) and request.si_pid == trainer.pid:
+                break
         os._exit(0)
 
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
