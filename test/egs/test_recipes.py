@@ -117,7 +117,8 @@ def test_reazonspeech_from_archives_to_four_japanese_test_sets(corpora, tmp_path
         clip.audio.member for clip in sets["train"]
     )
     written = (corpora / "commonvoice/ja/validated.tsv").read_text()
-    assert all(clip.text in written for clip in sets["labelled"]) and sets["jsut_book"][0].text[:3] in written
+    assert all(clip.text in written for clip in sets["labelled"])
+    assert set(sets["jsut_book"][0].text) <= set(written) - set("[|]")  # the readings are gone
 
 
 def write_aishell(tmp_path):
