@@ -102,7 +102,7 @@ def funasr(setting: Setting) -> Rounds:
 def _wav2vec2(setting: Setting, model_class: str) -> tuple[Any, Callable[[list[Clip]], Batch]]:
     import transformers
 
-    settings = setting.work.shape | dict(vocab_size=len(LETTERS), attn_implementation="sdpa")
+    settings: dict[str, Any] = setting.work.shape | dict(vocab_size=len(LETTERS), attn_implementation="sdpa")
     config = transformers.Wav2Vec2Config(**settings)
     # Their advice is to give Base models no attention mask, which is also quicker.
     extractor = transformers.Wav2Vec2FeatureExtractor(return_attention_mask=config.feat_extract_norm == "layer")
