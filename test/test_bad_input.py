@@ -199,3 +199,10 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tone_model
     expected = ["limit is 4,000,000", "not UTF-8", "32 levels", "200,000 values", "limit is 2,000,000"]
     expected += ["far larger than the stored weights"] * 2 + ["16384"]
     assert all(phrase in message for phrase, message in zip(expected, messages, strict=True)), messages
+
+
+@pytest.mark.parametrize("command", ["prepare x", "train asr", "transcribe --model m x", "export", "compare"])
+@pytest.mark.parametrize("below", ["", "sub"])
+def test_a_file_in_the_place_of_an_output_folder_is_refused_before_any_work(tmp_path, command, below):
+    (tmp_path / "notes").write_text("mine")
+    run(*command.split(), "--output_dir", tmp_path / "notes" / below).refused("notes is a file")

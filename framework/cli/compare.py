@@ -14,6 +14,7 @@ from framework.cli.shared import (
     load_model,
     search_settings,
 )
+from framework.config.argument_types import output_folder
 from framework.config.parser import ArgumentParser
 from framework.inference.options import DECODER_SEARCHES, NO_DECODER
 from framework.utils.console import progress
@@ -28,7 +29,9 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument("--models", required=True, nargs="+", metavar="M", help=MODEL_HELP)
     parser.add_argument("--data", required=True, nargs="+", type=Path, metavar="DIR", help="data directories")
     parser.add_argument("--format", choices=("text", "json"), default="text", help="a table, or one object a model")
-    parser.add_argument("--output_dir", type=Path, metavar="DIR", help="also write compare.md, .jsonl and .png there")
+    parser.add_argument(
+        "--output_dir", type=output_folder, metavar="DIR", help="also write compare.md, .jsonl and .png there"
+    )
     parser.add_code_flags("allow_pipes")
     add_scoring_arguments(parser)
     add_inference_arguments(parser)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from framework.cli.shared import MODEL_HELP
+from framework.config.argument_types import output_folder
 from framework.config.parser import ArgumentParser
 from framework.utils.errors import UserError
 from framework.utils.lazy import require_extra
@@ -21,7 +22,7 @@ def run(argv: Sequence[str]) -> int:
     parser = ArgumentParser("speechtask export", __doc__)
     parser.add_argument("--model", required=True, metavar="M", help=MODEL_HELP)
     parser.add_argument("--format", required=True, choices=("hf", "onnx", "web"), help="the format to write")
-    parser.add_argument("--output_dir", required=True, type=Path, metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--output_dir", required=True, type=output_folder, metavar="DIR", help="a new or empty folder")
     parser.add_switch("--int8", help="onnx: a quarter of the size, and quicker; web is always stored as int8")
     parser.add_argument("--data", type=Path, metavar="DIR", help="onnx: measure fp32 and int8 on this data directory")
     parser.add_code_flags("import_module", "allow_pipes")

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from framework.config.argument_types import non_negative_int, positive_int, probability
+from framework.config.argument_types import non_negative_int, output_folder, positive_int, probability
 from framework.config.parser import ArgumentParser
 from framework.utils.errors import UserError
 
@@ -18,7 +18,9 @@ logger = logging.getLogger(__name__)
 def run(argv: Sequence[str]) -> int:
     parser = ArgumentParser("speechtask prepare", __doc__)
     parser.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="a corpus folder or manifest")
-    parser.add_argument("--output_dir", required=True, type=Path, metavar="DIR", help="the data directory to write")
+    parser.add_argument(
+        "--output_dir", required=True, type=output_folder, metavar="DIR", help="the data directory to write"
+    )
     parser.add_argument("--max_per_source", type=positive_int, metavar="N", help="take at most N random clips of each")
     parser.add_argument(
         "--valid_share",

@@ -13,7 +13,7 @@ from framework.cli.shared import (
     load_model,
     search_settings,
 )
-from framework.config.argument_types import positive_int
+from framework.config.argument_types import output_folder, positive_int
 from framework.config.parser import ArgumentParser
 from framework.inference.formats import FORMATS
 from framework.utils.console import progress
@@ -29,7 +29,9 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--format", choices=("text", "json", "srt", "vtt", "ctm"), default="text", help="of the results"
     )
-    parser.add_argument("--output_dir", type=Path, metavar="DIR", help="write a file for each clip, and print nothing")
+    parser.add_argument(
+        "--output_dir", type=output_folder, metavar="DIR", help="write a file for each clip, and print nothing"
+    )
     add_output_arguments(parser)
     parser.add_code_flags("allow_pipes")
     add_inference_arguments(parser)

@@ -3,6 +3,7 @@
 import math
 from argparse import ArgumentTypeError
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -24,6 +25,13 @@ def boolean(text: str) -> bool:
 def optional(convert: Callable[[str], T]) -> Callable[[str], T | None]:
     """Let a flag also take ``none``."""
     return lambda text: None if means_none(text) else convert(text)
+
+
+def output_folder(text: str) -> Path:
+    """Checked at once, since the first write may come after hours of work."""
+    if file := next((path for path in (Path(text), *Path(text).parents) if path.is_file()), None):
+        raise ArgumentTypeError(f"{file} is a file, and a folder is needed")
+    return Path(text)
 
 
 def _number(kind: type[Number], accept: Callable[[float], bool], expected: str) -> Callable[[str], Number]:

@@ -34,7 +34,7 @@ def measure_durations(clips: Iterable[Utterance], cache_path: Path) -> Iterator[
             known.update(zip(new, pool.map(_measure, map(files.get, new)), strict=True))
             with cache:
                 fresh = [(keys[file], known[file]) for file in new if isinstance(known[file], float)]
-                cache.executemany("INSERT INTO durations VALUES (?, ?)", fresh)
+                cache.executemany("INSERT OR REPLACE INTO durations VALUES (?, ?)", fresh)
             for clip in chunk:
                 audio = clip.audio
                 yield clip, _clip_duration(audio, audio.member.seconds if audio.member else known[audio.location])

@@ -3,14 +3,15 @@
 import json
 import logging
 import os
-import struct
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from framework.data.corpus import POOL_ROWS, Corpus, pack, unpack
+import numpy as np
+
+from framework.data.corpus import POOL_ROWS, RECORD, Corpus, pack, unpack
 from framework.data.durations import measure_durations
 from framework.data.kaldi import DATA_FILES, iter_audio_list, iter_data_dir
 from framework.data.table import Table, read_table
@@ -105,7 +106,7 @@ def _write_usable(listed: Table, corpus: Corpus, selection: Selection) -> None:
                 continue
             cropped = min(seconds, selection.crop_seconds or seconds)
             rows = round(seconds / cropped)
-            records.write(struct.pack("<qd", clips.tell(), cropped) * rows)
+            records.write(np.array((clips.tell(), cropped), RECORD).tobytes() * rows)
             clips.write(_line(clip, seconds))
             corpus.rows, corpus.clips = corpus.rows + rows, corpus.clips + 1
             corpus.seconds, corpus.longest = corpus.seconds + seconds, max(corpus.longest, cropped)

@@ -63,10 +63,10 @@ class ConformerLayer(nn.Module):
     def forward(self, x: Tensor, valid: Tensor, positions: Any) -> Tensor:
         """x: (B, T, D). valid: (B, T). positions: in the form that the attention takes."""
         if self.first_feed_forward is not None:
-            x = torch.add(x, self.dropout(self.first_feed_forward(self.norms[0](x))), alpha=self.feed_forward_share)
-        x = x + self.dropout(self.attention(self.norms[1](x), valid, positions))
-        x = x + self.dropout(self.convolution(self.norms[2](x), valid))
-        x = torch.add(x, self.dropout(self.last_feed_forward(self.norms[3](x))), alpha=self.feed_forward_share)
+            x = self.dropout.add_to(x, self.first_feed_forward(self.norms[0](x)), self.feed_forward_share)
+        x = self.dropout.add_to(x, self.attention(self.norms[1](x), valid, positions))
+        x = self.dropout.add_to(x, self.convolution(self.norms[2](x), valid))
+        x = self.dropout.add_to(x, self.last_feed_forward(self.norms[3](x)), self.feed_forward_share)
         return self.norms[4](x)
 
 

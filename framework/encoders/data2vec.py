@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
-from framework.encoders.wav2vec2 import Wav2Vec2Encoder
+from framework.encoders.wav2vec2 import Sizes, Wav2Vec2Encoder
+from framework.encoders.waveform_cnn import ConvNorm
 from framework.layers.convolution import convolve_frames
 from framework.layers.padding import zero_padding
 
@@ -17,8 +18,6 @@ class FrameCNN(nn.Module):
         self, input_size: int, channels: Sequence[int], kernels: Sequence[int], strides: Sequence[int], bias: bool
     ) -> None:
         super().__init__()
-        if not len(channels) == len(kernels) == len(strides) > 0 or min(*channels, *kernels, *strides) < 1:
-            raise ValueError("conv_channels, conv_kernels and conv_strides need one positive number for each layer")
         shapes = zip([input_size, *channels], channels, kernels, strides, strict=False)
         self.convs = nn.ModuleList(nn.Conv1d(*shape, bias=bias) for shape in shapes)
         self.norms = nn.ModuleList(nn.LayerNorm(size) for size in channels)
@@ -50,8 +49,9 @@ class Data2VecEncoder(Wav2Vec2Encoder):
         shape: dict[str, Any] = dict(conv_channels=conv_channels, conv_kernels=conv_kernels, conv_strides=conv_strides)
         super().__init__(input_size, conv_norm=conv_norm, mask_time_prob=mask_time_prob, **shape, **others)
 
-    def build_cnn(self, input_size: int, *shape: Any) -> nn.Module:
-        channels, kernels, strides, bias, _ = shape
+    def build_cnn(
+        self, input_size: int, channels: Sizes, kernels: Sizes, strides: Sizes, bias: bool, norm: ConvNorm
+    ) -> nn.Module:
         return FrameCNN(input_size, channels, kernels, strides, bias)
 
     def convolve(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:

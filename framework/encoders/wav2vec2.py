@@ -1,7 +1,6 @@
 """The wav2vec 2.0 encoder. The defaults are Base; XLS-R has layer norms, pre-norm and convolution biases."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +16,7 @@ from framework.layers.span_masks import random_span_mask
 from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward, TransformerLayer
 
+Sizes = tuple[int, ...]  # one for each convolution
 # The normalize_conf of utterance_mvn that this family is trained with.
 WAVEFORM_NORM = {"norm_vars": True, "eps": 1e-7}
 
@@ -81,12 +81,15 @@ class Wav2Vec2Encoder(LayeredEncoder):
         require_rate(mask_time_prob=mask_time_prob, mask_channel_prob=mask_channel_prob)
         if not 0 <= freeze_layers <= num_blocks:
             raise ValueError(f"freeze_layers must be from 0 to num_blocks, {num_blocks}")
+        sizes = conv_channels, conv_kernels, conv_strides
+        if len(set(map(len, sizes))) > 1 or min((n for each in sizes for n in each), default=0) < 1:
+            raise ValueError("conv_channels, conv_kernels and conv_strides need one positive number for each layer")
         self.size = output_size
         self.normalize_before = normalize_before
         self.time_masks = mask_time_prob, mask_time_length, mask_time_min_spans
         self.channel_masks = mask_channel_prob, mask_channel_length
 
-        self.cnn = self.build_cnn(input_size, conv_channels, conv_kernels, conv_strides, conv_bias, conv_norm)
+        self.cnn = self.build_cnn(input_size, *sizes, conv_bias, conv_norm)
         self.cnn_norm = nn.LayerNorm(conv_channels[-1])
         self.projection = nn.Linear(conv_channels[-1], output_size)
         self.projection_dropout = Dropout(projection_dropout_rate)
@@ -111,10 +114,12 @@ class Wav2Vec2Encoder(LayeredEncoder):
             for part in [*below, *([] if normalize_before else [self.norm]), *list(self.layers)[:freeze_layers]]:
                 part.requires_grad_(False)
 
-    def build_cnn(self, input_size: int, *shape: Any) -> nn.Module:
+    def build_cnn(
+        self, input_size: int, channels: Sizes, kernels: Sizes, strides: Sizes, bias: bool, norm: ConvNorm
+    ) -> nn.Module:
         if input_size != 1:
             raise ValueError("wav2vec2 takes the waveform itself, so it needs --frontend none")
-        return WaveformCNN(*shape)
+        return WaveformCNN(channels, kernels, strides, bias, norm)
 
     def convolve(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
         return self.cnn(xs_pad.flatten(1), ilens)

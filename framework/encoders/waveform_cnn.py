@@ -1,5 +1,6 @@
 """wav2vec 2.0's convolutional feature encoder."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -8,10 +9,13 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
-from framework.layers.convolution import convolve_frames
+from framework.layers.convolution import convolve_frames, infers_on_a_cpu
+from framework.layers.output_cache import OutputCache, digest_weights
 from framework.layers.padding import zero_padding
 
 ConvNorm = Literal["group", "layer"]
+
+_PIECE_FRAMES = 8192  # of the first layer, whose output is 6 MB a second
 
 
 class WaveformCNN(nn.Module):
@@ -21,8 +25,6 @@ class WaveformCNN(nn.Module):
         self, channels: Sequence[int], kernels: Sequence[int], strides: Sequence[int], bias: bool, norm: ConvNorm
     ) -> None:
         super().__init__()
-        if not len(channels) == len(kernels) == len(strides) > 0 or min(*channels, *kernels, *strides) < 1:
-            raise ValueError("conv_channels, conv_kernels and conv_strides need one positive number for each layer")
         self.shapes = list(zip(kernels, strides, strict=True))
         self.convs = nn.ModuleList()
         for inputs, outputs, (kernel, stride) in zip([1, *channels], channels, self.shapes, strict=False):
@@ -32,10 +34,9 @@ class WaveformCNN(nn.Module):
         self.norms = nn.ModuleList(
             [nn.GroupNorm(channels[0], channels[0])] if norm == "group" else [nn.LayerNorm(size) for size in channels]
         )
-        self.receptive_field = 1
-        for kernel, stride in reversed(self.shapes):
-            self.receptive_field = (self.receptive_field - 1) * stride + kernel
+        self.receptive_field, _ = _reach(self.shapes)
         self.gradient_checkpointing = False
+        self.output_cache: OutputCache | None = None  # a run sets this on every module that has it
 
     def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(B, samples) to (B, frames, channels). A clip too short for one frame is extended with silence."""
@@ -43,13 +44,21 @@ class WaveformCNN(nn.Module):
         lengths = lengths.clamp(min=self.receptive_field)
         if speech.device.type == "cpu" and not torch.compiler.is_compiling():
             # Clip by clip, nothing is spent on padding and the large early layers need less memory.
-            clips = [self._run(speech[row, None, :n], lengths[row, None])[0] for row, n in enumerate(lengths.tolist())]
-            x = pad_sequence(clips, batch_first=True)
+            x = pad_sequence(self._run_each([clip[:n] for clip, n in zip(speech, lengths.tolist(), strict=True)]), True)
         else:
             x = self._run(speech, lengths)
         for kernel, stride in self.shapes:
             lengths = (lengths - kernel) // stride + 1
         return x, lengths
+
+    def _run_each(self, clips: list[Tensor]) -> list[Tensor]:
+        def compute(samples: Tensor) -> Tensor:
+            return self._run(samples[None], torch.tensor([len(samples)]))[0]
+
+        if self.output_cache is None or any(x.requires_grad for x in (*clips, *self.parameters())):
+            return list(map(compute, clips))
+        part = digest_weights(self) + bytes([torch.is_autocast_enabled("cpu")])
+        return [self.output_cache.get(compute, clip, part) for clip in clips]
 
     def _run(self, speech: Tensor, lengths: Tensor) -> Tensor:
         if self.gradient_checkpointing and torch.is_grad_enabled():
@@ -63,20 +72,33 @@ class WaveformCNN(nn.Module):
         first, *others = self.convs
         assert isinstance(first, nn.Conv1d)
         if self.norm == "group":
-            x = self._group_normalized(patches, (lengths - kernel) // stride + 1, first.weight[:, 0])
-        else:
-            x = self.norms[0](nn.functional.linear(patches, first.weight[:, 0], first.bias))
-        for index, conv in enumerate(others, start=1):
-            assert isinstance(conv, nn.Conv1d)
-            x = convolve_frames(nn.functional.gelu(x), conv)
-            x = self.norms[index](x) if self.norm == "layer" else x
-        return nn.functional.gelu(x)
+            patches, weight = self._group_normalized(patches, (lengths - kernel) // stride + 1, first.weight[:, 0])
 
-    def _group_normalized(self, patches: Tensor, frames: Tensor, weight: Tensor) -> Tensor:
-        """The first layer with its group norm over each clip's own frames.
+        def all_layers(piece: Tensor) -> Tensor:
+            if self.norm == "group":
+                x = torch.bmm(piece, weight)
+            else:
+                x = self.norms[0](nn.functional.linear(piece, first.weight[:, 0], first.bias))
+            for index, conv in enumerate(others, start=1):
+                assert isinstance(conv, nn.Conv1d)
+                x = convolve_frames(_gelu(x), conv)
+                x = self.norms[index](x) if self.norm == "layer" else x
+            return _gelu(x)
 
-        The layer is linear, so each channel's variance follows from the small covariance of its input, and the
-        norm folds into one weight matrix a clip. The (B, T, channels) output is then written once and never reread.
+        if not infers_on_a_cpu(patches, first.weight):
+            return all_layers(patches)
+        # Piece by piece, the large early layers stay in the cache.
+        field, hop = _reach(self.shapes[1:])
+        frames = (patches.shape[1] - field) // hop + 1
+        step = hop * math.ceil(frames / math.ceil(frames * hop / _PIECE_FRAMES))
+        pieces = (patches[:, start : start + step - hop + field] for start in range(0, frames * hop, step))
+        return torch.cat(list(map(all_layers, pieces)), dim=1)
+
+    def _group_normalized(self, patches: Tensor, frames: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, T, kernel + 1) and (B, kernel + 1, channels), whose product is the first layer with its group norm.
+
+        The layer is linear, so each channel's variance over a clip's own frames follows from the small covariance of
+        its input, and the norm folds into one weight matrix a clip.
         """
         norm = self.norms[0]
         assert isinstance(norm, nn.GroupNorm)
@@ -85,4 +107,17 @@ class WaveformCNN(nn.Module):
         centred = zero_padding(precise - precise.sum(dim=1, keepdim=True) / count, frames)
         variance = ((weight.double() @ (centred.mT @ centred / count)) * weight).sum(dim=-1)  # (B, channels)
         scale = norm.weight * torch.rsqrt(variance + norm.eps).to(weight.dtype)
-        return torch.baddbmm(norm.bias, centred.to(weight.dtype), weight.T * scale[:, None, :])
+        folded = torch.cat([weight.T * scale[:, None, :], norm.bias.expand(len(scale), 1, -1)], dim=1)
+        return nn.functional.pad(centred.to(weight.dtype), (0, 1), value=1.0), folded  # the 1 meets the bias
+
+
+def _gelu(x: Tensor) -> Tensor:
+    return torch.ops.aten.gelu_(x) if infers_on_a_cpu(x, x) else nn.functional.gelu(x)
+
+
+def _reach(shapes: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """How many inputs one output of these layers sees, and how far apart two outputs are."""
+    field, hop = 1, 1
+    for kernel, stride in shapes:
+        field, hop = field + (kernel - 1) * hop, hop * stride
+    return field, hop

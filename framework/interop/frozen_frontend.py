@@ -1,9 +1,6 @@
 """A frozen wav2vec2 as a front end. Its weights stay on the hub, and are no part of the model that uses it."""
 
-import hashlib
-import os
 from argparse import Namespace
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +10,10 @@ from framework.encoders import encoder_choices
 from framework.frontends.abs_frontend import AbsFrontend
 from framework.interop.sources import open_model
 from framework.layers import normalize_choices
+from framework.layers.output_cache import OutputCache
 from framework.models.acoustic import AcousticModel
 from framework.models.budget import building_for
-from framework.models.storage import load_weights, read_weights, write_weights
+from framework.models.storage import load_weights
 from framework.utils.devices import choose_dtype
 
 
@@ -43,7 +41,7 @@ class FrozenFrontend(AbsFrontend):
         self._base = (base,)  # in a tuple, so that it is not trained or saved
         self.layers = layers
         self.hop_length = int(torch.tensor(config["encoder_conf"]["conv_strides"]).prod())
-        self.cache_folder: Path | None = None  # when set, each clip is computed once
+        self.cache: OutputCache | None = None  # when set, each clip is computed once
         self._identity = f"{model} {layers}".encode()
 
     def output_size(self) -> int:
@@ -54,15 +52,7 @@ class FrozenFrontend(AbsFrontend):
         return pad_sequence(clips, batch_first=True).float(), lengths.new_tensor([len(clip) for clip in clips])
 
     def _cached(self, samples: Tensor) -> Tensor:
-        if self.cache_folder is None:
-            return self._compute(samples)
-        digest = hashlib.sha256(self._identity + samples.cpu().numpy().tobytes()).hexdigest()[:32]
-        path = self.cache_folder / f"{digest}.safetensors"
-        if not path.exists():
-            # Under this process's own name first, since two ranks may meet the same audio.
-            write_weights(own := path.with_suffix(f".{os.getpid()}"), {"features": self._compute(samples)})
-            own.replace(path)
-        return read_weights(path)["features"].to(samples.device)
+        return self.cache.get(self._compute, samples, self._identity) if self.cache else self._compute(samples)
 
     @torch.no_grad()
     def _compute(self, samples: Tensor) -> Tensor:

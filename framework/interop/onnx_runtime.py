@@ -1,5 +1,7 @@
 """An exported graph on ONNX Runtime, in the place of a model's acoustic part."""
 
+import threading
+
 import numpy as np
 import onnxruntime
 import torch
@@ -14,18 +16,26 @@ class OnnxAcoustic(nn.Module):
 
     def __init__(self, graph: bytes, source: object) -> None:
         super().__init__()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = 4  # errors arrive as exceptions
-        options.enable_mem_pattern = False  # it plans for one length, and no two clips share one
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would slow the search
+        self._graph, self._sessions, self._lock = graph, dict[int, onnxruntime.InferenceSession](), threading.Lock()
         try:
-            self.session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
             notes = self.session.get_modelmeta().custom_metadata_map
             self.sample_rate, self.stride = int(notes["sample_rate"]), int(notes["samples_per_frame"])
         except Exception as error:  # its exceptions have no common base
             raise UserError(f"{source} is damaged or was not exported by speechtask: {first_line(error)}") from None
         self.anchor = nn.Parameter(torch.empty(0), requires_grad=False)  # callers find a model's device by this
+
+    @property
+    def session(self) -> onnxruntime.InferenceSession:
+        """One for each number of threads. Lanes that shared a session's whole pool would lose a fifth of the speed."""
+        with self._lock:
+            if (threads := torch.get_num_threads()) not in self._sessions:
+                options = onnxruntime.SessionOptions()
+                options.intra_op_num_threads = threads
+                options.log_severity_level = 4  # errors arrive as exceptions
+                options.enable_mem_pattern = False  # it plans for one length, and no two clips share one
+                options.add_session_config_entry("session.force_spinning_stop", "1")  # they would slow the search
+                self._sessions[threads] = onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
+            return self._sessions[threads]
 
     def samples_per_frame(self) -> int:
         return self.stride

@@ -12,7 +12,7 @@ def _learns_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
     return is_learning and x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
 
 
-def _infers_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
+def infers_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
     is_learning = torch.is_grad_enabled() and (weight.requires_grad or x.requires_grad)
     return x.device.type == "cpu" and not (
         is_learning or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
@@ -22,11 +22,12 @@ def _infers_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
 def convolve_frames(x: Tensor, conv: nn.Conv1d) -> Tensor:
     """Apply a Conv1d to (B, T, C). Viewed as a channels-last image, it is never copied to channels-first and back."""
     (kernel,), (stride,), padding = conv.kernel_size, conv.stride, int(conv.padding[0])
-    if conv.groups == 1 and not padding and stride <= kernel <= 2 * stride and _learns_on_a_cpu(x, conv.weight):
-        return _as_products(x, conv)
-    is_wide = (kernel, stride, padding, conv.groups) == (3, 2, 0, 1) and conv.in_channels >= 256
-    if is_wide and _infers_on_a_cpu(x, conv.weight) and len(x) == 1:
-        return _in_five_products(x[0], conv)[None]
+    if conv.groups == 1 and not padding and stride <= kernel <= 2 * stride:
+        is_wide_inference = conv.in_channels >= 256 and infers_on_a_cpu(x, conv.weight)
+        if is_wide_inference and (len(x), kernel, stride) == (1, 3, 2):
+            return _in_five_products(x[0], conv)[None]
+        if is_wide_inference or _learns_on_a_cpu(x, conv.weight):
+            return _as_products(x, conv)
     image, weight = x.unsqueeze(2).permute(0, 3, 1, 2), conv.weight.unsqueeze(3)
     out = nn.functional.conv2d(image, weight, conv.bias, (stride, 1), (padding, 0), groups=conv.groups)
     return out.permute(0, 2, 3, 1).squeeze(2)

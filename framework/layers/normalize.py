@@ -52,7 +52,8 @@ class UtteranceMVN(AbsTransform):
         self.eps = eps
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        x = zero_padding(x - masked_mean(x, lengths), lengths)
+        # Summed in float64, a clip comes out the same to the last bit in any batch, and an OutputCache finds it.
+        x = zero_padding(x - masked_mean(x.double(), lengths).to(x.dtype), lengths)
         if self.norm_vars:
-            x = x * torch.rsqrt(masked_mean(x.square(), lengths) + self.eps)
+            x = x * torch.rsqrt(masked_mean((x * x).double(), lengths) + self.eps).to(x.dtype)
         return x, lengths

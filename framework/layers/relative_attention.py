@@ -13,7 +13,7 @@ _LEGACY_LAST_POSITION = 4999
 
 class Distances(NamedTuple):
     table: Tensor  # (P, D) sinusoids
-    places: Tensor  # (B or 1, 1, T * T): each query and key's place among the (T * P) scores of queries and table rows
+    places: Tensor  # (1, B or 1, T * T): each query and key's place among the (T * P) scores of queries and table rows
 
 
 def relative_distances(frames: int, size: int, device: torch.device) -> Distances:
@@ -33,7 +33,7 @@ def legacy_distances(frames: int, size: int, lengths: Tensor) -> Distances:
     table = nn.functional.pad(_sinusoids_at(_LEGACY_LAST_POSITION - keys, size), (0, 0, 1, 0))
     columns = keys - queries + torch.where(keys > queries, -1, lengths[:, None, None])
     index = (queries + (keys > queries)) * (frames + 1) + columns.clamp(min=0)
-    return Distances(table, index.flatten(1)[:, None])
+    return Distances(table, index.flatten(1)[None])
 
 
 def _sinusoids_at(positions: Tensor, size: int) -> Tensor:
@@ -53,7 +53,10 @@ class RelativeSelfAttention(SelfAttention):
     def forward(self, x: Tensor, valid: Tensor, distances: Distances) -> Tensor:  # type: ignore[override]
         """x: (B, T, D). valid: (B, T)."""
         query, key, value = self.split_heads(self.query_key_value(x), 3)
-        (table,) = self.split_heads(self.position(distances.table)[None] / math.sqrt(query.shape[3]), 1)
-        scores = ((query + self.position_bias[:, None]) @ table.mT).flatten(2)
-        bias = scores.gather(2, distances.places.expand(*scores.shape[:2], -1)).unflatten(2, (x.shape[1], x.shape[1]))
+        table = self.position(distances.table).unflatten(1, (self.heads, -1)) / math.sqrt(query.shape[3])
+        # All clips share the table, so each head has one product.
+        rows = (query.transpose(1, 2) + self.position_bias).flatten(0, 1).transpose(0, 1)
+        scores = (rows @ table.permute(1, 2, 0)).unflatten(1, x.shape[:2]).flatten(2)
+        bias = scores.gather(2, distances.places.expand(*scores.shape[:2], -1)).transpose(0, 1)
+        bias = bias.unflatten(2, (x.shape[1], x.shape[1]))
         return self.attend(query + self.content_bias[:, None].to(query.dtype), key, value, valid, bias)

@@ -39,7 +39,7 @@ class TransformerLayer(nn.Module):
     def forward(self, x: Tensor, valid: Tensor, rotary: Tensor | None = None) -> Tensor:
         """x: (B, T, D). valid: (B, T)."""
         if self.normalize_before:
-            x = x + self.dropout(self.attention(self.attention_norm(x), valid, rotary))
-            return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
-        x = self.attention_norm(x + self.dropout(self.attention(x, valid, rotary)))
-        return self.feed_forward_norm(x + self.dropout(self.feed_forward(x)))
+            x = self.dropout.add_to(x, self.attention(self.attention_norm(x), valid, rotary))
+            return self.dropout.add_to(x, self.feed_forward(self.feed_forward_norm(x)))
+        x = self.attention_norm(self.dropout.add_to(x, self.attention(x, valid, rotary)))
+        return self.feed_forward_norm(self.dropout.add_to(x, self.feed_forward(x)))

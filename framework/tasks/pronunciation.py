@@ -100,13 +100,14 @@ class PronunciationTask(AbsTask):
 
     @classmethod
     def build_model(cls, args: argparse.Namespace) -> "PronunciationModel":
+        from framework.layers.output_cache import OutputCache
         from framework.text.codec import TextCodec
 
         codec = TextCodec(args.token_list, args.token_type, cleaner=None)
         acoustic = build_acoustic_model(args)
         if args.cache_features:
             frontend: Any = acoustic.frontend
-            frontend.cache_folder = Path(args.output_dir) / "cache/features"
+            frontend.cache = OutputCache(Path(args.output_dir) / "cache/features")
         ctc = ctc_choices.build(args, vocabulary=codec.vocabulary, encoder_output_size=acoustic.output_size())
         return pronunciation_model_choices.build(args, acoustic=acoustic, codec=codec, ctc=ctc)
 

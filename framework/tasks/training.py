@@ -13,6 +13,7 @@ from framework.config.options import read_options
 from framework.data.corpus import Corpus
 from framework.data.indexing import Selection, read_corpus
 from framework.data.loader import BatchLoader
+from framework.layers.output_cache import caching_outputs
 from framework.models.abs_model import AbsModel
 from framework.models.storage import StoredModel, Weights, write_model_folder
 from framework.tasks.abs_task import AbsTask
@@ -101,6 +102,8 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         progress = Progress() if is_new else experiment.checkpoints.restore(engine)
         if not is_new:
             logger.info("Resuming after step %d.", progress.step)
+
+        held.enter_context(caching_outputs(model, experiment.cache_folder / "outputs", world.size))
 
         steps = total_steps(options, train_split)
         schedule = scheduler_choices.build(args, total_steps=steps) or (lambda step: 1.0)

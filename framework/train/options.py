@@ -7,6 +7,7 @@ from framework.config.argument_types import (
     boolean,
     non_negative_float,
     non_negative_int,
+    output_folder,
     positive_float,
     positive_int,
     sample_rate,
@@ -37,7 +38,12 @@ class DataOptions:
 
 @dataclass(frozen=True)
 class TrainOptions:
-    output_dir: str | None = option(None, str, "the experiment folder; a run found there is resumed", metavar="DIR")
+    output_dir: str | None = option(
+        None,
+        lambda text: str(output_folder(text)),
+        "the experiment folder; a run found there is resumed",
+        metavar="DIR",
+    )
     seed: int = option(0, non_negative_int, "seed of the weights, the data order and the augmentation")
     device: str = option("auto", str, "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))
     precision: str = option(

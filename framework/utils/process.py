@@ -18,7 +18,8 @@ def limit_thread_spinning() -> None:
 def reuse_freed_memory() -> None:
     """Stop glibc from handing large blocks back to the system, which zeroes them again for every batch."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 1 << 30)
         libc.mallopt(mmap_threshold, 1 << 28)
+        libc.mallopt(arena_max, 1)  # other threads' arenas would ignore those limits

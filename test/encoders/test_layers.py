@@ -3,6 +3,7 @@ import torch
 import torchaudio
 
 from framework.encoders.wav2vec2 import Wav2Vec2Encoder
+from framework.encoders.waveform_cnn import WaveformCNN
 from framework.frontends.log_mel import LogMel
 from framework.layers.convolution import convolve_frames, convolve_long
 from framework.layers.dropout import Dropout
@@ -56,6 +57,14 @@ def test_dropout_is_uncorrelated_between_calls_rows_and_columns(shape):
         assert abs(product.mean()) < 5 / product.numel() ** 0.5
 
 
+@pytest.mark.parametrize("training", [True, False])
+def test_dropout_added_to_a_residual_is_the_two_steps(training):
+    dropout, (residual, x) = Dropout(0.3).train(training), torch.randn(2, 3, 20, 32)
+    with torch.random.fork_rng():
+        expected = residual + 0.5 * dropout(x)
+    torch.testing.assert_close(dropout.add_to(residual, x, 0.5), expected)
+
+
 def assert_same_with_gradients(ours, expected, inputs):
     probe = torch.randn_like(expected)
     torch.testing.assert_close(*((out, torch.autograd.grad(out, inputs, probe)) for out in (ours, expected)))
@@ -72,10 +81,26 @@ def test_every_route_of_a_convolution_is_pytorchs(kernel, stride, padding, group
 
 
 @pytest.mark.parametrize("frames", [3, 4, 5, 6, 7, 8, 9, 30])
+@pytest.mark.parametrize(("clips", "kernel"), [(1, 3), (2, 3), (1, 2)])
 @torch.no_grad()
-def test_winograds_route_is_too(frames):
-    conv, x = torch.nn.Conv1d(256, 3, 3, 2).double(), torch.randn(1, frames, 256, dtype=torch.float64)
+def test_the_routes_for_inference_are_too(clips, kernel, frames):
+    conv, x = torch.nn.Conv1d(256, 3, kernel, 2).double(), torch.randn(clips, frames, 256, dtype=torch.float64)
     torch.testing.assert_close(convolve_frames(x, conv), conv(x.mT).mT)
+
+
+@pytest.mark.parametrize("norm", ["group", "layer"])
+@torch.no_grad()
+def test_the_waveform_cnn_in_pieces_is_its_layers_on_the_whole_clip(norm):
+    cnn = WaveformCNN([8] * 4, [10, 3, 3, 2], [5, 2, 2, 2], True, norm).double()
+    cnn.norms[0].bias.normal_()
+    for samples in [80, 119, 120, *torch.randint(40_000, 130_000, (6,)).tolist()]:
+        x = (speech := torch.randn(1, samples, dtype=torch.float64))[:, None]
+        for index, conv in enumerate(cnn.convs):
+            x = conv(x)
+            if index < len(cnn.norms):
+                x = cnn.norms[index](x) if norm == "group" else cnn.norms[index](x.mT).mT
+            x = torch.nn.functional.gelu(x)
+        torch.testing.assert_close(cnn(speech, torch.tensor([samples]))[0], x.mT)
 
 
 @pytest.mark.parametrize(("kernel", "frames"), [(128, 64), (128, 65), (65, 160), (128, 20)])

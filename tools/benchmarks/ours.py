@@ -18,6 +18,7 @@ SPECAUG |= dict(max_freq_mask_width=MASKS["bands"], max_time_mask_width=MASKS["f
 
 
 def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
+    from framework.layers.output_cache import caching_outputs
     from framework.tasks import task_choices
     from framework.tasks.training import open_run
 
@@ -34,8 +35,10 @@ def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
         steps = trainer.train.steps(0, accumulation=1)
 
         def train() -> None:
-            for _ in range(work.epochs * trainer.steps_per_epoch):
-                trainer.step(steps)
+            # Each round is a run of its own, whose first epoch finds no output of a frozen CNN.
+            with caching_outputs(trainer.model, folder / "outputs", ranks=1):
+                for _ in range(work.epochs * trainer.steps_per_epoch):
+                    trainer.step(steps)
 
         yield train
 

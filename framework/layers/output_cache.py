@@ -1,0 +1,70 @@
+"""Keeping a frozen part's outputs on disk, from one epoch to the next."""
+
+import hashlib
+import math
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from framework.utils.files import writing
+
+_MOST_BYTES = 8e9
+_MOST_OF_FREE_SPACE = 0.1  # checkpoints share the disk
+
+
+class OutputCache:
+    """A file for each input, named by its bytes, so a clip that augmentation has changed is never taken for another.
+
+    Args:
+        room: how many bytes this process may add.
+    """
+
+    def __init__(self, folder: Path, room: float = math.inf) -> None:
+        self.folder, self.room = folder, room
+        self._part: bytes | None = None
+
+    def get(self, compute: Callable[[Tensor], Tensor], x: Tensor, part: bytes) -> Tensor:
+        """``compute(x)``. ``part`` tells that computation from any other."""
+        if part != (first := self._part or part):
+            self.room = 0  # it does change, as a teacher does, so nothing would be found again
+        self._part = first
+        path = self.folder / f"{hashlib.sha256(part + x.cpu().numpy().tobytes()).hexdigest()[:32]}.safetensors"
+        with suppress(FileNotFoundError, safetensors.SafetensorError):
+            return safetensors.torch.load(path.read_bytes())["features"].to(x.device)
+        out = compute(x).contiguous()
+        if out.nbytes <= self.room:
+            self.room -= out.nbytes
+            self.folder.mkdir(parents=True, exist_ok=True)
+            own = path.with_suffix(f".{os.getpid()}")  # two ranks may meet the same audio
+            with writing(path):
+                own.write_bytes(safetensors.torch.save({"features": out}))
+            own.replace(path)
+        return out
+
+
+def digest_weights(module: nn.Module) -> bytes:
+    digest = hashlib.sha256()
+    for weight in module.parameters():
+        digest.update(weight.detach().flatten().view(torch.uint8).numpy().data)
+    return digest.digest()
+
+
+@contextmanager
+def caching_outputs(model: nn.Module, folder: Path, ranks: int) -> Iterator[None]:
+    """Give a cache to each module that has an ``output_cache``, and delete what they kept at the end."""
+    room = min(_MOST_BYTES, _MOST_OF_FREE_SPACE * shutil.disk_usage(folder.parent).free)
+    room -= sum(path.stat().st_size for path in folder.glob("*.safetensors"))  # left by a run that was killed
+    modules: list[Any] = [module for module in model.modules() if hasattr(module, "output_cache")]
+    for module in modules:
+        module.output_cache = OutputCache(folder, room / ranks)
+    try:
+        yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
