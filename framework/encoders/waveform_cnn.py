@@ -57,7 +57,8 @@ class WaveformCNN(nn.Module):
 
         if self.output_cache is None or any(x.requires_grad for x in (*clips, *self.parameters())):
             return list(map(compute, clips))
-        part = digest_weights(self) + bytes([torch.is_autocast_enabled("cpu")])
+        precision = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        part = digest_weights(self) + str(precision).encode()
         return [self.output_cache.get(compute, clip, part) for clip in clips]
 
     def _run(self, speech: Tensor, lengths: Tensor) -> Tensor:

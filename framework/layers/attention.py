@@ -11,6 +11,16 @@ from framework.layers.dropout import Dropout
 from framework.layers.positions import rotate
 
 
+def attend_aligned(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float, is_causal: bool
+) -> Tensor:
+    """A GPU's fused kernels need heads of a multiple of 8 values, and the default Conformer's have 36."""
+    size = query.shape[3]
+    if size % 8:
+        query, key, value = (nn.functional.pad(x, (0, -size % 8)) for x in (query, key, value))
+    return scaled_dot_product_attention(query, key, value, mask, dropout, is_causal, scale=size**-0.5)[..., :size]
+
+
 class _Attention(nn.Module):
     def __init__(self, size: int, heads: int, dropout_rate: float) -> None:
         super().__init__()
@@ -45,8 +55,10 @@ class _Attention(nn.Module):
                 scores = (query * query.shape[3] ** -0.5).contiguous() @ key.contiguous().mT
                 scores += torch.where(mask, 0.0, -torch.inf) if bias is None else mask
                 context = self.weight_dropout(scores.softmax(dim=3)) @ value.contiguous()
-            else:
+            elif is_on_cpu:
                 context = scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=valid is None)
+            else:
+                context = attend_aligned(query, key, value, mask, dropout, is_causal=valid is None)
         return self.output(context.transpose(1, 2).flatten(2))
 
 

@@ -1,6 +1,7 @@
 """Keeping a frozen part's outputs on disk, from one epoch to the next."""
 
 import hashlib
+import logging
 import math
 import os
 import shutil
@@ -13,7 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from framework.utils.files import writing
+logger = logging.getLogger(__name__)
 
 _MOST_BYTES = 8e9
 _MOST_OF_FREE_SPACE = 0.1  # checkpoints share the disk
@@ -36,23 +37,27 @@ class OutputCache:
             self.room = 0  # it does change, as a teacher does, so nothing would be found again
         self._part = first
         path = self.folder / f"{hashlib.sha256(part + x.cpu().numpy().tobytes()).hexdigest()[:32]}.safetensors"
-        with suppress(FileNotFoundError, safetensors.SafetensorError):
+        with suppress(OSError, safetensors.SafetensorError):
             return safetensors.torch.load(path.read_bytes())["features"].to(x.device)
         out = compute(x).contiguous()
         if out.nbytes <= self.room:
             self.room -= out.nbytes
-            self.folder.mkdir(parents=True, exist_ok=True)
             own = path.with_suffix(f".{os.getpid()}")  # two ranks may meet the same audio
-            with writing(path):
+            try:
+                self.folder.mkdir(parents=True, exist_ok=True)
                 own.write_bytes(safetensors.torch.save({"features": out}))
-            own.replace(path)
+                own.replace(path)
+            except OSError as error:
+                logger.warning("no more outputs are kept in %s: %s", self.folder, error.strerror)
+                self.room = 0
         return out
 
 
 def digest_weights(module: nn.Module) -> bytes:
     digest = hashlib.sha256()
     for weight in module.parameters():
-        digest.update(weight.detach().flatten().view(torch.uint8).numpy().data)
+        # Of a copy, because FSDP cannot free what NumPy has seen.
+        digest.update(weight.detach().clone().flatten().view(torch.uint8).numpy().data)
     return digest.digest()
 
 

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from framework.config.argument_types import positive_float, probability
 from framework.config.options import option
@@ -35,6 +35,18 @@ class AugmentOptions:
     noise_scp: str | None = option(None, str, "noises: a folder or an .scp list", metavar="PATH")
     noise_apply_prob: float = option(0.5, probability, "share of clips that get noise", metavar="P")
     noise_db_range: Sequence[float] = option((5.0, 20.0), float, "signal-to-noise ratios", nargs=2, metavar="DB")
+
+    @property
+    def never_repeats(self) -> bool:
+        """True if a clip has endless forms, and not only a few speeds."""
+        return bool(any(self.gain_db_range) or self.noise_scp or self.rir_scp)
+
+
+def waveform_defaults(args: argparse.Namespace) -> dict[str, Any]:
+    """What an encoder that reads the waveform needs before it."""
+    if args.encoder != "wav2vec2":
+        return {}
+    return {"frontend": None, "normalize": "utterance_mvn"} | ({"specaug": None} if "specaug" in args else {})
 
 
 def add_acoustic_arguments(parser: argparse._ActionsContainer, without: Sequence[str] = ()) -> None:

@@ -12,7 +12,7 @@ from framework.encoders import encoder_choices
 from framework.interop.dialects.command_line import add_dialect_argument, translate_command
 from framework.models import asr_model_choices
 from framework.tasks.abs_task import AbsTask
-from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
+from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model, waveform_defaults
 from framework.tasks.pretrained import add_pretrained_argument, load_pretrained, pretrained_defaults
 from framework.tasks.text import TextOptions, derive_token_files
 from framework.utils.errors import UserError
@@ -48,7 +48,7 @@ class ASRTask(AbsTask):
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
-        return pretrained_defaults(args, cls.name)
+        return waveform_defaults(args) | pretrained_defaults(args, cls.name)
 
     @classmethod
     def keeps_channels(cls, args: argparse.Namespace) -> bool:

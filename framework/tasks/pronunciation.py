@@ -11,7 +11,7 @@ from framework.config.options import add_options, option_names, read_options
 from framework.decoders import ctc_choices
 from framework.models import pronunciation_model_choices
 from framework.tasks.abs_task import AbsTask
-from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
+from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model, waveform_defaults
 from framework.tasks.pretrained import add_pretrained_argument, load_pretrained, pretrained_defaults
 from framework.utils.errors import UserError
 from framework.utils.files import write_file
@@ -51,7 +51,7 @@ class PronunciationTask(AbsTask):
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
-        defaults = pretrained_defaults(args, cls.name)
+        defaults = waveform_defaults(args) | pretrained_defaults(args, cls.name)
         return defaults | {"ctc": "syllable" if defaults.get("token_type", args.token_type) == "pinyin" else "linear"}
 
     @classmethod
@@ -65,13 +65,8 @@ class PronunciationTask(AbsTask):
 
         if not args.use_preprocessor:
             raise UserError("the pronunciation task needs its preprocessor, which reads the text as units")
-        if args.cache_features and (
-            args.frontend != "pretrained"
-            or args.speed_perturb
-            or any(args.gain_db_range)
-            or args.noise_scp
-            or args.rir_scp
-        ):
+        is_augmented = args.speed_perturb or read_options(AugmentOptions, args).never_repeats
+        if args.cache_features and (args.frontend != "pretrained" or is_augmented):
             raise UserError("--cache_features needs --frontend pretrained, and no augmentation of the audio")
         if args.model == "rater" and args.token_type != "arpabet":
             raise UserError("--model rater needs --token_type arpabet")

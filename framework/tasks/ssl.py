@@ -9,7 +9,7 @@ from framework.config.argument_types import positive_float
 from framework.config.options import add_options, option_names, read_options
 from framework.models import ssl_model_choices
 from framework.tasks.abs_task import AbsTask
-from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
+from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model, waveform_defaults
 from framework.tasks.pretrained import add_pretrained_argument, load_pretrained, pretrained_defaults
 
 if TYPE_CHECKING:
@@ -42,10 +42,7 @@ class SSLTask(AbsTask):
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
-        defaults: dict[str, Any] = {"optim_conf": {"lr": 5e-4}}
-        if args.encoder == "wav2vec2":
-            defaults |= {"frontend": None, "normalize": "utterance_mvn"}
-        return defaults | pretrained_defaults(args, cls.name)
+        return {"optim_conf": {"lr": 5e-4}} | waveform_defaults(args) | pretrained_defaults(args, cls.name)
 
     @classmethod
     def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:

@@ -17,6 +17,7 @@ from framework.layers.output_cache import caching_outputs
 from framework.models.abs_model import AbsModel
 from framework.models.storage import StoredModel, Weights, write_model_folder
 from framework.tasks.abs_task import AbsTask
+from framework.tasks.acoustic import AugmentOptions
 from framework.train import optim_choices, scheduler_choices
 from framework.train.checkpoints import Checkpoints, Progress
 from framework.train.data import DataSplit
@@ -103,7 +104,8 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         if not is_new:
             logger.info("Resuming after step %d.", progress.step)
 
-        held.enter_context(caching_outputs(model, experiment.cache_folder / "outputs", world.size))
+        if not read_options(AugmentOptions, args).never_repeats:
+            held.enter_context(caching_outputs(model, experiment.cache_folder / "outputs", world.size))
 
         steps = total_steps(options, train_split)
         schedule = scheduler_choices.build(args, total_steps=steps) or (lambda step: 1.0)

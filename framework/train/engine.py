@@ -71,6 +71,7 @@ class Engine:
         self.scaler = torch.GradScaler(world.device.type, init_scale=256.0, enabled=self.dtype is torch.float16)
         if options.parallel == "fsdp" and self.scaler.is_enabled():
             raise UserError("--parallel fsdp needs --precision bf16 or fp32")
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and few batches share one
         if options.gradient_checkpointing:
             _enable_gradient_checkpointing(model)
         if options.compile:

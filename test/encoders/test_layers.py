@@ -5,6 +5,7 @@ import torchaudio
 from framework.encoders.wav2vec2 import Wav2Vec2Encoder
 from framework.encoders.waveform_cnn import WaveformCNN
 from framework.frontends.log_mel import LogMel
+from framework.layers.attention import attend_aligned
 from framework.layers.convolution import convolve_frames, convolve_long
 from framework.layers.dropout import Dropout
 from framework.layers.normalize import GlobalMVN
@@ -109,6 +110,13 @@ def test_the_fourier_route_of_a_long_convolution_is_too(kernel, frames):
     x = torch.randn(30, frames, 4, dtype=torch.float64, requires_grad=True)
     ours = convolve_long(x, conv.weight, conv.bias, groups=2)
     assert_same_with_gradients(ours, conv(x.mT).mT[:, :frames], [x, *conv.parameters()])
+
+
+@pytest.mark.parametrize("size", [8, 36])
+def test_heads_padded_for_a_gpus_kernels_attend_as_before(size):
+    heads, mask = torch.randn(3, 2, 4, 9, size, requires_grad=True), torch.arange(9) < torch.tensor([[[[9]]], [[[4]]]])
+    expected = torch.nn.functional.scaled_dot_product_attention(*heads, mask)
+    assert_same_with_gradients(attend_aligned(*heads, mask, 0.0, False), expected, [heads])
 
 
 def test_rotary_scores_depend_on_distance_alone():

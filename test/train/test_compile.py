@@ -5,15 +5,13 @@ import torch
 
 from helpers import TINY, TINY_WAV2VEC2, data_flags, run
 
-WAVEFORM = ["--frontend", "none", "--normalize", "utterance_mvn", "--specaug", "none", "--batch_size", 4]
-
 
 @pytest.mark.parametrize(
     "flags",
     [
         TINY,
         [*TINY, "--encoder_conf", "{positions: relative, cnn_module_norm: batch, classic: true}"],
-        ["--encoder", "wav2vec2", "--encoder_conf", json.dumps(TINY_WAV2VEC2), *WAVEFORM],
+        ["--encoder", "wav2vec2", "--encoder_conf", json.dumps(TINY_WAV2VEC2), "--batch_size", 4],
     ],
     ids=["default", "classic", "wav2vec2"],
 )

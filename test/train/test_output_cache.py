@@ -8,10 +8,10 @@ import torch
 from framework.encoders.waveform_cnn import WaveformCNN
 from framework.layers import output_cache
 from framework.layers.output_cache import OutputCache
-from helpers import TINY_WAV2VEC2, assert_same_weights, data_flags, last_checkpoint, run
+from helpers import TINY_WAV2VEC2, assert_same_weights, data_flags, last_checkpoint, run, torchrun
 
-WAVEFORM = ["--encoder", "wav2vec2", "--frontend", "none", "--normalize", "utterance_mvn"]
-FROZEN = ["--specaug", "none", "--encoder_conf", "freeze_feature_encoder=true"]
+WAVEFORM = ["--encoder", "wav2vec2", "--encoder_conf", json.dumps(TINY_WAV2VEC2), "--batch_size", 7, "--device", "cpu"]
+FROZEN = ["--encoder_conf", "freeze_feature_encoder=true"]
 
 
 def train_three_epochs(tones, exp, monkeypatch, *flags, task="asr"):
@@ -19,8 +19,8 @@ def train_three_epochs(tones, exp, monkeypatch, *flags, task="asr"):
     real, calls = WaveformCNN.convolve, []
     with monkeypatch.context() as patch:
         patch.setattr(WaveformCNN, "convolve", lambda *args: calls.append(1) or real(*args))
-        flags = [*WAVEFORM, "--encoder_conf", json.dumps(TINY_WAV2VEC2), "--max_epoch", 3, "--batch_size", 7, *flags]
-        run("train", task, *data_flags(tones, exp), *flags, "--use_tensorboard", "false", "--device", "cpu").check()
+        flags = [*WAVEFORM, "--max_epoch", 3, *flags]
+        run("train", task, *data_flags(tones, exp), *flags, "--use_tensorboard", "false").check()
     return len(calls)
 
 
@@ -34,7 +34,7 @@ def test_each_clip_is_convolved_once_and_nothing_is_left(tones, tmp_path, monkey
     ("task", "flags"),
     [
         ("asr", [*FROZEN, "--speed_perturb", 0.9, 1.1]),
-        ("asr", ["--specaug", "none", "--freeze_param", "cnn", "--unfreeze_step", 8]),
+        ("asr", ["--freeze_param", "cnn", "--unfreeze_step", 8]),
         ("ssl", ["--model", "data2vec", "--model_conf", "ema_decay=0.5", "--model_conf", "mask_length=2"]),
     ],
 )
@@ -43,6 +43,34 @@ def test_a_run_is_the_same_bit_for_bit_with_no_room_for_it(tones, tmp_path, monk
     monkeypatch.setattr(output_cache, "_MOST_BYTES", 0)
     train_three_epochs(tones, tmp_path / "without", monkeypatch, *flags, task=task)
     assert_same_weights(*(last_checkpoint(tmp_path / name)["model"] for name in ("with", "without")))
+
+
+def test_nothing_is_kept_of_clips_that_never_repeat(tones, tmp_path, monkeypatch):
+    monkeypatch.setattr(OutputCache, "get", lambda *_: pytest.fail("the cache was used"))
+    train_three_epochs(tones, tmp_path, monkeypatch, *FROZEN, "--gain_db_range", -5, 5, "--max_steps", 2)
+
+
+def test_it_works_with_a_sharded_model(tones, tmp_path):
+    flags = [*WAVEFORM, *FROZEN, "--parallel", "fsdp", "--max_steps", 2]
+    torchrun("-m", "framework", "train", "asr", *data_flags(tones, tmp_path), *flags).check()
+
+
+def test_outputs_of_other_weights_or_another_precision_are_not_taken(tmp_path):
+    cnn, clip = WaveformCNN([8, 8], [10, 3], [5, 2], True, "layer").requires_grad_(False), torch.randn(1, 900)
+    for dtype in (torch.float32, torch.bfloat16, torch.float16):
+        for _ in range(2):
+            outputs = []
+            for cnn.output_cache in (OutputCache(tmp_path), None):
+                with torch.autocast("cpu", dtype, enabled=dtype is not torch.float32):
+                    outputs.append(cnn(clip, torch.tensor([900]))[0])
+            assert torch.equal(*outputs)
+            cnn.convs[1].weight.neg_()
+
+
+def test_a_folder_that_cannot_be_written_costs_only_time(tmp_path, caplog):
+    (tmp_path / "file").touch()
+    assert OutputCache(tmp_path / "file").get(torch.neg, torch.ones(1), b"part") == -1
+    assert "no more outputs are kept" in caplog.text
 
 
 def test_it_stays_within_its_room_and_stops_growing_once_the_part_changes(tmp_path):

@@ -13,11 +13,13 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from framework.config.argument_types import positive_int
 from framework.utils.console import progress, show_logs
 from framework.utils.errors import UserError, exit_on_error
 from tools.benchmarks.works import WORKS, Clip, Setting
 
 ROOT = Path(__file__).parents[2]
+CORPORA = {"train_data": "speechocean762/train", "test_data": "librispeech-test-other"}
 TIMED_EVERY = 4  # of the test clips, one in this many is timed; all count towards the error rates
 COLUMNS = (
     "work",
@@ -90,7 +92,11 @@ def compare(setting: Setting, peer_python: str, rounds: int, peak: float) -> lis
     audio = work.epochs * sum(clip.seconds for clip in setting.clips[::every])
     seconds = [median(answer["seconds"] for answer in answers) for answers in zip(*pairs, strict=True)]
     return [
-        *(work.title, work.peer, ", ".join(f"{audio / own:,.1f}" for own in seconds)),
+        *(
+            work.title + ", ours compiled" * setting.compile,
+            work.peer,
+            ", ".join(f"{audio / own:,.1f}" for own in seconds),
+        ),
         with_range([theirs["seconds"] / ours["seconds"] for ours, theirs in pairs]),
         ", ".join(f"{answer['bytes'] / 1e9:.2f}" for answer in pairs[-1]),
         f"{operations / seconds[0] / peak:.0%}" if operations else "",
@@ -115,50 +121,53 @@ def print_row(cells: Sequence[str]) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def main() -> None:
+def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser("tools/benchmark", description=__doc__)
     names = list(dict.fromkeys([*WORKS["cpu"], "start", *WORKS["cuda"]]))
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"by default all for the device: {', '.join(names)}")
-    parser.add_argument(
-        "--train_data", type=Path, help="English speech; by default speechocean762/train of the corpora"
-    )
-    parser.add_argument("--test_data", type=Path, help="by default librispeech-test-other of the corpora")
-    parser.add_argument("--device", choices=WORKS, default="cpu")
-    parser.add_argument("--rounds", type=int, default=3)
+    for flag, corpus in CORPORA.items():
+        default = (corpora := os.environ.get("SPEECHTASK_CORPORA")) and Path(corpora, corpus)
+        text = f"a data directory of English speech; by default $SPEECHTASK_CORPORA/{corpus}"
+        parser.add_argument(f"--{flag}", type=Path, default=default or None, metavar="DIR", help=text)
+    parser.add_argument("--device", choices=WORKS, default="cpu", help="each has its own works")
+    parser.add_argument("--rounds", type=positive_int, default=5, metavar="N", help="timed turns for each side")
     parser.add_argument("--compile", action="store_true", help="train our side with --compile")
     parser.add_argument("--peer_python", help="an interpreter that has the peers; by default they go into .venv-peers")
     args = parser.parse_args()
     available = [*WORKS[args.device], *["start"] * (args.device == "cpu")]
-    if unknown := set(args.works) - set(available):
-        raise UserError(
-            f"there is no work '{min(unknown)}' for --device {args.device}. Choose from: {', '.join(available)}."
-        )
-    if "SPEECHTASK_CORPORA" not in os.environ and not (args.train_data and args.test_data):
-        raise UserError("give --train_data and --test_data, two data directories of English speech")
-    corpora = Path(os.environ.get("SPEECHTASK_CORPORA", ""))
+    args.works = args.works or available
+    for name in args.works:
+        if name not in available:
+            raise UserError(f"--device {args.device} has no work '{name}'. Choose from: {', '.join(available)}.")
+        if work := WORKS[args.device].get(name):
+            flag = "train_data" if work.batches else "test_data"
+            if not getattr(args, flag):
+                raise UserError(f"{name} needs --{flag}, a data directory of English speech")
+    return args
 
+
+def main() -> None:
+    args = parse_args()
+    from framework.utils.devices import choose_device
     from tools.benchmarks import material
 
-    peer_python, peak = args.peer_python or material.install_peers(ROOT / ".venv-peers"), matmul_peak(args.device)
+    choose_device(args.device)
+    works = {name: work for name, work in WORKS[args.device].items() if name in args.works}
+    utterances = material.choose_clips(works, args.train_data, args.test_data)
+    peer_python = args.peer_python or (material.install_peers(ROOT / ".venv-peers") if works else "")
+    peak = matmul_peak(args.device)
     print(f"Matrix products peak at {peak / 1e9:,.0f} GFLOP/s.\n")
     print_row(COLUMNS)
     print_row(["---"] * len(COLUMNS))
-    for name in args.works or available:
-        if name == "start":
-            for row in start_up(args.rounds):
-                print_row(row)
-            continue
+    for name, work in works.items():
         with tempfile.TemporaryDirectory() as scratch:
-            work, folder = WORKS[args.device][name], Path(scratch)
-            if work.batches:
-                ordered = material.by_length(args.train_data or corpora / "speechocean762/train", folder)
-                utterances = material.training_clips(ordered, work)
-            else:
-                utterances = material.by_length(args.test_data or corpora / "librispeech-test-other", folder)
-            clips = material.as_flac(utterances, folder / "audio")
+            clips = material.as_flac(utterances[name], Path(scratch, "audio"))
             if work.ours in material.PREPARATIONS:
-                material.PREPARATIONS[work.ours](clips, folder)
+                material.PREPARATIONS[work.ours](clips, Path(scratch))
             print_row(compare(Setting(work, clips, args.device, scratch, args.compile), peer_python, args.rounds, peak))
+    if "start" in args.works:
+        for row in start_up(args.rounds):
+            print_row(row)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """What a benchmark needs before it starts: the peers' environment, the clips, and files that both sides share."""
 
 import json
+import math
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from framework.data.kaldi import read_data_dir
 from framework.data.utterance import Utterance
 from framework.text.cleaner import TextCleaner
 from framework.utils.errors import UserError
-from tools.benchmarks.works import ENGLISH_MODEL, LETTERS, RATE, Clip, Work
+from tools.benchmarks.works import ENGLISH_MODEL, LETTERS, LONGEST_TRAINING_CLIP, RATE, Clip, Work
 
 # Their own pins would replace torch and NumPy, so these come without dependencies, and the next are what they need.
 PINNED = ["espnet==202511", "funasr==1.4.16", "pyctcdecode==0.5.0"]
@@ -36,16 +38,28 @@ def install_peers(folder: Path) -> str:
     return str(python)
 
 
-def by_length(data: Path, scratch: Path) -> list[Utterance]:
+def by_length(data: Path, scratch: Path, longest: float = math.inf) -> list[Utterance]:
     measured = measure_durations(read_data_dir(data), scratch / "durations.sqlite")
     usable = [(seconds, clip) for clip, seconds in measured if isinstance(seconds, float) and clip.text]
+    usable = [pair for pair in usable if pair[0] <= longest]
     return [clip for _, clip in sorted(usable, key=lambda pair: pair[0])]
+
+
+def choose_clips(works: dict[str, Work], train_data: Path, test_data: Path) -> dict[str, list[Utterance]]:
+    """Each work's, so that too little data is refused before anything is timed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return {
+            name: training_clips(by_length(train_data, Path(scratch), LONGEST_TRAINING_CLIP), work)
+            if work.batches
+            else by_length(test_data, Path(scratch))
+            for name, work in works.items()
+        }
 
 
 def training_clips(ordered: list[Utterance], work: Work) -> list[Utterance]:
     """Batches from evenly spaced places in the length order, with as little padding as the whole corpus would have."""
-    if len(ordered) < work.batches * work.batch_size:
-        raise UserError(f"--train_data needs {work.batches * work.batch_size} clips with transcripts")
+    if len(ordered) < (count := work.batches * work.batch_size):
+        raise UserError(f"--train_data needs {count} clips with transcripts, of up to {LONGEST_TRAINING_CLIP} s")
     starts = (
         int((number + 0.5) / work.batches * len(ordered)) - work.batch_size // 2 for number in range(work.batches)
     )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 RATE = 16000
 ENGLISH_MODEL = "facebook/wav2vec2-base-960h"
 BEAM = 32
+LONGEST_TRAINING_CLIP = 15  # seconds; our pretraining would crop a longer one, and the peer's would not
 LETTERS = ["<blank>", "<unk>", "<space>", "'", *"abcdefghijklmnopqrstuvwxyz", "<sos/eos>"]
 # Two bands of up to 27 and two stretches of up to 40 frames, with no warping.
 MASKS = dict(count=2, bands=27, frames=40)
@@ -36,21 +37,24 @@ WORKS = {
         "conformer": Work(
             "train a 9M Conformer-CTC, same architecture", "ESPnet", "classic", "espnet", CONFORMER_9M, 3
         ),
-        "default": Work("train our default 9M Conformer", "ESPnet", "default", "espnet", CONFORMER_9M, 3),
+        "default": Work(
+            "train our default Conformer, as deep and wide", "ESPnet", "default", "espnet", CONFORMER_9M, 3
+        ),
         "sanm": Work("train a 9M SANM", "FunASR", "sanm", "funasr", SANM_9M, 5),
         "finetune": Work(
-            "fine-tune wav2vec2-base, three epochs", "transformers", "finetune", "finetune", BASE, 1, 8, 3
+            "fine-tune wav2vec2-base, CNN frozen, three epochs", "transformers", "finetune", "finetune", BASE, 1, 8, 3
         ),
         "pretrain": Work("pretrain wav2vec2-base", "transformers", "pretrain", "pretrain", BASE, 1, 8),
         "transcribe": Work("transcribe with wav2vec2-base-960h, fp32", "transformers", "transcribe", "transcribe"),
         "int8": Work("the same, int8", "transformers fp32", "int8", "transcribe"),
         "beam": Work(f"CTC beam search, beam {BEAM}", "pyctcdecode", "beam", "beam"),
     },
+    # Four epochs, so that what the workers have read ahead while the other side ran is a small part of a round.
     "cuda": {
-        "xlsr": Work("fine-tune XLS-R 300M's shape", "transformers", "finetune", "finetune", XLSR_300M, 12, 32),
-        "pretrain": Work("pretrain wav2vec2 Base", "transformers", "pretrain", "pretrain", BASE, 12, 32),
+        "xlsr": Work("fine-tune XLS-R 300M's shape", "transformers", "finetune", "finetune", XLSR_300M, 12, 32, 4),
+        "pretrain": Work("pretrain wav2vec2 Base", "transformers", "pretrain", "pretrain", BASE, 12, 32, 4),
         "conformer": Work(
-            "train a 46M Conformer-CTC, same architecture", "ESPnet", "classic", "espnet", CONFORMER_46M, 12, 64
+            "train a 46M Conformer-CTC, same architecture", "ESPnet", "classic", "espnet", CONFORMER_46M, 12, 64, 4
         ),
     },
 }

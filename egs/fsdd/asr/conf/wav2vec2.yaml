@@ -1,8 +1,5 @@
 sample_rate: 8000
 token_type: word
-frontend: none
-normalize: utterance_mvn
-specaug: none
 encoder: wav2vec2
 encoder_conf:
   output_size: 112
