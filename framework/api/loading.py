@@ -37,7 +37,7 @@ def load(
     The result has ``transcribe`` and ``align``, and for a pronunciation model ``assess``.
 
     Args:
-        device: ``auto``, ``cpu`` or ``cuda``.
+        device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
         batch_size: the most clips or windows to run at once. It changes speed and memory, never a result.
         window_seconds: longer audio is run in overlapping windows of this length.
         pad_seconds: silence to add at both ends of each clip, for models that were trained with it.
@@ -46,7 +46,7 @@ def load(
     stored = open_model(name_or_dir)
     if not is_exported(stored):
         model = restore(stored, name_or_dir).to(target)
-    elif device == "cuda":
+    elif str(device).startswith("cuda"):
         raise UserError(f"{name_or_dir} is an ONNX export, which runs on the CPU. Leave out --device.")
     else:
         model = open_exported(stored, Path(stored.config["token_list"]).parent)

@@ -35,8 +35,7 @@ _SHA512 = {
 
 
 def export_web(name_or_dir: str, folder: Path) -> None:
-    require_extra("onnxscript")
-    require_extra("onnxruntime")
+    require_extra("onnxscript", "onnxruntime")
     from framework.api.onnx_export import TracedModel
     from framework.interop.onnx_int8 import store_in_int8
 

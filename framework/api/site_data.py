@@ -8,7 +8,7 @@ from pypinyin.constants import PHRASES_DICT, PINYIN_DICT
 from pypinyin.contrib.tone_convert import to_tone3
 
 from framework.pronunciation.assessor import MAX_CHARACTERS, MAX_SECONDS, Assessor
-from framework.text import mandarin, sandhi
+from framework.text import mandarin, mandarin_context, sandhi
 from framework.text.pinyin import INTERJECTIONS, toneless_syllables
 
 
@@ -38,6 +38,7 @@ def reading_tables() -> dict[str, Any]:
         "alone": {character: sorted(readings) for character, readings in mandarin.ALONE.items()},
         "anywhere": {character: sorted(readings) for character, readings in mandarin.ANYWHERE.items()},
         "grammar": mandarin.GRAMMAR_READINGS,
+        "context": mandarin_context.RULES,
         "fullEr": mandarin.FULL_ER.pattern,
         "beforePlainYi": sandhi.BEFORE_PLAIN_YI,
         "afterPlainYi": sandhi.AFTER_PLAIN_YI,

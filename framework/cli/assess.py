@@ -35,6 +35,8 @@ def run(argv: Sequence[str]) -> int:
     add_output_arguments(parser)
     parser.add_code_flags("import_module", "allow_pipes")
     args = parser.parse(argv)
+    if args.text is None and not args.input.exists():
+        raise UserError(f"there is no folder {args.input}")
     if args.input.is_dir() == (args.text is not None):
         raise UserError("give --text with an audio file, or a data directory without --text")
     if args.report_dir and (args.output_file or int(os.environ.get("WORLD_SIZE", 1)) > 1):

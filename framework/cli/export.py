@@ -50,8 +50,7 @@ def run(argv: Sequence[str]) -> int:
 
 
 def _export_onnx(args: argparse.Namespace) -> int:
-    require_extra("onnxscript")
-    require_extra("onnxruntime")
+    require_extra("onnxscript", "onnxruntime")
     from framework.api.onnx_export import export_onnx
     from framework.data.kaldi import read_data_dir
 

@@ -130,7 +130,11 @@ class ArgumentParser(configargparse.ArgumentParser):
         args, unknown = self.parse_known_args(cmd)
         if unknown:
             word = next((word for word in unknown if word.startswith("-")), unknown[0]).partition("=")[0]
-            hint = suggest(word, self._option_string_actions) if word.startswith("-") else "See --help."
+            hint = (
+                suggest(word, self._option_string_actions)
+                if word.startswith("-")
+                else "A value with spaces needs quotes. See --help."
+            )
             raise UserError(f"unknown argument {word}. {hint}")
         return args
 

@@ -17,6 +17,7 @@ Audio = str | os.PathLike[str] | bytes | tuple[Any, int] | AudioRef
 
 MIN_RATE, MAX_RATE = 1000, 768_000
 MAX_CHANNELS = 64
+_CANCELLED = 1e-3  # of a channel's energy, left in the mean
 _SEGMENT_SLACK_SECONDS = 0.5  # segment times are often rounded past the end of their recording
 
 
@@ -40,7 +41,7 @@ def stream_audio(audio: Audio, rate: int, mono: bool = True) -> Iterator[np.ndar
         if not np.isfinite(block).all():
             raise ClipError("the audio holds NaN or infinite samples")
         if mono:
-            block = block[:, 0] if block.shape[1] == 1 else block.mean(axis=1)
+            block = block[:, 0] if block.shape[1] == 1 else _mixed(block)
         if source_rate != rate:
             resampler = resampler or soxr.ResampleStream(source_rate, rate, 1 if mono else block.shape[1])
             block = resampler.resample_chunk(np.ascontiguousarray(block))
@@ -52,6 +53,12 @@ def stream_audio(audio: Audio, rate: int, mono: bool = True) -> Iterator[np.ndar
     if is_empty and not len(tail):
         raise ClipError("the audio has no samples")
     yield tail
+
+
+def _mixed(block: np.ndarray) -> np.ndarray:
+    """The channels' mean, or the first alone where one is wired the wrong way round and cancels it."""
+    mean = block.mean(axis=1)
+    return block[:, 0] if np.square(mean).sum() < _CANCELLED * np.square(block[:, 0]).sum() else mean
 
 
 def audio_duration(audio: AudioRef) -> float:

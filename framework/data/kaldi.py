@@ -78,6 +78,8 @@ def iter_audio_list(folder: Path, allow_pipes: bool = False, report: Report = re
     """A data directory's clips, without their labels."""
     if not is_data_dir(folder):
         reason = "it has no wav.scp; `speechtask prepare` makes one" if folder.is_dir() else "there is no such folder"
+        if inner := [str(folder / name) for name in ("train", "valid") if is_data_dir(folder / name)]:
+            reason = f"give {' or '.join(inner)}"
         raise UserError(f"{folder} is not a data directory: {reason}")
     recordings = _WavScp(folder / "wav.scp", allow_pipes, report)
     return _segments(folder / "segments", recordings, report) if (folder / "segments").is_file() else iter(recordings)

@@ -85,6 +85,8 @@ class SearchOptions:
         if self.search in (None, "greedy") and not wish:
             return None
         size = self.beam_size or max(10 if self.needs_decoder else 32, min(2 * (nbest or 1), MAX_BEAM))
-        if not (nbest or 1) <= size <= MAX_BEAM:
-            raise UserError(f"--beam_size must be at least --nbest, and both at most {MAX_BEAM}")
+        if max(size, nbest or 1) > MAX_BEAM:
+            raise UserError(f"--{'beam_size' if size > MAX_BEAM else 'nbest'} must be at most {MAX_BEAM}")
+        if size < (nbest or 1):
+            raise UserError("--beam_size must be at least --nbest")
         return size

@@ -25,6 +25,7 @@ from framework.utils.errors import ClipError, UserError
 logger = logging.getLogger(__name__)
 
 _LONGEST_SEGMENT = 30  # seconds; the cost of a joint search grows with the square of this
+_SHORTEST_WORD = 0.01  # seconds
 _WILDCARD_COST = 0.5  # a frame; enough that silence goes to the blanks around an unknown word
 
 
@@ -108,6 +109,9 @@ class Recognizer:
 
     def _word(self, text: str, spans: Sequence[TokenSpan], clip: ClipEmissions) -> Word:
         start, end = self.emitter.seconds(spans[0].start, clip), self.emitter.seconds(spans[-1].end, clip)
+        # A word that was heard in the added silence still has a length.
+        start = round(max(min(start, clip.duration - _SHORTEST_WORD), 0), 3)
+        end = max(end, round(start + _SHORTEST_WORD, 3))
         confidence = sum(span.probability for span in spans) / len(spans)
         return Word(word=text, start=start, end=end, confidence=round(confidence, 3))
 

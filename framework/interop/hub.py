@@ -61,7 +61,10 @@ def _download_error(name: str, error: Exception) -> UserError:
     responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
     status = next((response.status_code for response in responses if response is not None), None)
     if isinstance(error, errors.GatedRepoError) or status == 403:
-        return UserError(f"the Hugging Face hub refuses access to '{name}'. Check the name, or log in: hf auth login")
+        return UserError(
+            f"'{name}' is not a folder, and the Hugging Face hub refuses access to it. "
+            "Check the name, or log in: hf auth login"
+        )
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError) or status in (401, 404):
         return UserError(f"'{name}' is neither a folder nor a public model on the Hugging Face hub. Check the name.")
     return UserError(

@@ -7,7 +7,7 @@ from typing import Any
 
 from framework.interop import espnet_experiment, hf_wav2vec2, hf_whisper, hub
 from framework.models.storage import StoredModel, find_model_folder, read_model_config, read_model_folder
-from framework.utils.errors import UserError
+from framework.utils.errors import UserError, suggest
 
 # By the model_type in config.json. Each has import_config and import_model.
 _IMPORTERS = {"wav2vec2": hf_wav2vec2, "whisper": hf_whisper}
@@ -50,7 +50,15 @@ def _locate(name: str | os.PathLike[str], with_weights: bool) -> Path:
             f"'{name}' is neither a folder nor a Hugging Face name such as facebook/wav2vec2-base-960h. "
             f"The bundled models are {' and '.join(bundled)}."
         )
-    return hub.download(os.fspath(name), with_weights)
+    try:
+        return hub.download(os.fspath(name), with_weights)
+    except UserError:
+        # exp/frist has the form of a hub name too.
+        if len(path.parts) > 1 and (beside := [str(other) for other in path.parent.glob("*") if other.is_dir()]):
+            raise UserError(
+                f"there is no folder {name}, nor such a model on the hub. {suggest(str(path), beside)}"
+            ) from None
+        raise
 
 
 def _importer(folder: Path, name: object) -> ModuleType | None:

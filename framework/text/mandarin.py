@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pypinyin import Style, lazy_pinyin
 from pypinyin.seg.simpleseg import seg
 
+from framework.text.mandarin_context import readings_in_context
 from framework.text.numbers import spell_numbers
 from framework.text.phonology import Phonology, TargetWord, Unit
 from framework.text.pinyin import (
@@ -133,6 +134,7 @@ def _read_hanzi(characters: str, reading: str | None, word_numbers: Iterator[int
     if len(given) > len(characters):
         raise ClipError(f"the reading [{reading}] has more syllables than there are characters before it")
     full_er = {match.start() for match in FULL_ER.finditer(characters)}
+    in_context = readings_in_context(characters)
 
     result: list[Syllable | str] = []
     position = 0
@@ -148,7 +150,7 @@ def _read_hanzi(characters: str, reading: str | None, word_numbers: Iterator[int
             elif character in "儿兒" and position not in full_er and result and isinstance(result[-1], Syllable):
                 result[-1].written += character
             else:
-                result.append(_dictionary_syllable(characters, position, token, number, word))
+                result.append(_dictionary_syllable(characters, position, token, in_context.get(position), number, word))
             position += 1
     if isinstance(result[0], Syllable):
         result[0].after_space = True
@@ -156,12 +158,13 @@ def _read_hanzi(characters: str, reading: str | None, word_numbers: Iterator[int
     return result if reading is None or is_override else [*result, reading.strip()]
 
 
-def _dictionary_syllable(characters: str, position: int, token: str, number: int, word: str) -> Syllable | str:
+def _dictionary_syllable(
+    characters: str, position: int, token: str, in_context: str | None, number: int, word: str
+) -> Syllable | str:
     character = characters[position]
     before, after = characters[:position][-1:] or " ", characters[position + 1 :][:1] or " "
     # The dictionary has applied sandhi to some words and not to others, so start from the plain tones.
     token = {"一": "yi1", "不": "bu4"}.get(character, token)
-    token = "chang2" if word == "长" and before in "很太多真最更好" else token
     token = INTERJECTIONS.get(token[:-1], token[:-1]) + token[-1:]
     if token[:-1] not in toneless_syllables():
         return character
@@ -172,4 +175,7 @@ def _dictionary_syllable(characters: str, position: int, token: str, number: int
         others.add("liang3")
     if token.endswith(NEUTRAL):  # weak in the dictionary, but not for every speaker
         others |= {own for own in lazy_pinyin(character, Style.TONE3) if own[:-1] == token[:-1]}
+    if in_context:  # a rule can be wrong, so the dictionary's reading still passes
+        others.add(token)
+        token = token[:-1] + NEUTRAL if in_context == NEUTRAL else in_context
     return Syllable(character, token, number, character, others)

@@ -1,15 +1,18 @@
 """Choosing the device and the precision."""
 
 import os
+import re
 
 import torch
 
 from framework.utils.errors import UserError
 
 
-def choose_device(name: str = "auto") -> torch.device:
+def choose_device(name: str | torch.device = "auto") -> torch.device:
     """Under torchrun, each process of a node takes its own GPU."""
-    index = int(os.environ.get("LOCAL_RANK", 0))
+    if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", name := str(name))):
+        raise UserError(f"the device is auto, cpu, cuda or cuda:N, not '{name}'")
+    index = int(match[1] or os.environ.get("LOCAL_RANK", 0))
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if index >= torch.cuda.device_count():

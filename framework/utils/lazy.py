@@ -29,7 +29,7 @@ def is_installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 
 
-def require_extra(module: str) -> None:
+def require_extra(*modules: str) -> None:
     """Refuse to go on without an optional package, naming its install command."""
-    if not is_installed(module):
-        raise UserError(f"{module} is not installed. Install it with: pip install {module}")
+    if missing := [module for module in modules if not is_installed(module)]:
+        raise UserError(f"{missing[0]} is not installed. Install it with: pip install {' '.join(missing)}")

@@ -78,6 +78,11 @@ def test_a_path_and_an_array_give_one_result(tmp_path):
     assert max(map(len, stream_audio(tmp_path / "a.wav", 16000))) < 11 * 16000
 
 
+def test_an_inverted_channel_does_not_cancel_the_other():
+    signal = chirp(16000).astype(np.float32)
+    assert np.array_equal(load_audio((np.stack([signal, -signal], axis=1), 16000), 16000), signal)
+
+
 def test_an_array_without_a_rate_is_refused():
     with pytest.raises(UserError, match="needs its sample rate"):
         load_audio(chirp(16000), 16000)

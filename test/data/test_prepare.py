@@ -34,12 +34,13 @@ def rows(folder):
         ("m.csv", 'sep=,\nAudio, Text, Speaker,\nclips\\a.wav, "He said ""hi"",\ntwice", s1,\nb 2.wav, año, s2,'),
         ("m.tsv", 'SENTENCE\tClient_ID\tPath\nHe said "hi", twice\ts1\ta.mp3\naño\ts2\tb 2.mp3\n'),
         ("m.tsv", '"path"\t"text"\t"speaker"\n"a.wav"\t"He said ""hi"", twice"\t"s1"\nb 2.wav\taño\ts2\n'),
+        ("m.tsv", 'path\ttext\tspeaker\r\na.wav\t"He said\n""hi"",\ntwice"\ts1\r\nb 2.wav\taño\ts2\r\n'),
         (
             "m.jsonl",
             '{"audio_filepath": "clips/a.wav", "text": "He said \\"hi\\", twice", "speaker": "s1", "duration": 1}\n\n{"audio": {"path": "b 2.wav"}, "Text": "año", "speaker_id": "s2"}',
         ),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_manifests_as_people_save_them(corpus, name, content):
     prepare(corpus, name, content).check()

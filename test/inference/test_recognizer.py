@@ -38,6 +38,36 @@ def test_silence_padding_is_heard_but_not_timed(tone_model, recognizer):
     assert np.array(spans(padded)) == pytest.approx(expected)
 
 
+def test_a_word_heard_in_the_padding_still_has_a_length(tone_model, monkeypatch):
+    recognizer, beeps = load(tone_model, pad_seconds=1), tone_speech("a b. ")
+    real = recognizer.model.logits
+
+    def hear_beeps_at_both_ends(speech, lengths):
+        speech[:, :RATE] = speech[:, -RATE:] = torch.from_numpy(beeps)
+        return real(speech, lengths)
+
+    monkeypatch.setattr(recognizer.model, "logits", hear_beeps_at_both_ends)
+    words = recognizer.transcribe((tone_speech(".c ."), RATE))["words"]
+    assert len(words) >= 3 and all(0 <= word["start"] < word["end"] <= 0.8 for word in words)
+
+
+def test_a_device_is_a_name_or_pytorchs_own(tone_model):
+    assert next(load(tone_model, torch.device("cpu")).model.parameters()).is_cpu
+    with pytest.raises(UserError, match="not 'gpu'"):
+        load(tone_model, "gpu")
+
+
+def test_a_mistyped_folder_is_not_blamed_on_the_hub(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise UserError("log in")
+
+    (tmp_path / "exp/first").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("framework.interop.hub.download", refuse)
+    with pytest.raises(UserError, match="Did you mean 'exp/first'"):
+        load("exp/frist")
+
+
 def test_real_transcripts_do_not_depend_on_the_batch(corpora, english_model):
     clips = [clip.audio for clip in read_data_dir(corpora / "librispeech-test-other")[1:11]]
     alone, together = (load(english_model, batch_size=size).transcribe(clips) for size in (1, 10))

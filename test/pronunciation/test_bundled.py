@@ -122,6 +122,12 @@ def test_real_syllables(tutor, say, said, text, errors):
     assert [unit["heard"] for unit in units(result) if unit["heard"]] == said.split()
 
 
+@pytest.mark.parametrize(("said", "text"), [("ni2 hao3", "你好"), ("yin2 hang2", "银行！")])
+def test_alignment_reads_hanzi_in_their_context(tutor, say, said, text):
+    by_hanzi, by_pinyin = (tutor.align(say(said), written)["words"] for written in (text, said))
+    assert [word["confidence"] for word in by_hanzi] == [word["confidence"] for word in by_pinyin]
+
+
 @pytest.mark.parametrize(
     ("said", "text", "status"),
     [

@@ -197,6 +197,12 @@ def test_other_formats_score_as_in_python_and_the_same_twice(page, tutor, syllab
     assert str(upload(page, "ma3 shi4", path)) == str(first)
 
 
+def test_an_inverted_channel_scores_as_in_python(page, tutor, syllables, tmp_path):
+    speech = syllables("ma1 shi4")
+    path = write_wav(tmp_path / "inverted.wav", np.stack([speech, -speech], axis=1))
+    assert_agree(upload(page, "ma3 shi4", path), tutor.assess(path, "ma3 shi4"))
+
+
 def test_ogg_opus_scores_as_in_python(page, tutor, sentences):
     for clip in sentences[:4]:
         assert_agree(upload(page, clip.text, clip.audio.location), tutor.assess(clip.audio, clip.text))

@@ -25,6 +25,8 @@ COLUMNS = {
 }
 _MAX_TITLE_LINES = 20
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_OPEN_QUOTE = re.compile(r'"(?:[^"]|"")*')
+_MAX_CELL_LINES = 20
 
 Row = tuple[int, dict[str, str]]  # line number, and cells by field
 
@@ -98,9 +100,24 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     )
 
 
+def _split_tab_rows(lines: list[str], header_line: int) -> Iterator[tuple[int, list[str]]]:
+    """A quoted cell may span lines. One that would make a row wider than the header opens with a lone quote."""
+    start, width = header_line, lines[header_line - 1].count("\t")
+    while start < len(lines):
+        end = start + 1
+        if _OPEN_QUOTE.fullmatch(lines[start].rpartition("\t")[2]):
+            for last in range(start + 1, min(start + _MAX_CELL_LINES, len(lines))):
+                row = "\n".join(lines[start : last + 1])
+                if row.count("\t") <= width and _QUOTED.fullmatch(row.split("\t")[lines[start].count("\t")]):
+                    end = last + 1
+                    break
+        yield start + 1, split_tabs("\n".join(lines[start:end]))
+        start = end
+
+
 def _split_rows(path: Path, lines: list[str], header_line: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     if delimiter == "\t":
-        yield from enumerate(map(split_tabs, lines[header_line:]), start=header_line + 1)
+        yield from _split_tab_rows(lines, header_line)
         return
     body = (line + "\n" for line in lines[header_line:])
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)

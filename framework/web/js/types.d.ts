@@ -9,6 +9,7 @@ export interface ReadingTables {
   alone: Record<string, string[]>;
   anywhere: Record<string, string[]>;
   grammar: Record<string, string>;
+  context: [pattern: string, reading: string][];
   fullEr: string;
   beforePlainYi: string;
   afterPlainYi: string;

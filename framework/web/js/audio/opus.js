@@ -3,6 +3,7 @@
 
 /** @import { Clip } from "../types.js" */
 import "../vendor/opus.js";
+import { mix } from "./mix.js";
 
 const FULL_RATE = 48000; // the file counts its samples at this rate
 const RATES = /** @type {const} */ ([8000, 12000, 16000, 24000]);
@@ -13,7 +14,7 @@ export function isOggOpus(bytes) {
   return /^OggS.{24}OpusHead/s.test(new TextDecoder("latin1").decode(bytes.slice(0, 36)));
 }
 
-/** The channels' mean, up to some seconds. @param {ArrayBuffer} bytes @param {number} seconds @returns {Promise<Clip>} */
+/** The channels mixed, up to some seconds. @param {ArrayBuffer} bytes @param {number} seconds @returns {Promise<Clip>} */
 export async function decodeOpus(bytes, seconds) {
   const { packets, end } = oggPackets(bytes);
   const [head, _tags, ...sound] = packets;
@@ -33,9 +34,8 @@ export async function decodeOpus(bytes, seconds) {
     if (length >= samples.length) break;
     const { channelData, samplesDecoded, errors } = decoder.decodeFrame(packet);
     if (errors.length) throw new Error(errors[0].message);
-    for (const channel of channelData) {
-      for (let i = 0; i < samplesDecoded; i++) samples[length + i] += (gain * channel[i]) / channels;
-    }
+    const mixed = mix(channelData);
+    for (let i = 0; i < samplesDecoded; i++) samples[length + i] = gain * mixed[i];
     length += samplesDecoded;
   }
   return { samples: samples.slice(skipped, length), rate };

@@ -2,6 +2,7 @@
 
 /** @import { Clip } from "../types.js" */
 import { Problem } from "../problem.js";
+import { mix } from "./mix.js";
 import { decodeOpus, isOggOpus } from "./opus.js";
 
 const MAX_BYTES = 100e6;
@@ -26,12 +27,8 @@ export async function decodeFile(file, maxSeconds) {
 async function decodeInBrowser(bytes) {
   const rate = nativeRate(bytes);
   const decoded = await new OfflineAudioContext(1, 1, rate).decodeAudioData(bytes);
-  const samples = new Float32Array(decoded.length);
-  for (let channel = 0; channel < decoded.numberOfChannels; channel++) {
-    const own = decoded.getChannelData(channel);
-    for (let i = 0; i < samples.length; i++) samples[i] += own[i] / decoded.numberOfChannels;
-  }
-  return { samples, rate };
+  const channels = Array.from({ length: decoded.numberOfChannels }, (_, index) => decoded.getChannelData(index));
+  return { samples: mix(channels), rate };
 }
 
 /** Zero if the file does not say. @param {Blob} file @returns {Promise<number>} */

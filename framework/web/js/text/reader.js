@@ -112,6 +112,7 @@ export class Reader {
     }
     const matches = text.matchAll(new RegExp(this.tables.fullEr, "gu"));
     const fullEr = new Set([...matches].map((match) => [...text.slice(0, match.index)].length));
+    const inContext = this.readingsInContext(text);
 
     /** @type {Item[]} */
     const items = [];
@@ -123,7 +124,7 @@ export class Reader {
         if (given && position >= firstGiven) items.push(new Syllable(character, given[position - firstGiven], number));
         else if ("儿兒".includes(character) && !fullEr.has(position) && last instanceof Syllable) {
           last.written += character;
-        } else items.push(this.fromDictionary(characters, position, token, number, word));
+        } else items.push(this.fromDictionary(characters, position, token, inContext.get(position), number, word));
         position++;
       }
     }
@@ -131,16 +132,27 @@ export class Reader {
     return given ? items : [...items, (reading ?? "").trim()];
   }
 
+  /** By position, as in framework/text/mandarin_context.py. @param {string} text */
+  readingsInContext(text) {
+    /** @type {Map<number, string>} */
+    const readings = new Map();
+    for (const [pattern, reading] of this.tables.context) {
+      for (const match of text.matchAll(new RegExp(pattern, "gu"))) {
+        readings.set([...text.slice(0, match.index + match[0].length)].length - 1, reading);
+      }
+    }
+    return readings;
+  }
+
   /**
    * @param {string[]} characters @param {number} position @param {string} listed the dictionary's reading
-   * @param {number} number @param {string[]} word
+   * @param {string | undefined} inContext @param {number} number @param {string[]} word
    */
-  fromDictionary(characters, position, listed, number, word) {
+  fromDictionary(characters, position, listed, inContext, number, word) {
     const { interjections, anywhere, alone, grammar } = this.tables;
     const character = characters[position];
     const [before, after] = [characters[position - 1] ?? " ", characters[position + 1] ?? " "];
     let token = { 一: "yi1", 不: "bu4" }[character] ?? listed;
-    if (word.join("") === "长" && "很太多真最更好".includes(before)) token = "chang2";
     token = (interjections[token.slice(0, -1)] ?? token.slice(0, -1)) + token.slice(-1);
     if (!this.isKnown(token)) return character;
 
@@ -149,6 +161,10 @@ export class Reader {
     if (character === "二" && !"第十".includes(before) && after !== "十") others.push("liang3");
     const [usual] = this.dictionary.readingsOf(character);
     if (token.endsWith(NEUTRAL) && usual?.slice(0, -1) === token.slice(0, -1)) others.push(usual);
+    if (inContext) {
+      others.push(token);
+      token = inContext === NEUTRAL ? token.slice(0, -1) + NEUTRAL : inContext;
+    }
     return new Syllable(character, token, number, character, others);
   }
 }
