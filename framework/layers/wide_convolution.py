@@ -26,11 +26,11 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         x, weight = ctx.saved_tensors
         outputs, inputs, height, width = weight.shape
-        total = weight.new_zeros(outputs, height * width * inputs)
+        total = weight.new_zeros(height * width * inputs, outputs)  # its transpose takes a quarter longer
         for clip, rows in zip(x.permute(0, 2, 3, 1), grad.permute(0, 2, 3, 1), strict=True):  # to stay in the cache
             patches = clip.unfold(0, height, ctx.stride[0]).unfold(1, width, ctx.stride[1]).permute(0, 1, 3, 4, 2)
-            total.addmm_(rows.flatten(0, 1).T, patches.reshape(-1, total.shape[1]))
+            total.addmm_(patches.reshape(-1, len(total)).T, rows.flatten(0, 1))
         x_grad, _, _ = torch.ops.aten.convolution_backward(
             grad, x, weight, None, ctx.stride, (0, 0), (1, 1), False, (0, 0), 1, (True, False, False)
         )
-        return x_grad, total.view(outputs, height, width, inputs).permute(0, 3, 1, 2), grad.sum(dim=(0, 2, 3)), None
+        return x_grad, total.view(height, width, inputs, outputs).permute(3, 2, 0, 1), grad.sum(dim=(0, 2, 3)), None

@@ -12,6 +12,7 @@ from framework.layers.normalize import GlobalMVN
 from framework.layers.positions import rotary_table, rotate
 from framework.layers.span_masks import random_span_mask
 from framework.layers.stack import LayerStack
+from framework.layers.wide_convolution import convolve_wide
 from helpers import TINY_WAV2VEC2
 
 
@@ -102,6 +103,12 @@ def test_the_waveform_cnn_in_pieces_is_its_layers_on_the_whole_clip(norm):
                 x = cnn.norms[index](x) if norm == "group" else cnn.norms[index](x.mT).mT
             x = torch.nn.functional.gelu(x)
         torch.testing.assert_close(cnn(speech, torch.tensor([samples]))[0], x.mT)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (3, 1), (5, 3)])
+def test_the_wide_route_of_a_square_convolution_is_too(kernel, stride):
+    conv, x = torch.nn.Conv2d(4, 6, kernel, stride).double(), torch.randn(2, 4, 13, 9, dtype=torch.float64)
+    assert_same_with_gradients(convolve_wide(x.requires_grad_(), conv), conv(x), [x, *conv.parameters()])
 
 
 @pytest.mark.parametrize(("kernel", "frames"), [(128, 64), (128, 65), (65, 160), (128, 20)])
