@@ -1,7 +1,5 @@
 """The wav2vec 2.0 encoder. The defaults are Base; XLS-R has layer norms, pre-norm and convolution biases."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
@@ -9,7 +7,7 @@ from framework.config.conf import require_positive, require_rate
 from framework.encoders.abs_encoder import Latents, LayeredEncoder, MaskFn
 from framework.encoders.waveform_cnn import ConvNorm, WaveformCNN
 from framework.layers.attention import SelfAttention
-from framework.layers.convolution import convolve_long
+from framework.layers.convolutional_positions import ConvolutionalPositions
 from framework.layers.dropout import Dropout
 from framework.layers.padding import valid_mask, zero_padding
 from framework.layers.span_masks import random_span_mask
@@ -19,25 +17,6 @@ from framework.layers.transformer import FeedForward, TransformerLayer
 Sizes = tuple[int, ...]  # one for each convolution
 # The normalize_conf of utterance_mvn that this family is trained with.
 WAVEFORM_NORM = {"norm_vars": True, "eps": 1e-7}
-
-
-class ConvolutionalPositions(nn.Module):
-    """A wide grouped convolution whose weight is stored as a direction and, for each tap, a magnitude."""
-
-    def __init__(self, size: int, kernel: int, groups: int) -> None:
-        super().__init__()
-        require_positive(position_kernel=kernel, position_groups=groups)
-        if size % groups:
-            raise ValueError(f"output_size must be a multiple of position_groups, {groups}")
-        self.groups = groups
-        self.direction = nn.Parameter(torch.randn(size, size // groups, kernel) * 2 / math.sqrt(kernel * size))
-        self.magnitude = nn.Parameter(self.direction.detach().norm(dim=(0, 1), keepdim=True))
-        self.bias = nn.Parameter(torch.zeros(size))
-
-    def forward(self, x: Tensor) -> Tensor:
-        """(B, T, D), with zeros in the padding."""
-        weight = self.direction * (self.magnitude * self.direction.square().sum(dim=(0, 1), keepdim=True).rsqrt())
-        return nn.functional.gelu(convolve_long(x, weight, self.bias, self.groups))
 
 
 class Wav2Vec2Encoder(LayeredEncoder):

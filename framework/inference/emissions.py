@@ -123,6 +123,7 @@ class Emitter:
         durations = np.array([len(_content(window)) / self.rate for window in ready])
         limits = self.batch_size, self.batch_size * _BATCH_SECONDS_PER_ROW
         plan = cheapest_batches(durations, *limits, _CPU_PADDING_SECONDS if device.type == "cpu" else np.inf)
+        plan.sort(key=lambda rows: -durations[rows].sum())  # so that the lanes end together
         batches = [[ready[row] for row in rows] for rows in plan]
         lanes = self.batch_size if device.type == "cpu" else 1
         run_in_lanes(lambda batch: self._score_batch(batch, device, with_encoding), batches, lanes)

@@ -20,7 +20,7 @@ _RELABELLING = ("Reshape", "Identity")
 def compute_in_int8(model: onnx.ModelProto, parameters: set[str]) -> onnx.ModelProto:
     """Dense layers multiply in int8, with a scale for each output and each frame. The rest is stored in it."""
     graph, constants = _copy(model), _Constants(model.graph)
-    peaks, nodes = _channel_peaks(model), []
+    samples, normalized, nodes = _dense_inputs(model), _normalized(model.graph), []
     for node in model.graph.node:
         options = {option.name: helper.get_attribute_value(option) for option in node.attribute}
         is_dense = node.op_type == "Gemm" and options.get("transB") and not options.get("transA")
@@ -31,7 +31,7 @@ def compute_in_int8(model: onnx.ModelProto, parameters: set[str]) -> onnx.ModelP
         elif weight is None or weight.size < _SMALLEST_MATRIX or weight.shape[1] < _FEWEST_INPUTS:
             nodes.append(node)
         else:
-            nodes += _integer_product(node, weight, peaks.get(node.input[0]), graph.graph)
+            nodes += _integer_product(node, weight, samples[node.input[0]], node.input[0] in normalized, graph.graph)
     _set_nodes(graph.graph, nodes)
     return store_in_int8(graph, parameters)
 
@@ -63,22 +63,35 @@ def safe_integers(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.round(weight / scale[:, None]).astype(np.int8), scale.astype(np.float32)
 
 
-def _channel_peaks(model: onnx.ModelProto) -> dict[str, np.ndarray]:
-    """For each layer norm that feeds a dense layer, how large each channel gets. Any sound shows the outsized ones."""
-    normalized: set[str] = set()
-    for node in model.graph.node:
-        if node.op_type == "LayerNormalization" or (node.op_type in _RELABELLING and node.input[0] in normalized):
-            normalized.add(node.output[0])
-    names = sorted(normalized & {node.input[0] for node in model.graph.node if node.op_type == "Gemm"})
+def _normalized(graph: onnx.GraphProto) -> set[str]:
+    """The values that come straight from a layer norm."""
+    names: set[str] = set()
+    for node in graph.node:
+        if node.op_type == "LayerNormalization" or (node.op_type in _RELABELLING and node.input[0] in names):
+            names.add(node.output[0])
+    return names
+
+
+def _dense_inputs(model: onnx.ModelProto) -> dict[str, np.ndarray]:
+    """A (frames, inputs) sample of what each dense layer reads. Any sound shows how its values are spread."""
+    names = sorted({node.input[0] for node in model.graph.node if node.op_type == "Gemm"})
     probe = _copy(model)
     probe.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
     acoustic = OnnxAcoustic(probe.SerializeToString(), "the new graph")
-    outputs = acoustic.run(babble(3, acoustic.sample_rate))[len(model.graph.output) :]
-    return {name: np.abs(x).max(axis=0) for name, x in zip(names, outputs, strict=True)}
+    return dict(zip(names, acoustic.run(babble(3, acoustic.sample_rate))[len(model.graph.output) :], strict=True))
+
+
+def zero_point(sample: np.ndarray) -> int:
+    """The uint8 that stands for 0. An activation's output is hardly ever far below 0, so it gains from a low one."""
+
+    def bits_lost(zero: int) -> float:
+        return np.log2(np.maximum(sample.max(axis=1) / (255 - zero), sample.min(axis=1) / -zero) + 1e-12).mean()
+
+    return min((128, 32), key=bits_lost)
 
 
 def _integer_product(
-    gemm: onnx.NodeProto, weight: np.ndarray, peaks: np.ndarray | None, graph: onnx.GraphProto
+    gemm: onnx.NodeProto, weight: np.ndarray, sample: np.ndarray, is_normalized: bool, graph: onnx.GraphProto
 ) -> list[onnx.NodeProto]:
     """Each frame has its own scale. With one for the clip, wav2vec2's convolutions round quiet speech away."""
     (x, _, *bias), (out,) = filter(None, gemm.input), gemm.output
@@ -92,15 +105,19 @@ def _integer_product(
         nodes.append(helper.make_node(kind, inputs, [f"{out}:{len(nodes)}"], **options))
         return nodes[-1].output[0]
 
-    if peaks is not None:
+    if is_normalized:
         # A few outsized channels would set every frame's scale, so the weights take on half of their excess.
+        peaks = np.abs(sample).max(axis=0)
         excess = np.sqrt((peaks / (np.median(peaks) + 1e-12)).clip(min=1), dtype=np.float32)
         x, weight = op("Mul", x, constant("evening", 1 / excess)), weight * excess
     integers, weight_scale = safe_integers(weight)
-    across, middle = constant("across", np.array([1])), constant("middle", np.array(128, np.uint8))
-    highest, lowest = (op(kind, x, across, keepdims=0) for kind in ("ReduceMax", "ReduceMin"))
-    peak = op("Max", highest, op("Neg", lowest), constant("least", np.array(1e-12, np.float32)))
-    scale = op("Div", peak, constant("steps", np.array(127, np.float32)))
+    zero = 128 if is_normalized else zero_point(sample)
+    across, middle = constant("across", np.array([1])), constant("middle", np.array(zero, np.uint8))
+    scales_that_fit = [
+        op("Div", op(kind, x, across, keepdims=0), constant(kind, np.array(steps, np.float32)))
+        for kind, steps in (("ReduceMax", 255 - zero), ("ReduceMin", -zero))
+    ]
+    scale = op("Max", *scales_that_fit, constant("least", np.array(1e-14, np.float32)))
     rounded = op("QuantizeLinear", x, scale, op("Expand", middle, op("Shape", scale)), axis=0)
     product = op("MatMulInteger", rounded, constant("weight", integers.T.copy()), middle)
     # ONNX Runtime converts to float inside the product's kernel only if it finds one scale for the input here.

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+# With no type given, the exporter adds a cast that keeps ONNX Runtime from folding what follows.
+_steps = partial(torch.arange, dtype=torch.int64)
+
 
 class Rewrites(TorchFunctionMode):
     """Active while a model is traced. A rewrite that returns None leaves the call to the exporter."""
@@ -34,7 +37,7 @@ def _conv2d(
     frames, kernel = x.permute(0, 2, 3, 1).squeeze(2), weight.shape[2]
     if padding[0]:
         frames = nn.functional.pad(frames, (0, 0, padding[0], padding[0]))
-    taps = torch.arange((frames.shape[1] - kernel) // stride[0] + 1)[:, None] * stride[0] + torch.arange(kernel)
+    taps = _steps((frames.shape[1] - kernel) // stride[0] + 1)[:, None] * stride[0] + _steps(kernel)
     patches = frames.index_select(1, taps.flatten()).reshape(frames.shape[0], -1, kernel * frames.shape[2])
     return _linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).unsqueeze(2).permute(0, 3, 1, 2)
 
@@ -47,9 +50,14 @@ def _stft(
         return None
     left = (n_fft - len(window)) // 2
     frames = x.unfold(-1, n_fft, hop_length) * nn.functional.pad(window, (left, n_fft - len(window) - left))
-    turns = torch.arange(n_fft)[:, None] * torch.arange(n_fft // 2 + 1) % n_fft
+    turns = _steps(n_fft)[:, None] * _steps(n_fft // 2 + 1) % n_fft
     angles = turns.to(x.dtype) * (-2 * math.pi / n_fft)
     return torch.complex(frames @ angles.cos(), frames @ angles.sin()).mT
+
+
+def _arange(*bounds: Any, dtype: torch.dtype | None = None, **options: Any) -> Tensor | None:
+    is_whole = dtype is None and all(isinstance(bound, int | torch.SymInt) for bound in bounds)
+    return _steps(*bounds, **options) if bounds and is_whole else None
 
 
 def _embedding_bag(ids: Tensor, weight: Tensor, *_: Any, mode: str = "mean", **options: Any) -> Tensor | None:
@@ -105,6 +113,7 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     nn.functional.scaled_dot_product_attention: _attention,
     torch.lstm: partial(_recurrent, "LSTM", [0, 3, 1, 2]),  # ONNX orders the gates differently
     torch.gru: partial(_recurrent, "GRU", [1, 0, 2]),
+    torch.arange: _arange,
     torch.stft: _stft,
     Tensor.sum: _sum,
 }

@@ -8,6 +8,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from framework.config.conf import require_positive, require_rate
 from framework.layers.dropout import Dropout
+from framework.layers.linear import Linear
 from framework.layers.positions import rotate
 
 
@@ -65,7 +66,7 @@ class _Attention(nn.Module):
 class SelfAttention(_Attention):
     def __init__(self, size: int, heads: int, dropout_rate: float = 0.0, input_size: int | None = None) -> None:
         super().__init__(size, heads, dropout_rate)
-        self.query_key_value = nn.Linear(input_size or size, 3 * size)
+        self.query_key_value = Linear(input_size or size, 3 * size)
 
     def forward(self, x: Tensor, valid: Tensor | None, rotary: Tensor | None = None) -> Tensor:
         """x: (B, T, D). valid: (B, T), or None to attend to earlier positions only."""

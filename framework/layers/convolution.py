@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-_FOURIER_KERNEL, _FOURIER_FRAMES = 64, 500  # below these, transforming the weights costs more than it saves
 
-
-def _learns_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
+def learns_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
     """There the built-in kernels take up to three times as long for the gradients as matrix products do."""
     is_learning = torch.is_grad_enabled() and weight.requires_grad and not torch.compiler.is_compiling()
     return is_learning and x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
@@ -26,7 +24,7 @@ def convolve_frames(x: Tensor, conv: nn.Conv1d) -> Tensor:
         is_wide_inference = conv.in_channels >= 256 and infers_on_a_cpu(x, conv.weight)
         if is_wide_inference and (len(x), kernel, stride) == (1, 3, 2):
             return _in_five_products(x[0], conv)[None]
-        if is_wide_inference or _learns_on_a_cpu(x, conv.weight):
+        if is_wide_inference or learns_on_a_cpu(x, conv.weight):
             return _as_products(x, conv)
     image, weight = x.unsqueeze(2).permute(0, 3, 1, 2), conv.weight.unsqueeze(3)
     out = nn.functional.conv2d(image, weight, conv.bias, (stride, 1), (padding, 0), groups=conv.groups)
@@ -60,15 +58,3 @@ def _in_five_products(x: Tensor, conv: nn.Conv1d) -> Tensor:
     if len(out) % 2:
         out[-1] = x[end] @ left + x[end + 1] @ centre + x[end + 2] @ right
     return out if conv.bias is None else out.add_(conv.bias)
-
-
-def convolve_long(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
-    """A grouped convolution with a long kernel, (D, D / groups, kernel), that keeps the length of (B, T, D)."""
-    (batch, frames, _), kernel = x.shape, weight.shape[2]
-    if not (_learns_on_a_cpu(x, weight) and kernel >= _FOURIER_KERNEL and batch * frames >= _FOURIER_FRAMES):
-        return nn.functional.conv1d(x.mT, weight, bias, padding=kernel // 2, groups=groups)[:, :, :frames].mT
-    size = -(-max(frames + kernel // 2, kernel) // 64) * 64  # long enough that only padding wraps round
-    signal = torch.fft.rfft(x.mT, size).unflatten(1, (groups, -1)).permute(3, 1, 0, 2)
-    response = torch.fft.rfft(weight.flip(2), size).unflatten(0, (groups, -1)).permute(3, 0, 2, 1)
-    spectrum = (signal.contiguous() @ response.contiguous()).permute(2, 1, 3, 0).flatten(1, 2)
-    return torch.fft.irfft(spectrum, size).narrow(2, (kernel - 1) // 2, frames).mT + bias

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from framework.layers.attention import SelfAttention
 from framework.layers.dropout import Dropout
+from framework.layers.linear import Linear
 
 Activation = Literal["relu", "gelu", "swish"]
 _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "swish": nn.SiLU}
@@ -14,10 +15,10 @@ _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "swish": nn.SiLU}
 class FeedForward(nn.Module):
     def __init__(self, size: int, hidden_size: int, activation: Activation, dropout_rate: float) -> None:
         super().__init__()
-        self.expand = nn.Linear(size, hidden_size)
+        self.expand = Linear(size, hidden_size)
         self.activation = _ACTIVATIONS[activation]()
         self.dropout = Dropout(dropout_rate)
-        self.contract = nn.Linear(hidden_size, size)
+        self.contract = Linear(hidden_size, size)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.contract(self.dropout(self.activation(self.expand(x))))

@@ -6,7 +6,8 @@ from framework.encoders.wav2vec2 import Wav2Vec2Encoder
 from framework.encoders.waveform_cnn import WaveformCNN
 from framework.frontends.log_mel import LogMel
 from framework.layers.attention import attend_aligned
-from framework.layers.convolution import convolve_frames, convolve_long
+from framework.layers.convolution import convolve_frames
+from framework.layers.convolutional_positions import ConvolutionalPositions
 from framework.layers.dropout import Dropout
 from framework.layers.normalize import GlobalMVN
 from framework.layers.positions import rotary_table, rotate
@@ -111,12 +112,30 @@ def test_the_wide_route_of_a_square_convolution_is_too(kernel, stride):
     assert_same_with_gradients(convolve_wide(x.requires_grad_(), conv), conv(x), [x, *conv.parameters()])
 
 
-@pytest.mark.parametrize(("kernel", "frames"), [(128, 64), (128, 65), (65, 160), (128, 20)])
-def test_the_fourier_route_of_a_long_convolution_is_too(kernel, frames):
-    conv = torch.nn.Conv1d(4, 4, kernel, padding=kernel // 2, groups=2).double()
+def plain_positions(positions, x):
+    weight = positions.direction * positions.magnitude / positions.direction.norm(dim=(0, 1))
+    out = torch.nn.functional.conv1d(x.mT, weight, positions.bias, padding=positions.kernel // 2, groups=2)
+    return torch.nn.functional.gelu(out.mT[:, : x.shape[1]])
+
+
+@pytest.mark.parametrize("kernel", [16, 64, 65, 67, 128])
+@pytest.mark.parametrize("frames", [1, 20, 64, 65, 66, 160])
+def test_the_fourier_routes_of_a_long_convolution_are_too(kernel, frames):
+    positions = ConvolutionalPositions(4, kernel, groups=2).double()
+    torch.nn.init.normal_(positions.bias)
     x = torch.randn(30, frames, 4, dtype=torch.float64, requires_grad=True)
-    ours = convolve_long(x, conv.weight, conv.bias, groups=2)
-    assert_same_with_gradients(ours, conv(x.mT).mT[:, :frames], [x, *conv.parameters()])
+    assert_same_with_gradients(positions(x), plain_positions(positions, x), [x, *positions.parameters()])
+    with torch.inference_mode():
+        torch.testing.assert_close(positions(x), plain_positions(positions, x))
+
+
+@pytest.mark.parametrize("name", ["direction", "magnitude"])
+def test_a_kept_transform_follows_its_weights(name):
+    positions, x = ConvolutionalPositions(4, 128, groups=2).requires_grad_(False), torch.randn(1, 90, 4)
+    positions(x)
+    getattr(positions, name).data[0, 0, 60].neg_()  # which no version counter sees
+    torch.testing.assert_close(positions(x), plain_positions(positions, x))
+    torch.testing.assert_close(positions.double()(x.double()), plain_positions(positions, x.double()))
 
 
 @pytest.mark.parametrize("size", [8, 36])

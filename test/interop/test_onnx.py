@@ -15,7 +15,7 @@ from framework.config.conf import conf_parameters
 from framework.data.audio import load_audio
 from framework.encoders import encoder_choices
 from framework.interop import onnx_graph
-from framework.interop.onnx_int8 import compute_in_int8, safe_integers
+from framework.interop.onnx_int8 import compute_in_int8, safe_integers, zero_point
 from framework.models.storage import StoredModel, write_model_folder
 from framework.tasks import ASRTask, PronunciationTask
 from helpers import RATE, TINY_WAV2VEC2, run, tone_speech, write_files
@@ -33,7 +33,7 @@ SETTINGS = {
     "rnn": dict(encoder_conf=dict(subsample=[3], output_size=128)),
     "sanm": STACKED,
     "sanm_chunk_opt": STACKED,
-    "wav2vec2": dict(frontend=None, normalize="utterance_mvn", encoder_conf=SHORT_CNN),
+    "wav2vec2": dict(frontend=None, normalize="utterance_mvn", encoder_conf=SHORT_CNN | dict(position_kernel=128)),
     "whisper": dict(frontend="whisper", encoder_conf=dict(num_blocks=2, pool_after=1)),
 }
 CASES = [
@@ -71,6 +71,8 @@ def test_every_encoder_matches_pytorch_at_any_length(encoder, settings):
             o.i for node in int8.graph.node if node.op_type == "Conv" for o in node.attribute if o.name == "group"
         ]
         assert 1 not in groups
+    if encoder == "wav2vec2":  # its long kernel goes through a Fourier transform
+        assert "Conv" not in {node.op_type for node in int8.graph.node}
     lengths = torch.tensor([1, 401, *np.random.default_rng(0).integers(500, 20000, 6)])
     speech = 0.1 * torch.randn(len(lengths), 20000)
     with torch.no_grad():
@@ -158,6 +160,14 @@ def test_int8_weights_cannot_overflow_sixteen_bits(inputs):
     pairs = np.pad(integers.astype(int), [(0, 0), (0, inputs % 2)]).reshape(len(weight), -1, 2)
     assert 255 * max(pairs.clip(min=0).sum(axis=2).max(), -pairs.clip(max=0).sum(axis=2).min()) < 2**15
     assert (abs(integers * scale[:, None] - weight) <= 0.501 * scale[:, None]).all()
+
+
+def test_int8_spends_no_steps_on_values_that_an_activation_never_gives():
+    x = torch.randn(50, 512, generator=torch.Generator().manual_seed(0))
+    assert zero_point(torch.nn.functional.gelu(x).numpy()) == 32
+    # Near zero, GELU halves whatever it is given.
+    assert zero_point(x.numpy()) == zero_point(torch.nn.functional.gelu(x / 100).numpy()) == 128
+    assert zero_point(np.zeros((3, 64))) == 128
 
 
 def test_the_mandarin_tutor_in_int8_is_small_and_assesses(corpora, tmp_path):

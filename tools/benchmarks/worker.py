@@ -53,7 +53,7 @@ def main() -> None:
         request = json.loads(line)
         setting.clips[:] = clips[:: request.get("every", 1)]
         if request.get("count"):
-            torch.set_num_threads(torch.get_num_threads() if work.batches else 1)  # lanes' threads would not be counted
+            torch.set_num_threads(1)  # what other threads do would not be counted
             print(json.dumps({"operations": count_operations(do_round)}), file=answers)
             continue
         started = time.perf_counter()
