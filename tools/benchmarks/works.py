@@ -42,7 +42,7 @@ WORKS = {
         ),
         "sanm": Work("train a 9M SANM", "FunASR", "sanm", "funasr", SANM_9M, 5),
         "finetune": Work(
-            "fine-tune wav2vec2-base, CNN frozen, three epochs", "transformers", "finetune", "finetune", BASE, 1, 8, 3
+            "fine-tune wav2vec2-base, CNN frozen, three epochs", "transformers", "finetune", "finetune", BASE, 1, 16, 3
         ),
         "pretrain": Work("pretrain wav2vec2-base", "transformers", "pretrain", "pretrain", BASE, 1, 8),
         "transcribe": Work("transcribe with wav2vec2-base-960h, fp32", "transformers", "transcribe", "transcribe"),
