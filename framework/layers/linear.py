@@ -12,7 +12,8 @@ from framework.layers.strassen import multiply, multiply_pairs, strassen_pays
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         """(B, T, in_features) to (B, T, out_features)."""
-        if x.dtype == torch.float32 and self.bias is not None and learns_on_a_cpu(x, self.weight):
+        # In training only, because Strassen's method lets one clip's rounding, or its NaN, reach another.
+        if self.training and x.dtype == torch.float32 and self.bias is not None and learns_on_a_cpu(x, self.weight):
             rows, shape = x.reshape(-1, x.shape[-1]), (*x.shape[:-1], self.out_features)
             if strassen_pays(len(rows), self.weight):
                 return _LargeProduct.apply(rows, self.weight, self.bias).view(shape)

@@ -46,3 +46,18 @@ def test_a_large_layer_keeps_the_accuracy_of_float32(threads):
     a, b = torch.randn(1030, 768), torch.randn(768, 1536)
     exact = a.double() @ b.double()
     assert (strassen.multiply(a, b, torch.zeros(1536)) - exact).std() < 1e-6 * exact.std()
+
+
+@pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
+def test_strassens_method_serves_large_layers_in_training_alone(threads, monkeypatch, capability):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    layer, x = linear.Linear(768, 1536), torch.randn(4, 256, 768)
+    x[0, 0, 0] = torch.nan  # which only that method carries to other rows
+
+    def rows_reached(x):
+        return int(layer(x).isnan().any(dim=2).sum())
+
+    assert (rows_reached(x) > 1) == (capability == "AVX2")
+    assert rows_reached(x[:1]) == 1
+    layer.eval()
+    assert rows_reached(x) == 1

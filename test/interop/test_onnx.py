@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from onnx import numpy_helper
 
 from framework import UserError, load
 from framework.api.onnx_export import TracedModel
@@ -71,8 +72,14 @@ def test_every_encoder_matches_pytorch_at_any_length(encoder, settings):
             o.i for node in int8.graph.node if node.op_type == "Conv" for o in node.attribute if o.name == "group"
         ]
         assert 1 not in groups
-    if encoder == "wav2vec2":  # its long kernel goes through a Fourier transform
+    if encoder == "wav2vec2":  # its long kernel goes through a Fourier transform, of which the runtime keeps the result
         assert "Conv" not in {node.op_type for node in int8.graph.node}
+        unfoldable = {node.output[0] for node in int8.graph.node if node.op_type == "CastLike"}
+        assert not any(unfoldable & set(node.input) for node in int8.graph.node if node.op_type == "Range")
+    if encoder == "transformer":  # it has a ReLU, and layers that read values of both signs
+        tensors = {tensor.name: tensor for tensor in int8.graph.initializer}
+        zeros = (tensors[node.input[2]] for node in int8.graph.node if node.op_type == "MatMulInteger")
+        assert {int(numpy_helper.to_array(zero)) for zero in zeros} == {32, 128}
     lengths = torch.tensor([1, 401, *np.random.default_rng(0).integers(500, 20000, 6)])
     speech = 0.1 * torch.randn(len(lengths), 20000)
     with torch.no_grad():
