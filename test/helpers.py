@@ -143,3 +143,8 @@ def peak_megabytes(code):
     """The peak resident memory of a fresh interpreter that runs some code."""
     report = "\nprint([line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')][0])"
     return int(run_process(sys.executable, "-c", code + report).check().out.split()[-1]) / 1024
+
+
+def assert_same_with_gradients(ours, expected, inputs):
+    probe = torch.randn_like(expected)
+    torch.testing.assert_close(*((out, torch.autograd.grad(out, inputs, probe)) for out in (ours, expected)))

@@ -112,14 +112,14 @@ def _integer_product(
         x, weight = op("Mul", x, constant("evening", 1 / excess)), weight * excess
     integers, weight_scale = safe_integers(weight)
     zero = 128 if is_normalized else zero_point(sample)
-    across, middle = constant("across", np.array([1])), constant("middle", np.array(zero, np.uint8))
+    across, origin = constant("across", np.array([1])), constant("origin", np.array(zero, np.uint8))
     scales_that_fit = [
         op("Div", op(kind, x, across, keepdims=0), constant(kind, np.array(steps, np.float32)))
         for kind, steps in (("ReduceMax", 255 - zero), ("ReduceMin", -zero))
     ]
     scale = op("Max", *scales_that_fit, constant("least", np.array(1e-14, np.float32)))
-    rounded = op("QuantizeLinear", x, scale, op("Expand", middle, op("Shape", scale)), axis=0)
-    product = op("MatMulInteger", rounded, constant("weight", integers.T.copy()), middle)
+    rounded = op("QuantizeLinear", x, scale, op("Expand", origin, op("Shape", scale)), axis=0)
+    product = op("MatMulInteger", rounded, constant("weight", integers.T.copy()), origin)
     # ONNX Runtime converts to float inside the product's kernel only if it finds one scale for the input here.
     largest = op("ReduceMax", scale, keepdims=0)
     scales = op("Mul", largest, constant("scale", weight_scale))

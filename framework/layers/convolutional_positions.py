@@ -36,9 +36,8 @@ class ConvolutionalPositions(nn.Module):
         elif is_long and learns_on_a_cpu(x, self.direction) and len(x) * x.shape[1] >= _FOURIER_FRAMES:
             x = _convolve_whole(x, self._weight(), self.groups)
         else:
-            x = nn.functional.conv1d(x.mT, self._weight(), None, 1, self.kernel // 2, 1, self.groups).mT[
-                :, : x.shape[1]
-            ]
+            out = nn.functional.conv1d(x.mT, self._weight(), padding=self.kernel // 2, groups=self.groups)
+            x = out.mT[:, : x.shape[1]]
         return nn.functional.gelu(x + self.bias.to(x.dtype))
 
     def _weight(self) -> Tensor:

@@ -14,7 +14,7 @@ from framework.layers.positions import rotary_table, rotate
 from framework.layers.span_masks import random_span_mask
 from framework.layers.stack import LayerStack
 from framework.layers.wide_convolution import convolve_wide
-from helpers import TINY_WAV2VEC2
+from helpers import TINY_WAV2VEC2, assert_same_with_gradients
 
 
 @pytest.fixture(autouse=True)
@@ -66,11 +66,6 @@ def test_dropout_added_to_a_residual_is_the_two_steps(training):
     with torch.random.fork_rng():
         expected = residual + 0.5 * dropout(x)
     torch.testing.assert_close(dropout.add_to(residual, x, 0.5), expected)
-
-
-def assert_same_with_gradients(ours, expected, inputs):
-    probe = torch.randn_like(expected)
-    torch.testing.assert_close(*((out, torch.autograd.grad(out, inputs, probe)) for out in (ours, expected)))
 
 
 @pytest.mark.parametrize("frames", [5, 6, 31])

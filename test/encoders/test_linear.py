@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from framework.layers import linear, strassen
+from helpers import assert_same_with_gradients
 
 
 @pytest.fixture(params=[1, 2])
@@ -37,9 +38,8 @@ def test_strassens_method_is_the_product_at_any_shape_and_layout(threads):
 def test_a_dense_layer_learns_as_pytorchs_does_by_any_route(threads, monkeypatch, inputs, outputs, is_large):
     monkeypatch.setattr(linear, "strassen_pays", lambda rows, weight: is_large)
     layer, x = linear.Linear(inputs, outputs), torch.randn(3, 7, inputs, requires_grad=True)
-    results = layer(x), torch.nn.functional.linear(x, layer.weight, layer.bias)
-    probe, leaves = torch.randn(3, 7, outputs), [x, *layer.parameters()]
-    torch.testing.assert_close(*((out, torch.autograd.grad(out, leaves, probe)) for out in results))
+    expected = torch.nn.functional.linear(x, layer.weight, layer.bias)
+    assert_same_with_gradients(layer(x), expected, [x, *layer.parameters()])
 
 
 def test_a_large_layer_keeps_the_accuracy_of_float32(threads):
