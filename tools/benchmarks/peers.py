@@ -56,25 +56,32 @@ def _training(
     yield train
 
 
-def espnet(setting: Setting) -> Rounds:
+def espnet_model(shape: dict[str, Any], specaug: nn.Module) -> Any:
     from espnet2.asr.ctc import CTC
     from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
     from espnet2.asr.espnet_model import ESPnetASRModel
     from espnet2.asr.frontend.default import DefaultFrontend
-    from espnet2.asr.specaug.specaug import SpecAug
     from espnet2.layers.utterance_mvn import UtteranceMVN
 
-    masks = dict(num_freq_mask=MASKS["count"], freq_mask_width_range=(0, MASKS["bands"]))
-    masks |= dict(num_time_mask=MASKS["count"], time_mask_width_range=(0, MASKS["frames"]))
-    encoder = ConformerEncoder(80, **setting.work.shape, rel_pos_type="latest", macaron_style=True)
-    model = ESPnetASRModel(
-        *(len(LETTERS), LETTERS, DefaultFrontend(win_length=400, hop_length=160), SpecAug(False, **masks)),
+    encoder = ConformerEncoder(80, **shape, rel_pos_type="latest", macaron_style=True)
+    return ESPnetASRModel(
+        *(len(LETTERS), LETTERS, DefaultFrontend(win_length=400, hop_length=160), specaug),
         *(UtteranceMVN(norm_vars=True), None, encoder, None, None, CTC(len(LETTERS), encoder.output_size()), None),
         ctc_weight=1.0,
     )
-    return _training(
-        setting, model, lambda clips: _padded(_read(clips), "speech", 0) | _labels(clips, -1), lambda b: model(**b)[0]
-    )
+
+
+def espnet_batch(clips: list[Clip]) -> Batch:
+    return _padded(_read(clips), "speech", 0) | _labels(clips, -1)
+
+
+def espnet(setting: Setting) -> Rounds:
+    from espnet2.asr.specaug.specaug import SpecAug
+
+    masks = dict(num_freq_mask=MASKS["count"], freq_mask_width_range=(0, MASKS["bands"]))
+    masks |= dict(num_time_mask=MASKS["count"], time_mask_width_range=(0, MASKS["frames"]))
+    model = espnet_model(setting.work.shape, SpecAug(False, **masks))
+    return _training(setting, model, espnet_batch, lambda batch: model(**batch)[0])
 
 
 def funasr(setting: Setting) -> Rounds:

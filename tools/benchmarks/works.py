@@ -1,6 +1,8 @@
 """What is timed. Both sides read this file, so it imports neither."""
 
+import json
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 RATE = 16000
@@ -79,3 +81,19 @@ class Setting:
     @property
     def workers(self) -> int:
         return 4 if self.device == "cuda" else 0
+
+
+@dataclass
+class Contest:
+    """What both sides learn from and are tested on, when the time to an accuracy is measured."""
+
+    train: list[Clip]
+    valid: list[Clip]
+    test: list[Clip]
+    peer_minutes: float  # of CPU time
+
+    @classmethod
+    def read(cls, path: Path) -> "Contest":
+        fields = json.loads(path.read_text())
+        train, valid, test = ([Clip(*clip) for clip in fields[name]] for name in ("train", "valid", "test"))
+        return cls(train, valid, test, fields["peer_minutes"])
