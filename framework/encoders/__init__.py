@@ -10,6 +10,9 @@ if TYPE_CHECKING:
 
 __getattr__ = lazy_exports(AbsEncoder="framework.encoders.abs_encoder")
 
+# The normalize_conf of utterance_mvn that encoders of the waveform are trained with.
+WAVEFORM_NORM = {"norm_vars": True, "eps": 1e-7}
+
 encoder_choices = ClassChoices(
     "encoder",
     classes=dict(

@@ -15,8 +15,6 @@ from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward, TransformerLayer
 
 Sizes = tuple[int, ...]  # one for each convolution
-# The normalize_conf of utterance_mvn that this family is trained with.
-WAVEFORM_NORM = {"norm_vars": True, "eps": 1e-7}
 
 
 class Wav2Vec2Encoder(LayeredEncoder):

@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
+from collections import deque
 from dataclasses import dataclass
 
 from framework.text.cleaner import TextCleaner, without_accents
 from framework.text.codec import TextCodec
 from framework.text.phonology import Phonology
 from framework.text.scripts import UNSPACED, drop_idle_spaces, word_spans
-from framework.text.vocabulary import SPACE
+from framework.text.tokenizers import SubwordTokenizer
+from framework.text.vocabulary import SPACE, WORD_START
 from framework.utils.errors import UserError
 
 
@@ -26,6 +28,7 @@ def spell(text: str, codec: TextCodec, cleaner: TextCleaner, wildcard: int) -> t
     words: list[SpelledWord] = []
     space, previous, opening, last_end = codec.vocabulary.find(SPACE), "", "", 0
     in_context = _read_in_context(text, codec)
+    pieces_in_context, inside_a_piece = _cut_in_context(text, codec, cleaner)
     for start, end in word_spans(text):
         written, is_apart = text[start:end], start > last_end
         last_end = end
@@ -37,12 +40,22 @@ def spell(text: str, codec: TextCodec, cleaner: TextCleaner, wildcard: int) -> t
             else:
                 opening += written
             continue
-        if space is not None and words and is_apart and " " in drop_idle_spaces(f"{previous[-1:]} {spoken[:1]}"):
-            tokens.append(space)
-        first = len(tokens)
-        for index in _token_ids(in_context.get(start) or codec.tokenizer.tokenize(spoken), codec) or [None]:
+        if (units := pieces_in_context.get(start)) is None:
+            units = in_context.get(start) or codec.tokenizer.tokenize(spoken)
+        if units[:1] == [WORD_START]:  # a space, which a model may emit long before the word
+            separator, units = codec.vocabulary.find(WORD_START), units[1:]
+        elif is_apart and " " in drop_idle_spaces(f"{previous[-1:]} {spoken[:1]}"):
+            separator = space
+        else:
+            separator = None
+        if separator is not None and words:
+            tokens.append(separator)
+        first = len(tokens) - 1 if start in inside_a_piece else len(tokens)
+        for index in _token_ids(units, codec):
             if index is not None or tokens[first:][-1:] != [wildcard]:
                 tokens.append(wildcard if index is None else index)
+        if first == len(tokens):
+            tokens.append(wildcard)
         words.append(SpelledWord(opening + written, first, len(tokens), wildcard not in tokens[first:]))
         previous, opening = spoken, ""
     if not words:
@@ -60,6 +73,37 @@ def _read_in_context(text: str, codec: TextCodec) -> dict[int, list[str]]:
                 if (found := text.find(word.written, place, run.end())) >= 0:
                     readings[found], place = [unit.token for unit in word.units], found + len(word.written)
     return readings
+
+
+def _cut_in_context(text: str, codec: TextCodec, cleaner: TextCleaner) -> tuple[dict[int, list[str]], set[int]]:
+    """Cut unspaced text into subword pieces as a whole, since one piece may cover several of its words.
+
+    Returns the pieces that begin in each word, by the word's place, and the places that lie inside a piece.
+    """
+    tokenizer = codec.tokenizer
+    pieces_by_place: dict[int, list[str]] = {}
+    inside_a_piece: set[int] = set()
+    if not isinstance(tokenizer, SubwordTokenizer):
+        return pieces_by_place, inside_a_piece
+
+    def letters(pieces: list[str]) -> int:
+        return sum(len(tokenizer.surface(piece).strip()) for piece in pieces)
+
+    for run in re.finditer(r"\S+", text):
+        if len(spans := word_spans(run[0])) == 1:
+            continue
+        words = {run.start() + start: spoken for start, end in spans if (spoken := cleaner(run[0][start:end]))}
+        pieces = deque(tokenizer.tokenize("".join(words.values())))
+        spare_letters = 0  # of the last piece, beyond the words so far
+        for place, spoken in words.items():
+            if spare_letters > 0:
+                inside_a_piece.add(place)
+            spare_letters -= letters(tokenizer.tokenize(spoken))
+            pieces_by_place[place] = []
+            while spare_letters < 0 and pieces:
+                spare_letters += letters([pieces[0]])
+                pieces_by_place[place].append(pieces.popleft())
+    return pieces_by_place, inside_a_piece
 
 
 def _token_ids(tokens: list[str], codec: TextCodec) -> list[int | None]:

@@ -1,19 +1,23 @@
 """wav2vec2 and XLS-R checkpoints of ``transformers``, to and from our model."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from framework.encoders.wav2vec2 import WAVEFORM_NORM
-from framework.interop.hf_tokenizer import read_tokens, tokenizer_files
-from framework.interop.hub import CONFIG_FILE, read_json
+from framework.encoders import WAVEFORM_NORM
+from framework.interop.hf_tokenizer import VOCABULARY_FILE, read_tokenizer, tokenizer_files
+from framework.interop.hub import CONFIG_FILE, SENTENCEPIECE_FILES, read_json
 from framework.interop.renaming import fuse_attention, rename, split_attention
 from framework.models.storage import StoredModel, Weights, write_weights
+from framework.text.tokenizers import PHONOLOGIES
 from framework.text.vocabulary import Vocabulary
 from framework.utils.errors import UserError
 from framework.utils.files import write_file
+
+logger = logging.getLogger(__name__)
 
 # Our encoder_conf key: theirs, and the value that they assume when it is absent.
 _SETTINGS = {
@@ -91,8 +95,14 @@ _NAMES |= {
 
 def import_config(folder: Path, source: object, is_recognizer: bool | None = None) -> dict[str, Any]:
     theirs = read_json(folder / CONFIG_FILE)
-    if is_recognizer is None:
-        is_recognizer = _claims_ctc(theirs)
+    config = _architecture(folder, source, _claims_ctc(theirs) if is_recognizer is None else is_recognizer)
+    if config["task"] == "asr" and (folder / VOCABULARY_FILE).exists():
+        config |= read_tokenizer(folder, theirs.get("vocab_size", 32), theirs.get("pad_token_id", 0))
+    return config
+
+
+def _architecture(folder: Path, source: object, is_recognizer: bool) -> dict[str, Any]:
+    theirs = read_json(folder / CONFIG_FILE)
     for key, supported in _FIXED.items():
         if theirs.get(key, supported) != supported:
             raise UserError(f"{source}: {key} is {theirs[key]}, and only {supported} is supported")
@@ -135,11 +145,11 @@ def import_weights(theirs: Weights, source: object) -> Weights:
 
 def import_model(folder: Path, checkpoint: Weights, source: object) -> StoredModel:
     theirs = read_json(folder / CONFIG_FILE)
-    config = import_config(folder, source, is_recognizer="lm_head.weight" in checkpoint)
+    config = _architecture(folder, source, is_recognizer="lm_head.weight" in checkpoint)
     weights = import_weights(checkpoint, source)
     if config["task"] == "asr":
         weights = {name: tensor for name, tensor in weights.items() if name.startswith(("acoustic.", "ctc."))}
-        config["token_list"] = read_tokens(folder, len(weights["ctc.output.weight"]), theirs.get("pad_token_id", 0))
+        config |= read_tokenizer(folder, len(weights["ctc.output.weight"]), theirs.get("pad_token_id", 0))
     elif _claims_ctc(theirs):
         raise UserError(f"{source} lacks weights that the model needs: lm_head.weight")
     return StoredModel(config, weights)
@@ -150,12 +160,15 @@ def export_model(config: dict[str, Any], weights: Weights, vocabulary: Vocabular
 
     ``config`` has every default filled in.
     """
-    needed = {"encoder": "wav2vec2", "token_type": "char", "ctc": "linear", "preencoder": None, "postencoder": None}
+    needed = {"encoder": "wav2vec2", "ctc": "linear", "preencoder": None, "postencoder": None}
     for key, value in needed.items():
         if config.get(key, value) != value:
             raise UserError(f"--format hf needs a model with {key} {value or 'none'}, and this one has {config[key]}")
-    if config["normalize"] and (config["normalize"], config["normalize_conf"]) != ("utterance_mvn", WAVEFORM_NORM):
-        raise UserError("--format hf needs a model with normalize none, or utterance_mvn with eps 1e-7")
+    if config.get("token_type") in PHONOLOGIES:
+        raise UserError("--format hf needs a recogniser, and this is a pronunciation model")
+    _check_normalization(config)
+    if config.get("decoder"):
+        logger.warning("transformers has no place for the attention decoder, so the export has the CTC layer alone")
     conf = config["encoder_conf"]
     theirs = {"model_type": "wav2vec2"} | {key: conf[ours] for ours, (key, _) in _SETTINGS.items()}
     audio = {
@@ -172,7 +185,9 @@ def export_model(config: dict[str, Any], weights: Weights, vocabulary: Vocabular
     else:
         theirs |= _recognizer_config(config, vocabulary)
         audio["processor_class"] = "Wav2Vec2Processor"
-        files = tokenizer_files(vocabulary) | files
+        files = tokenizer_files(vocabulary, config["token_type"]) | files
+        if config["token_type"] == "bpe":
+            write_file(folder / SENTENCEPIECE_FILES[0], Path(config["bpemodel"]).read_bytes())
     # transformers has no place for a decoder, a teacher or schedules, nor for a mask embedding that is never used.
     weights = {name: tensor for name, tensor in weights.items() if name.startswith(("acoustic.", *_NAMES.values()))}
     if not (theirs["mask_time_prob"] or theirs["mask_feature_prob"]):
@@ -181,6 +196,14 @@ def export_model(config: dict[str, Any], weights: Weights, vocabulary: Vocabular
     write_weights(folder / "model.safetensors", weights)
     for name, content in files.items():
         write_file(folder / name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def _check_normalization(config: dict[str, Any]) -> None:
+    conf = config["normalize_conf"]
+    if config["encoder_conf"]["conv_norm"] == "group":  # eps changes a clip's scale, which that norm takes out again
+        conf = conf | {"eps": WAVEFORM_NORM["eps"]}
+    if config["normalize"] and (config["normalize"], conf) != ("utterance_mvn", WAVEFORM_NORM):
+        raise UserError("--format hf needs a model with normalize none, or utterance_mvn with eps 1e-7")
 
 
 def _recognizer_config(config: dict[str, Any], vocabulary: Vocabulary) -> dict[str, Any]:

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from framework.models.storage import Weights, read_weights
+from framework.text.vocabulary import WORD_START
 from framework.utils.errors import UserError, first_line
 from framework.utils.files import read_text
 
 CONFIG_FILE = "config.json"
 # In order of preference; each may be split into shards that an index lists.
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+SENTENCEPIECE_FILES = ("bpe.model", "sentencepiece.bpe.model", "spiece.model", "tokenizer.model")
 _SMALL_FILES = (
     *("preprocessor_config.json", "processor_config.json"),
     *("vocab.json", "added_tokens.json", "tokenizer_config.json", "special_tokens_map.json"),
@@ -48,6 +50,9 @@ def download(name: str, with_weights: bool) -> Path:
         # The weights come last, so where they are cached, the small files are too.
         for file in _SMALL_FILES:
             fetch(file)
+        if WORD_START in read_json(config.with_name("vocab.json")):
+            for file in SENTENCEPIECE_FILES:
+                fetch(file)
         if not with_weights or any(map(fetch_weights, _WEIGHT_FILES)):
             return config.parent
     if unreachable:

@@ -17,9 +17,7 @@ BUNDLED = Path(__file__).parents[1] / "bundled"
 def open_model(name: str | os.PathLike[str]) -> StoredModel:
     if (file := espnet_experiment.find_weights(Path(name).expanduser())) is not None:
         stored = espnet_experiment.import_model(file)
-        if stored.config["token_type"] == "bpe":
-            stored.config["bpemodel"] = espnet_experiment.find_bpe_model(file)
-        return stored
+        return StoredModel(_with_bpe_model(stored.config, file), stored.weights)
     folder = _locate(name, with_weights=True)
     if importer := _importer(folder, name):
         return importer.import_model(folder, hub.read_checkpoint(folder), name)
@@ -27,13 +25,19 @@ def open_model(name: str | os.PathLike[str]) -> StoredModel:
 
 
 def open_config(name: str | os.PathLike[str]) -> dict[str, Any]:
-    """The architecture alone, which needs no weights to be fetched."""
+    """The architecture and the tokens, which need no weights to be fetched."""
     if (file := espnet_experiment.find_weights(Path(name).expanduser())) is not None:
-        return espnet_experiment.import_config(file)
+        return _with_bpe_model(espnet_experiment.import_config(file), file)
     folder = _locate(name, with_weights=False)
     if importer := _importer(folder, name):
         return importer.import_config(folder, name)
     return read_model_config(folder)
+
+
+def _with_bpe_model(config: dict[str, Any], espnet_weights: Path) -> dict[str, Any]:
+    if config["token_type"] != "bpe":
+        return config
+    return config | {"bpemodel": espnet_experiment.find_bpe_model(espnet_weights)}
 
 
 def _locate(name: str | os.PathLike[str], with_weights: bool) -> Path:

@@ -143,6 +143,8 @@ def _number(value: Any) -> float:
 
 def migrated(config: dict[str, Any]) -> dict[str, Any]:
     """A stored config has every key that existed then. Add those whose default would now build another model."""
+    if config.get("pretrained") and "token_type" in config:
+        config = {"keep_tokens": False} | config
     if config.get("encoder") == "conformer" and isinstance(conf := config.get("encoder_conf"), dict):
         return config | {"encoder_conf": {"half_rate_blocks": 0} | conf}
     return config

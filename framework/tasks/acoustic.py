@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework.config.argument_types import positive_float, probability
 from framework.config.options import option
-from framework.encoders import encoder_choices
+from framework.encoders import WAVEFORM_NORM, encoder_choices
 from framework.frontends import frontend_choices
 from framework.layers import normalize_choices, postencoder_choices, preencoder_choices, specaug_choices
 
@@ -46,7 +46,8 @@ def waveform_defaults(args: argparse.Namespace) -> dict[str, Any]:
     """What an encoder that reads the waveform needs before it."""
     if args.encoder != "wav2vec2":
         return {}
-    return {"frontend": None, "normalize": "utterance_mvn"} | ({"specaug": None} if "specaug" in args else {})
+    defaults = {"frontend": None, "normalize": "utterance_mvn", "normalize_conf": WAVEFORM_NORM}
+    return defaults | ({"specaug": None} if "specaug" in args else {})
 
 
 def add_acoustic_arguments(parser: argparse._ActionsContainer, without: Sequence[str] = ()) -> None:

@@ -1,11 +1,12 @@
 """Speech recognition."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from framework.config.argument_types import positive_int
+from framework.config.argument_types import optional, positive_int
 from framework.config.options import add_options, option_names, read_options
 from framework.decoders import ctc_choices, decoder_choices
 from framework.encoders import encoder_choices
@@ -13,8 +14,14 @@ from framework.interop.dialects.command_line import add_dialect_argument, transl
 from framework.models import asr_model_choices
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model, waveform_defaults
-from framework.tasks.pretrained import add_pretrained_argument, load_pretrained, pretrained_defaults
-from framework.tasks.text import TextOptions, derive_token_files
+from framework.tasks.pretrained import (
+    add_pretrained_argument,
+    drop_unused_ctc_weight,
+    load_pretrained,
+    pretrained_defaults,
+)
+from framework.tasks.pretrained_tokens import DEFAULT_NBPE, add_keep_tokens_argument, continue_token_files
+from framework.tasks.text import TextOptions
 from framework.utils.errors import UserError
 
 if TYPE_CHECKING:
@@ -28,7 +35,7 @@ class ASRTask(AbsTask):
 
     name = "asr"
     data_files = ("text",)
-    training_only_flags = (*option_names(AugmentOptions), "nbpe", "pretrained")
+    training_only_flags = (*option_names(AugmentOptions), "nbpe", "pretrained", "keep_tokens")
 
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
@@ -39,7 +46,10 @@ class ASRTask(AbsTask):
         for choices in (decoder_choices, ctc_choices, asr_model_choices):
             choices.add_arguments(group)
         group = add_options(parser, TextOptions, "text")
-        group.add_argument("--nbpe", type=positive_int, default=500, metavar="N", help="most BPE units to train")
+        group.add_argument(
+            "--nbpe", type=optional(positive_int), default=DEFAULT_NBPE, metavar="N", help="most BPE units to train"
+        )
+        add_keep_tokens_argument(group)
         add_options(parser, AugmentOptions, "augmentation")
 
     @classmethod
@@ -49,6 +59,12 @@ class ASRTask(AbsTask):
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
         return waveform_defaults(args) | pretrained_defaults(args, cls.name)
+
+    @classmethod
+    def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:
+        args = super().parse_args(cmd, prog)
+        drop_unused_ctc_weight(args)
+        return args
 
     @classmethod
     def keeps_channels(cls, args: argparse.Namespace) -> bool:
@@ -61,10 +77,9 @@ class ASRTask(AbsTask):
 
     @classmethod
     def prepare(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, Any]:
-        options = read_options(TextOptions, args)
         if args.use_preprocessor:
-            return derive_token_files(corpus, options, args.nbpe, folder)
-        if options.token_list is None:
+            return continue_token_files(args, corpus, folder)
+        if args.token_list is None:
             raise UserError("with --use_preprocessor false, `text` holds token ids, so --token_list is needed")
         return {}
 

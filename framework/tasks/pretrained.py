@@ -1,22 +1,19 @@
 """``--pretrained``: starting from another model's architecture and weights."""
 
 import argparse
-import logging
-import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from framework.config.argument_types import optional
+from framework.decoders import ctc_choices
+from framework.models import asr_model_choices
 from framework.tasks.acoustic import ACOUSTIC_CHOICES
-from framework.utils.errors import UserError
-
-if TYPE_CHECKING:
-    from framework.models.asr import ASRModel
-    from framework.models.storage import StoredModel
-
-logger = logging.getLogger(__name__)
+from framework.tasks.pretrained_tokens import SUBWORD_TYPES
 
 _FINE_TUNING_LR = 1e-4  # the default for a new model would wipe out what this one has learnt
-_LAYER = re.compile(r"encoder\.layers\.(\d+)\.")
+_OUTPUT_KEYS = (
+    *("decoder", "decoder_conf", "ctc", "ctc_conf", "model", "model_conf"),
+    *("token_type", "cleaner", "language", "non_linguistic_symbols"),
+)
 
 
 def add_pretrained_argument(parser: argparse._ActionsContainer) -> None:
@@ -35,76 +32,50 @@ def pretrained_defaults(args: argparse.Namespace, task: str | None) -> dict[str,
 
     config = open_config(args.pretrained)
     keys = ["sample_rate", *(choices.name + suffix for choices in ACOUSTIC_CHOICES for suffix in ("", "_conf"))]
-    if config.get("task") == task:
-        keys += ["token_type"] if task != "ssl" else ["model", "model_conf"]
     if config.get("frontend", "") is None:  # SpecAugment is for spectra
         config.setdefault("specaug", None)
-    defaults = {key: config[key] for key in keys if key in config and key in args}
+    defaults = {key: config[key] for key in keys if key in config}
+    if config.get("task") == task:
+        defaults |= _output_defaults(config)
     if defaults.get("encoder") == "wav2vec2":
         defaults["encoder_conf"] = defaults["encoder_conf"] | {"freeze_feature_encoder": task != "ssl"}
+    defaults = {key: value for key, value in defaults.items() if key in args}
     return defaults | {"optim_conf": {"lr": _FINE_TUNING_LR}}
 
 
+def _output_defaults(config: dict[str, Any]) -> dict[str, Any]:
+    """The heads, losses and text settings of a model that was trained for the same task."""
+    if config["task"] == "ssl":
+        return {key: config[key] for key in ("model", "model_conf") if key in config}
+    # Hugging Face's character models, which name no decoder, mostly start another language: their letters are not kept.
+    if config["task"] == "asr" and "decoder" not in config and config.get("token_type", "char") == "char":
+        return {}
+    defaults = {"ctc": ctc_choices.default, "model": asr_model_choices.default, "keep_tokens": True}
+    defaults |= {key: config[key] for key in _OUTPUT_KEYS if key in config}
+    if isinstance(
+        config.get("token_list"), list
+    ):  # an imported model, whose text was cleaned before its toolkit saw it
+        defaults.pop("cleaner", None)
+    if config.get("token_type") in SUBWORD_TYPES:
+        defaults["nbpe"] = None  # so that a number can only be the user's, who then wants new units
+    if config.get("decoder") is None and "ctc_weight" in config.get("model_conf", {}):
+        defaults["model_conf"] = config["model_conf"] | {"ctc_weight": None}  # it suits an added decoder too
+    return defaults
+
+
+def drop_unused_ctc_weight(args: argparse.Namespace) -> None:
+    """``--decoder none`` also undoes the share of the loss that the pretrained model gave to its decoder."""
+    weight = args.model_conf.get("ctc_weight")
+    if args.pretrained and args.decoder is None and weight is not None:
+        from framework.interop.sources import open_config
+
+        if weight == open_config(args.pretrained).get("model_conf", {}).get("ctc_weight"):
+            args.model_conf = args.model_conf | {"ctc_weight": None}
+
+
 def load_pretrained(name: str, model: Any) -> None:
-    """Load the acoustic model, less any top layers that a lower ``num_blocks`` leaves out, and the heads that fit."""
+    """Give a new run's model every weight of the pretrained one that fits, and log the rest."""
     from framework.interop.sources import open_model
-    from framework.models.storage import load_weights
+    from framework.tasks.pretrained_weights import continue_weights
 
-    stored = open_model(name)
-    own_layers = {match[1] for key in model.acoustic.state_dict() if (match := _LAYER.match(key))}
-    weights = {key.removeprefix("acoustic."): t for key, t in stored.weights.items() if key.startswith("acoustic.")}
-    weights = {key: t for key, t in weights.items() if not (match := _LAYER.match(key)) or match[1] in own_layers}
-    if not weights:
-        raise UserError(f"{name} has no acoustic model to start from")
-    if model.acoustic.postencoder is None or stored.config.get("postencoder") is None:  # one of the two has none
-        weights = {key: t for key, t in weights.items() if not key.startswith("postencoder.")}
-        weights |= {key: t for key, t in model.acoustic.state_dict().items() if key.startswith("postencoder.")}
-    load_weights(model.acoustic, weights, name)
-    if hasattr(model, "ctc"):
-        kept = _keep_rows(stored, model)
-        heads = f", with the output rows of {kept} tokens that it knows" if kept else ""
-    else:
-        heads = ", with its pretraining heads" if _keep_heads(stored, model) else ", with new pretraining heads"
-    logger.info("Starting from %s%s.", name, heads)
-
-
-def _keep_heads(stored: "StoredModel", model: Any) -> bool:
-    """Copy an objective's own parameters if the stored model has them all. Its schedules and teacher start afresh."""
-    own = {name: p for name, p in model.named_parameters() if not name.startswith(("acoustic.", "teacher."))}
-    theirs = {name: stored.weights[name] for name in own.keys() & stored.weights.keys()}
-    if fits := _shapes(theirs) == _shapes(own):
-        model.load_state_dict(theirs, strict=False)
-    return fits
-
-
-def _keep_rows(stored: "StoredModel", model: "ASRModel") -> int:
-    """Copy the CTC rows of the tokens that both models have, in any letter case, and return their number."""
-    import torch
-
-    from framework.text.vocabulary import UNKNOWN, Vocabulary
-
-    own = model.ctc.state_dict()
-    theirs = {key.removeprefix("ctc."): tensor for key, tensor in stored.weights.items() if key.startswith("ctc.")}
-    if not theirs:
-        return 0
-    known = Vocabulary.load(stored.config["token_list"])
-    if known.tokens == model.codec.vocabulary.tokens and _shapes(theirs) == _shapes(own):
-        model.ctc.load_state_dict(theirs)
-        return len(known)
-    weight, bias = theirs.get("output.weight"), theirs.get("output.bias")
-    if weight is None or bias is None or "output.weight" not in own or weight.shape[1] != own["output.weight"].shape[1]:
-        return 0
-    rows = {
-        new: old for new, token in enumerate(model.codec.vocabulary.tokens) if (old := known.find(token)) is not None
-    }
-    # A new token starts as an average known one. A random row would outscore trained rows, whose logits are low.
-    ordinary = [old for old, token in enumerate(known.tokens) if old not in known.silent_ids and token != UNKNOWN]
-    with torch.no_grad():
-        for target, source in ((own["output.weight"], weight), (own["output.bias"], bias)):
-            target.copy_(source[ordinary].float().mean(dim=0))
-            target[list(rows)] = source[list(rows.values())].to(target)
-    return len(rows)
-
-
-def _shapes(weights: dict[str, Any]) -> dict[str, Any]:
-    return {name: tensor.shape for name, tensor in weights.items()}
+    continue_weights(open_model(name), model, name)

@@ -13,6 +13,7 @@ from framework.models import pronunciation_model_choices
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model, waveform_defaults
 from framework.tasks.pretrained import add_pretrained_argument, load_pretrained, pretrained_defaults
+from framework.tasks.pretrained_tokens import add_keep_tokens_argument, continue_units
 from framework.utils.errors import UserError
 from framework.utils.files import write_file
 
@@ -26,7 +27,7 @@ class PronunciationTask(AbsTask):
     """Train a model that scores how a known text was said, in Mandarin syllables or English phones."""
 
     name = "pronunciation"
-    training_only_flags = (*option_names(AugmentOptions), "pretrained", "cache_features")
+    training_only_flags = (*option_names(AugmentOptions), "pretrained", "keep_tokens", "cache_features")
 
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
@@ -47,12 +48,15 @@ class PronunciationTask(AbsTask):
         group = parser.add_argument_group("text")
         group.add_argument("--token_type", choices=("pinyin", "arpabet"), default="pinyin", help="Mandarin or English")
         group.add_argument("--token_list", type=optional(str), metavar="FILE", help="by default, every unit there is")
+        add_keep_tokens_argument(group)
         add_options(parser, AugmentOptions, "augmentation")
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
         defaults = waveform_defaults(args) | pretrained_defaults(args, cls.name)
-        return defaults | {"ctc": "syllable" if defaults.get("token_type", args.token_type) == "pinyin" else "linear"}
+        if args.token_type != "pinyin" and defaults.get("token_type") == "pinyin":  # its layer is for other units
+            defaults = {key: value for key, value in defaults.items() if key not in ("token_type", "ctc", "ctc_conf")}
+        return {"ctc": "syllable" if defaults.get("token_type", args.token_type) == "pinyin" else "linear"} | defaults
 
     @classmethod
     def required_files(cls, args: argparse.Namespace) -> tuple[str, ...]:
@@ -60,9 +64,6 @@ class PronunciationTask(AbsTask):
 
     @classmethod
     def prepare(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, Any]:
-        from framework.text.tokenizers import build_phonology
-        from framework.text.vocabulary import Vocabulary
-
         if not args.use_preprocessor:
             raise UserError("the pronunciation task needs its preprocessor, which reads the text as units")
         is_augmented = args.speed_perturb or read_options(AugmentOptions, args).never_repeats
@@ -72,9 +73,7 @@ class PronunciationTask(AbsTask):
             raise UserError("--model rater needs --token_type arpabet")
         if args.token_list is not None:
             return {}
-        write_file(
-            folder / "tokens.txt", Vocabulary.from_tokens_seen(build_phonology(args.token_type).inventory()).to_text()
-        )
+        write_file(folder / "tokens.txt", continue_units(args, corpus).to_text())
         return {"token_list": str(folder / "tokens.txt")}
 
     @classmethod

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework.config.argument_types import positive_float
 from framework.config.options import add_options, option_names, read_options
+from framework.encoders import WAVEFORM_NORM
 from framework.models import ssl_model_choices
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model, waveform_defaults
@@ -48,8 +49,6 @@ class SSLTask(AbsTask):
     def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:
         args = super().parse_args(cmd, prog)
         if args.frontend is None and args.normalize == "utterance_mvn":
-            from framework.encoders.wav2vec2 import WAVEFORM_NORM
-
             args.normalize_conf = WAVEFORM_NORM | args.normalize_conf
         return args
 

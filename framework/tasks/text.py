@@ -16,6 +16,7 @@ from framework.utils.files import write_file
 
 if TYPE_CHECKING:
     from framework.data.corpus import Corpus
+    from framework.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -33,13 +34,18 @@ class CleanerOptions:
 
 @dataclass(frozen=True)
 class TextOptions(CleanerOptions):
-    token_type: str = option("char", str, "the output units", choices=("char", "word", "bpe"))
+    token_type: str = option("char", str, "the output units", choices=("char", "word", "bpe", "piece"))
     token_list: str | None = option(None, str, "one token a line; by default built from the text", metavar="FILE")
     bpemodel: str | None = option(None, str, "a sentencepiece model; by default trained on the text", metavar="FILE")
 
 
-def derive_token_files(corpus: "Corpus", options: TextOptions, nbpe: int, folder: Path) -> dict[str, str]:
-    """Write the BPE model and the token list unless they are given, and return the flags that name them."""
+def derive_token_files(
+    corpus: "Corpus", options: TextOptions, nbpe: int, folder: Path, known: "Vocabulary | None" = None
+) -> dict[str, str]:
+    """Write the BPE model and the token list unless they are given, and return the flags that name them.
+
+    ``known`` is a pretrained model's token list, which the new one extends.
+    """
     from framework.text.cleaner import TextCleaner
     from framework.text.codec import read_symbols
     from framework.text.tokenizers import build_tokenizer, train_bpe
@@ -57,7 +63,10 @@ def derive_token_files(corpus: "Corpus", options: TextOptions, nbpe: int, folder
     if options.token_type == "bpe" and options.bpemodel is None:
         flags["bpemodel"] = str(folder / "bpe.model")
         write_file(folder / "bpe.model", train_bpe(_sample(text for _, text in transcripts()), nbpe, cleaner.symbols))
-    tokenizer = build_tokenizer(options.token_type, cleaner, flags.get("bpemodel", options.bpemodel))
+    if options.token_list is not None:
+        known = Vocabulary.read(Path(options.token_list))
+    bpemodel = flags.get("bpemodel", options.bpemodel)
+    tokenizer = build_tokenizer(options.token_type, cleaner, bpemodel, known.tokens if known else ())
     counts, with_digits, examples = Counter[str](), 0, list[str]()
     for uid, text in transcripts():
         counts.update(tokenizer.tokenize(text))
@@ -66,13 +75,13 @@ def derive_token_files(corpus: "Corpus", options: TextOptions, nbpe: int, folder
     if with_digits:
         advice = "Write them as words" if options.language else "Give --language to spell them out"
         logger.warning("%d transcripts keep their digits, such as %s. %s.", with_digits, first_few(examples), advice)
-    if options.token_list is None:
+    if known is None or options.token_list is None:
+        vocabulary = known.extended(counts, cleaner.enabled) if known else Vocabulary.from_tokens_seen(counts)
         flags["token_list"] = str(folder / "tokens.txt")
-        write_file(folder / "tokens.txt", Vocabulary.from_tokens_seen(counts).to_text())
+        write_file(folder / "tokens.txt", vocabulary.to_text())
         return flags
 
-    vocabulary = Vocabulary.read(Path(options.token_list))
-    if unknown := [token for token, _ in counts.most_common() if vocabulary.find(token) is None]:
+    if unknown := [token for token, _ in counts.most_common() if known.find(token) is None]:
         share = sum(counts[token] for token in unknown) / counts.total()
         message = f"{options.token_list} lacks {share:.1%} of the training tokens: {first_few(unknown, 10)}"
         if share > 0.5:

@@ -32,8 +32,8 @@ class TextCodec:
         language: str | None = None,
     ) -> None:
         self.cleaner = TextCleaner(cleaner, language, read_symbols(non_linguistic_symbols))
-        self.tokenizer = build_tokenizer(token_type, self.cleaner, bpemodel)
         self.vocabulary = Vocabulary.load(token_list)
+        self.tokenizer = build_tokenizer(token_type, self.cleaner, bpemodel, self.vocabulary.tokens)
         self.surfaces = ["" if token in SILENT else self.tokenizer.surface(token) for token in self.vocabulary.tokens]
 
     def encode(self, text: str) -> list[int]:

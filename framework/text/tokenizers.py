@@ -1,6 +1,7 @@
-"""Cutting cleaned text into characters, words or sentencepiece units."""
+"""Cutting cleaned text into characters, words or subword pieces."""
 
 import io
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 import sentencepiece
 
 from framework.text.cleaner import TextCleaner
-from framework.text.vocabulary import SPACE, escape, unescape
+from framework.text.vocabulary import RESERVED, SPACE, WORD_START, escape, unescape
 from framework.utils.errors import UserError, first_line
 from framework.utils.lazy import import_object
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from framework.text.phonology import Phonology
 
 PHONOLOGIES = {"pinyin": "framework.text.mandarin:Mandarin", "arpabet": "framework.text.english:English"}
+_RANK_OFFSET = 10
+_UNKNOWN_COST = 1000.0
 
 
 class Tokenizer(ABC):
@@ -50,23 +53,82 @@ class WordTokenizer(Tokenizer):
         return " " + unescape(token)
 
 
-class BpeTokenizer(Tokenizer):
-    def __init__(self, path: Path) -> None:
+class SubwordTokenizer(Tokenizer):
+    """Pieces of words, in which ``▁`` is a space. A character that no piece has is a token of its own."""
+
+    def __init__(self, cleaner: TextCleaner) -> None:
+        self.cleaner = cleaner
+
+    def surface(self, token: str) -> str:
+        return " " if token == SPACE else unescape(token).replace(WORD_START, " ")
+
+
+class BpeTokenizer(SubwordTokenizer):
+    """Cuts text as a sentencepiece model does."""
+
+    def __init__(self, cleaner: TextCleaner, path: Path) -> None:
+        super().__init__(cleaner)
         try:
             self.processor = sentencepiece.SentencePieceProcessor(model_file=str(path))
         except (OSError, RuntimeError) as error:
             raise UserError(f"cannot read the sentencepiece model {path}: {first_line(error)}") from None
-        pieces = map(self.processor.id_to_piece, range(len(self.processor)))
+        self.pieces = set(map(self.processor.id_to_piece, range(len(self.processor))))
         # As LibriSpeech's models are. Symbols such as <unk> and [noise] do not count.
-        self.is_upper_case = "".join(piece for piece in pieces if piece[0] not in "<[\ufffd").isupper()
+        self.is_upper_case = "".join(piece for piece in self.pieces if piece[0] not in "<[\ufffd").isupper()
 
     def tokenize(self, text: str) -> list[str]:
+        if self.pieces.issuperset(self.cleaner.symbols):
+            return self._encode(text)
+        tokens: list[str] = []  # the model was trained without these symbols, and would cut them up
+        for position, part in enumerate(self.cleaner.split_at_symbols(text)):
+            tokens += [WORD_START, escape(part)] if position % 2 else self._encode(part.strip())
+        return tokens
+
+    def _encode(self, text: str) -> list[str]:
         if self.is_upper_case:
             text = " ".join(word if word[0] in "<[" else word.upper() for word in text.split())
-        return [escape(piece) for piece in self.processor.encode(text, out_type=str)]
+        tokens: list[str] = []
+        for piece in self.processor.encode(text, out_type=str):
+            # sentencepiece returns a whole run of unknown characters as one piece.
+            tokens += [escape(piece)] if piece in self.pieces else list(piece)
+        return tokens
 
-    def surface(self, token: str) -> str:
-        return unescape(token).replace("▁", " ")
+
+class PieceTokenizer(SubwordTokenizer):
+    """Cuts text into the pieces of a token list, for a model that came without its sentencepiece model.
+
+    Such a list has the commonest pieces first, so a piece's rank stands in for its lost probability, by Zipf's law.
+    """
+
+    def __init__(self, cleaner: TextCleaner, tokens: Sequence[str]) -> None:
+        super().__init__(cleaner)
+        self._by_surface: dict[str, tuple[float, str]] = {}  # the cost and the token
+        for rank, token in enumerate(tokens):
+            if token == SPACE or token not in RESERVED:
+                self._by_surface.setdefault(self.surface(token), (math.log(rank + _RANK_OFFSET), token))
+        for surface, entry in list(self._by_surface.items()):
+            self._by_surface.setdefault(surface.lower(), entry)  # cleaned text is in lower case
+        self._longest = max(map(len, self._by_surface), default=1)
+
+    def tokenize(self, text: str) -> list[str]:
+        tokens: list[str] = []
+        for position, part in enumerate(self.cleaner.split_at_symbols(" " + text if text else "")):
+            tokens += [escape(part)] if position % 2 else self._cheapest_pieces(part)
+        return tokens[1:] if tokens[:1] == [SPACE] else tokens  # unlike ▁, it stands only between words
+
+    def _cheapest_pieces(self, text: str) -> list[str]:
+        best = [(0.0, 0, "")]  # for each prefix: its cost, and the start and the token of its last piece
+        for end, letter in enumerate(text, start=1):
+            choices = [(best[end - 1][0] + _UNKNOWN_COST, end - 1, SPACE if letter == " " else letter)]
+            for start in range(max(end - self._longest, 0), end):
+                if entry := self._by_surface.get(text[start:end]):
+                    choices.append((best[start][0] + entry[0], start, entry[1]))
+            best.append(min(choices))
+        pieces, end = [], len(text)
+        while end:
+            _, end, token = best[end]
+            pieces.append(token)
+        return pieces[::-1]
 
 
 def build_phonology(token_type: str) -> "Phonology":
@@ -74,18 +136,24 @@ def build_phonology(token_type: str) -> "Phonology":
     return import_object(PHONOLOGIES[token_type])()
 
 
-def build_tokenizer(token_type: str, cleaner: TextCleaner, bpemodel: str | Path | None) -> Tokenizer:
+def build_tokenizer(
+    token_type: str, cleaner: TextCleaner, bpemodel: str | Path | None, tokens: Sequence[str] = ()
+) -> Tokenizer:
     if token_type in PHONOLOGIES:
         return build_phonology(token_type)
     if token_type == "char":
         return CharTokenizer(cleaner)
     if token_type == "word":
         return WordTokenizer()
+    if token_type == "piece":
+        if not tokens:
+            raise UserError("token_type piece needs a token_list. To learn pieces from the text, use bpe.")
+        return PieceTokenizer(cleaner, tokens)
     if token_type != "bpe":
-        raise UserError(f"unknown token_type '{token_type}'. Choose from: char, word, bpe.")
+        raise UserError(f"unknown token_type '{token_type}'. Choose from: char, word, bpe, piece.")
     if bpemodel is None:
         raise UserError("token_type bpe needs a bpemodel")
-    return BpeTokenizer(Path(bpemodel))
+    return BpeTokenizer(cleaner, Path(bpemodel))
 
 
 def train_bpe(texts: Iterable[str], size: int, symbols: Sequence[str]) -> bytes:

@@ -10,6 +10,7 @@ BLANK = "<blank>"
 UNKNOWN = "<unk>"
 SPACE = "<space>"
 SENTENCE_EDGE = "<sos/eos>"
+WORD_START = "▁"  # how sentencepiece writes the space before a word
 # Never part of a transcript. The last three come with imported models.
 SILENT = (BLANK, SENTENCE_EDGE, "<s>", "</s>", "<pad>")
 RESERVED = (*SILENT, UNKNOWN, SPACE)
@@ -54,10 +55,19 @@ class Vocabulary:
             token = line.strip()
             if len(token.split()) > 1:
                 raise UserError(f"{path}:{number}: expected one token on the line, got '{token}'")
-            if first_lines.setdefault(token, number) != number and token not in SILENT:
+            if first_lines.setdefault(token, number) != number and token not in RESERVED:
                 raise UserError(f"{path}:{number}: the token '{token}' is already on line {first_lines[token]}")
             tokens.append(token)
         return cls(tokens)
+
+    def extended(self, tokens: Iterable[str], ignore_case: bool) -> "Vocabulary":
+        """With those of the tokens that it lacks at its end, so that every id keeps its meaning."""
+        missing = {token for token in (UNKNOWN, *tokens) if token not in self._ids}
+        if ignore_case:
+            missing = {token for token in missing if self.find(token) is None}
+            if "".join(filter(str.isalpha, self.tokens)).isupper():
+                missing = {token.upper() if token.isalpha() else token for token in missing}
+        return Vocabulary([*self.tokens, *sorted(missing)])
 
     def __len__(self) -> int:
         return len(self.tokens)

@@ -36,6 +36,7 @@ class Experiment:
         if (old := read_yaml_mapping(self.config_path)) != (new := migrated(old)):
             added = {key: value for key, value in new["encoder_conf"].items() if key not in old["encoder_conf"]}
             args.encoder_conf = added | args.encoder_conf
+            vars(args).update({key: new[key] for key in new.keys() - old.keys()})
 
     def check_config(self, config: Mapping[str, Any]) -> None:
         """Refuse unless the folder is free, or holds this same run."""

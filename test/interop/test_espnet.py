@@ -175,3 +175,19 @@ def test_training_starts_from_an_experiment(route, tones, tmp_path):
     trained, stored = last_checkpoint(exp)["model"], open_model(theirs).weights
     for name in ("acoustic.normalize.mean", "acoustic.encoder.layers.1.attention.position.weight"):
         assert torch.equal(trained[name], stored[name])
+
+
+@pytest.mark.parametrize("keep_tokens", [True, False])
+def test_pretrained_continues_the_decoder(keep_tokens, tones, tmp_path):
+    theirs, exp = tmp_path / "theirs", tmp_path / "exp"
+    write_experiment(theirs, "latest")
+    flags = [*data_flags(tones, exp), "--pretrained", theirs, "--max_steps", 1, "--optim_conf", "lr=0"]
+    flags += [] if keep_tokens else ["--keep_tokens", "false"]
+    run("train", "asr", *flags, "--batch_size", 4, "--use_tensorboard", "false").check()
+    before, after = load(theirs).model, load(exp).model
+    assert after.interctc_weight == 0.4
+    if keep_tokens:
+        assert after.codec.vocabulary.tokens == TOKENS
+        torch.testing.assert_close(dict(after.named_parameters()), dict(before.named_parameters()), rtol=0, atol=0)
+    else:  # <blank> takes over the role of <sos/eos>
+        assert torch.equal(after.decoder.embedding.weight, before.decoder.embedding.weight[[8, 1, 2, 3, 4, 5]])

@@ -21,7 +21,7 @@ from framework.interop.hf_tokenizer import tokenizer_files
 from framework.models.storage import StoredModel, read_weights
 from framework.tasks import ASRTask
 from framework.text.vocabulary import Vocabulary
-from helpers import ROOT, data_flags, last_checkpoint, run, run_process, tone_speech
+from helpers import ROOT, TINY_WAV2VEC2, data_flags, last_checkpoint, run, run_process, tone_speech
 
 SMALL = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=48, conv_dim=[16] * 7)
 SMALL |= dict(num_conv_pos_embeddings=16, num_conv_pos_embedding_groups=4)
@@ -222,6 +222,17 @@ def test_from_a_pretraining_checkpoint_to_an_export_with_the_same_transcripts(to
     )
     torch.testing.assert_close(our_logits(tmp_path / "exp"), logits, rtol=0, atol=1e-3)
     run("export", "--model", tmp_path / "exp", "--format", "hf", "--output_dir", tmp_path / "out").refused("not empty")
+
+
+@pytest.mark.parametrize("flags", [[], ["--token_type", "word"], ["--normalize_conf", "eps=1e-5"]])
+def test_a_new_wav2vec2_recogniser_exports(tones, tmp_path, flags):
+    flags = [*flags, "--encoder", "wav2vec2", "--encoder_conf", TINY_WAV2VEC2, "--max_steps", 1, "--batch_size", 2]
+    run("train", "asr", *data_flags(tones, tmp_path / "exp"), *flags, "--device", "cpu").check()
+    run("export", "--model", tmp_path / "exp", "--format", "hf", "--output_dir", tmp_path / "out").check()
+    logits, text = their_result(tmp_path / "out", SPEECH)
+    torch.testing.assert_close(our_logits(tmp_path / "exp"), logits, rtol=0, atol=1e-4)
+    ours = load(tmp_path / "exp").transcribe((SPEECH, 16000))["text"]
+    assert text.replace("[UNK]", " ").split() == ours.replace("<unk>", " ").split() != []
 
 
 def test_a_literal_bar_is_not_the_exported_word_delimiter(tmp_path):
