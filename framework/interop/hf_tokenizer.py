@@ -17,28 +17,35 @@ logger = logging.getLogger(__name__)
 VOCABULARY_FILE = "vocab.json"
 _UNUSED = "<pad>"  # one of our silent tokens
 _LOOKS_SPECIAL = re.compile(r"<.+>|\[.+\]")
-_SHARE_OF_PIECES = 0.9  # a sentencepiece model with fewer of the vocabulary's labels belongs to something else
+_SHARE_OF_PIECES = 0.9  # a sentencepiece model with fewer of the vocabulary's pieces belongs to something else
 
 
 def read_tokenizer(folder: Path, layer_size: int, pad_token_id: int | None) -> dict[str, Any]:
     """The flags ``token_list``, with a token for each row of the output layer, ``token_type`` and any ``bpemodel``."""
     settings = read_json(folder / "special_tokens_map.json") | read_json(folder / "tokenizer_config.json")
     tokens = _read_tokens(folder, settings, layer_size, pad_token_id)
-    labels = [token for token in tokens if not _LOOKS_SPECIAL.fullmatch(token)]
-    is_phonemic = "Phoneme" in str(settings.get("tokenizer_class"))
-    if is_phonemic or not any(map(_is_piece, labels)):
+    pieces = set(filter(_is_piece, tokens))
+    if not pieces or "Phoneme" in str(settings.get("tokenizer_class")):
         return {"token_type": "char", "token_list": [SPACE if token == WORD_START else token for token in tokens]}
+    bpemodel = _find_sentencepiece_model(folder, pieces)
+    if SPACE in tokens and WORD_START not in tokens and (bpemodel or WORD_START in "".join(pieces)):
+        tokens[tokens.index(SPACE)] = WORD_START
+    return {"token_type": "bpe" if bpemodel else "piece", "token_list": tokens, "bpemodel": bpemodel}
+
+
+def _is_piece(token: str) -> bool:
+    """Whether it is text of more than one character, not counting combining marks."""
+    if _LOOKS_SPECIAL.fullmatch(token):
+        return False
+    return sum(map(str.isalpha, token)) > 1 or (WORD_START in token and len(token) > 1)
+
+
+def _find_sentencepiece_model(folder: Path, pieces: set[str]) -> str | None:
     for path in (folder / name for name in SENTENCEPIECE_FILES):
         with suppress(UserError):  # there is no such model
-            pieces = BpeTokenizer(TextCleaner(), path).pieces
-            if len(pieces.intersection(labels)) >= _SHARE_OF_PIECES * len(labels):
-                return {"token_type": "bpe", "token_list": tokens, "bpemodel": str(path)}
-    return {"token_type": "piece", "token_list": tokens}
-
-
-def _is_piece(label: str) -> bool:
-    """Whether it is more than one character, with any combining marks."""
-    return sum(map(str.isalpha, label)) > 1 or (WORD_START in label and len(label) > 1)
+            if len(BpeTokenizer(TextCleaner(), path).pieces & pieces) >= _SHARE_OF_PIECES * len(pieces):
+                return str(path)
+    return None
 
 
 def _read_tokens(folder: Path, settings: dict[str, Any], layer_size: int, pad_token_id: int | None) -> list[str]:
@@ -101,6 +108,8 @@ def tokenizer_files(vocabulary: Vocabulary, token_type: str = "char") -> dict[st
     if "|" in vocabulary.tokens:  # transformers reads it as a space, whatever delimiter its files name
         logger.warning("the token | is exported as ｜, since | separates words there")
     names = {BLANK: "[PAD]", UNKNOWN: "[UNK]", SPACE: "|", "|": "｜"}
+    if token_type != "char" and WORD_START in vocabulary.tokens:
+        names |= {WORD_START: "|", SPACE: " "}
     ids: dict[str, int] = {}
     for index, token in enumerate(vocabulary.tokens):
         name = names.get(token) or _as_text(token, token_type)
@@ -110,7 +119,7 @@ def tokenizer_files(vocabulary: Vocabulary, token_type: str = "char") -> dict[st
     settings = {
         "tokenizer_class": "Wav2Vec2CTCTokenizer",
         "processor_class": "Wav2Vec2Processor",
-        "word_delimiter_token": WORD_START if WORD_START in ids and token_type != "char" else "|",
+        "word_delimiter_token": "|",
         "do_lower_case": False,
         "clean_up_tokenization_spaces": False,
         "bos_token": None,
@@ -121,6 +130,6 @@ def tokenizer_files(vocabulary: Vocabulary, token_type: str = "char") -> dict[st
 
 def _as_text(token: str, token_type: str) -> str:
     """Their tokenizer joins tokens as they are, so one that starts a word needs its space."""
-    if token_type == "char" or token in (*RESERVED, WORD_START):
+    if token_type == "char" or token in RESERVED:
         return unescape(token)
     return " " + unescape(token) if token_type == "word" else unescape(token).replace(WORD_START, " ")

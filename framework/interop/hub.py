@@ -50,7 +50,7 @@ def download(name: str, with_weights: bool) -> Path:
         # The weights come last, so where they are cached, the small files are too.
         for file in _SMALL_FILES:
             fetch(file)
-        if WORD_START in read_json(config.with_name("vocab.json")):
+        if re.search(f"[ {WORD_START}]", "".join(read_json(config.with_name("vocab.json")))):  # subword pieces
             for file in SENTENCEPIECE_FILES:
                 fetch(file)
         if not with_weights or any(map(fetch_weights, _WEIGHT_FILES)):
