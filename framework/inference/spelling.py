@@ -28,11 +28,11 @@ def spell(text: str, codec: TextCodec, cleaner: TextCleaner, wildcard: int) -> t
     words: list[SpelledWord] = []
     space, previous, opening, last_end = codec.vocabulary.find(SPACE), "", "", 0
     in_context = _read_in_context(text, codec)
-    pieces_in_context, inside_a_piece = _cut_in_context(text, codec, cleaner)
-    for start, end in word_spans(text):
+    spoken_words = {(start, end): cleaner(text[start:end]) for start, end in word_spans(text)}
+    pieces_in_context, inside_a_piece = _cut_in_context(spoken_words, codec)
+    for (start, end), spoken in spoken_words.items():
         written, is_apart = text[start:end], start > last_end
         last_end = end
-        spoken = cleaner(written)
         if not spoken and not any(unicodedata.category(letter)[0] == "S" or letter in "&%@#" for letter in written):
             # Punctuation is not said. It stays with the word beside it.
             if words:
@@ -75,9 +75,12 @@ def _read_in_context(text: str, codec: TextCodec) -> dict[int, list[str]]:
     return readings
 
 
-def _cut_in_context(text: str, codec: TextCodec, cleaner: TextCleaner) -> tuple[dict[int, list[str]], set[int]]:
+def _cut_in_context(
+    spoken_words: dict[tuple[int, int], str], codec: TextCodec
+) -> tuple[dict[int, list[str]], set[int]]:
     """Cut unspaced text into subword pieces as a whole, since one piece may cover several of its words.
 
+    ``spoken_words`` has each word's cleaned form by its range in the text.
     Returns the pieces that begin in each word, by the word's place, and the places that lie inside a piece.
     """
     tokenizer = codec.tokenizer
@@ -89,10 +92,15 @@ def _cut_in_context(text: str, codec: TextCodec, cleaner: TextCleaner) -> tuple[
     def letters(pieces: list[str]) -> int:
         return sum(len(tokenizer.surface(piece).strip()) for piece in pieces)
 
-    for run in re.finditer(r"\S+", text):
-        if len(spans := word_spans(run[0])) == 1:
-            continue
-        words = {run.start() + start: spoken for start, end in spans if (spoken := cleaner(run[0][start:end]))}
+    runs: list[dict[int, str]] = []  # of words with no space between them
+    last_end = -1
+    for (start, end), spoken in spoken_words.items():
+        if start > last_end:
+            runs.append({})
+        if spoken:
+            runs[-1][start] = spoken
+        last_end = end
+    for words in (run for run in runs if len(run) > 1):
         pieces = deque(tokenizer.tokenize("".join(words.values())))
         spare_letters = 0  # of the last piece, beyond the words so far
         for place, spoken in words.items():
