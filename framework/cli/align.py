@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from framework.cli.shared import MODEL_HELP, add_inference_arguments, load_model
+from framework.cli.shared import MODEL_HELP, add_inference_arguments, add_track_argument, load_model
 from framework.config.parser import ArgumentParser
 from framework.inference.formats import FORMATS
 from framework.utils.errors import first_few
@@ -24,11 +24,12 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--format", choices=("json", "ctm", "srt", "vtt", "textgrid"), default="json", help="of the result"
     )
+    add_track_argument(parser)
     add_inference_arguments(parser)
     args = parser.parse(argv)
 
     text = read_text(args.text_file) if args.text is None else args.text
-    result = load_model(args.model, args).align(args.audio, text, args.language)
+    result = load_model(args.model, args).align(args.audio, text, args.language, audio_track=args.audio_track)
     print(FORMATS[args.format][0](result), end="")
     if flagged := [word["word"] for word in result["words"] if not word["aligned"]]:
         logger.warning(

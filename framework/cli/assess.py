@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from framework.cli.shared import add_output_arguments
+from framework.cli.shared import add_output_arguments, add_track_argument
 from framework.config.parser import ArgumentParser
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
@@ -32,6 +32,7 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto takes a GPU if there is one"
     )
+    add_track_argument(parser)
     add_output_arguments(parser)
     parser.add_code_flags("import_module", "allow_pipes")
     args = parser.parse(argv)
@@ -49,11 +50,13 @@ def run(argv: Sequence[str]) -> int:
     from framework.data.inputs import list_inputs
     from framework.data.kaldi import read_data_dir, read_values
     from framework.data.ratings import RATINGS_FILE
+    from framework.data.utterance import choose_track
     from framework.pronunciation.agreement import Agreement
     from framework.pronunciation.display import format_assessment
     from framework.pronunciation.measurement import Measurement
 
     clips = read_data_dir(args.input, args.allow_pipes) if args.text is None else list_inputs([args.input])
+    clips = choose_track(clips, args.audio_track)
     if args.text is None and all(clip.text is None for clip in clips):
         raise UserError(f"{args.input} has no transcripts in `text`, so there is nothing to score against")
     assessor = load_assessor(args.model, args.device, args.lexicon)

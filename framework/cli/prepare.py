@@ -8,6 +8,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from framework.cli.shared import add_track_argument
 from framework.config.argument_types import non_negative_int, output_folder, positive_int, probability
 from framework.config.parser import ArgumentParser
 from framework.utils.errors import UserError
@@ -32,6 +33,7 @@ def run(argv: Sequence[str]) -> int:
         "--shard_size", type=positive_int, metavar="N", help="copy the audio into WebDataset shards of N clips in DIR"
     )
     parser.add_argument("--seed", type=non_negative_int, default=0, metavar="N", help="seed of the cap and the split")
+    add_track_argument(parser)
     parser.add_switch("--overwrite", help="replace files that differ")
     parser.add_code_flags("allow_pipes")
     args = parser.parse(argv)
@@ -39,8 +41,10 @@ def run(argv: Sequence[str]) -> int:
         raise UserError("--valid_share must be below 1, such as 0.1 for a tenth")
 
     from framework.data.prepare import gather, pack_into_shards, split_off, write_data_dirs
+    from framework.data.utterance import choose_track
 
     utterances, left_out = gather(args.sources, args.max_per_source, args.seed, args.allow_pipes, args.output_dir)
+    utterances = choose_track(utterances, args.audio_track)
     sets = {args.output_dir: utterances}
     if args.valid_share:
         train, valid = split_off(utterances, args.valid_share, args.seed)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from framework.config.argument_types import non_negative_float, positive_float, positive_int
+from framework.config.argument_types import non_negative_float, non_negative_int, positive_float, positive_int
 from framework.config.options import add_options, option, read_options
 from framework.config.parser import ArgumentParser
 from framework.inference.options import SearchOptions
@@ -32,6 +32,12 @@ class InferenceOptions:
 def add_inference_arguments(parser: ArgumentParser) -> None:
     parser.add_code_flags("import_module")
     add_options(parser, InferenceOptions, "running the model")
+
+
+def add_track_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--audio_track", type=non_negative_int, metavar="N", help="which to read, from 0; by default the file's default"
+    )
 
 
 def add_output_arguments(parser: ArgumentParser) -> None:

@@ -10,6 +10,7 @@ from framework.cli.shared import (
     add_inference_arguments,
     add_output_arguments,
     add_search_arguments,
+    add_track_argument,
     load_model,
     search_settings,
 )
@@ -32,6 +33,7 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--output_dir", type=output_folder, metavar="DIR", help="write a file for each clip, and print nothing"
     )
+    add_track_argument(parser)
     add_output_arguments(parser)
     parser.add_code_flags("allow_pipes")
     add_inference_arguments(parser)
@@ -45,8 +47,9 @@ def run(argv: Sequence[str]) -> int:
 
     from framework.cli.jobs import open_job
     from framework.data.inputs import list_inputs
+    from framework.data.utterance import choose_track
 
-    clips = list_inputs(args.inputs, args.allow_pipes)
+    clips = choose_track(list_inputs(args.inputs, args.allow_pipes), args.audio_track)
     write, extension = FORMATS[args.format]
     paths = {clip.id: args.output_dir / (_file_name(clip.id) + extension) for clip in clips if args.output_dir}
     if args.format in ("srt", "vtt") and len(clips) > 1 and not paths:

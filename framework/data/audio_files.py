@@ -1,18 +1,30 @@
 """Finding audio files, and the files that a manifest means."""
 
 import functools
+import logging
 import os
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from framework.data.utterance import as_id
-from framework.utils.errors import UserError
+from framework.utils.errors import UserError, first_few
+
+logger = logging.getLogger(__name__)
 
 AUDIO_SUFFIXES = {
-    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".au", ".caf", ".sph"),
-    *(".wma", ".amr", ".mka", ".webm", ".mp4", ".mov", ".mkv", ".avi", ".3gp"),
+    *(".wav", ".wave", ".bwf", ".w64", ".rf64", ".aif", ".aiff", ".aifc", ".au", ".snd", ".caf", ".sph", ".voc"),
+    *(".flac", ".wv", ".ape", ".tta", ".shn", ".mp3", ".mp2", ".mpa", ".mpga", ".mpc", ".aac", ".m4a", ".m4b", ".m4r"),
+    *(".ogg", ".oga", ".opus", ".spx", ".weba", ".mka", ".wma", ".ac3", ".eac3", ".dts", ".ra"),
+    *(".amr", ".awb", ".3ga", ".gsm", ".g722", ".qcp", ".dss"),
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3gpp", ".3g2", ".mkv", ".webm", ".ogv", ".avi", ".wmv", ".asf"),
+    *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".flv", ".f4v", ".mxf", ".dv", ".wtv", ".rm", ".rmvb"),
+}
+# What lies beside recordings as a rule, and is surely not one.
+_COMPANION_SUFFIXES = {
+    *(".txt", ".lab", ".srt", ".vtt", ".ctm", ".textgrid", ".json", ".jsonl", ".csv", ".tsv", ".scp", ".md"),
+    *(".yaml", ".xml", ".html", ".pdf", ".jpg", ".jpeg", ".png"),
 }
 
 
@@ -20,18 +32,44 @@ def is_audio_name(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in AUDIO_SUFFIXES
 
 
-def list_audio_files(folder: Path) -> list[Path]:
-    """Every audio file below a folder, sorted. Hidden ones, such as macOS's ``._clip.wav``, are left out."""
-    files, visited = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+def list_audio_files(folder: Path, with_unreadable: bool = False) -> list[Path]:
+    """Every audio file below a folder, sorted, with a warning for whatever else might be one.
+
+    With ``with_unreadable``, a folder that cannot be read is listed too, so that it fails as an unreadable file does.
+    """
+    errors: list[OSError] = []
+    files, skipped = [], []
+    for path, is_hidden in _walk(folder, errors.append):
+        if is_audio_name(path.name) and not is_hidden:
+            files.append(path)
+        elif is_audio_name(path.name) or not (is_hidden or path.suffix.lower() in _COMPANION_SUFFIXES):
+            skipped.append(str(path.relative_to(folder)))
+    if skipped:
+        advice = "Give a file by its own name to have it read."
+        logger.warning("%s: skipped as hidden or not named like audio: %s. %s", folder, first_few(skipped), advice)
+    for error in errors:
+        if with_unreadable:
+            files.append(Path(error.filename))
+        else:
+            logger.warning("cannot read %s: %s", error.filename, error.strerror)
+    return sorted(files)
+
+
+def _walk(folder: Path, on_error: Callable[[OSError], None] | None = None) -> Iterator[tuple[Path, bool]]:
+    """Each file, and whether it is hidden. Hidden folders and macOS's ``._clip.wav`` hold no recordings."""
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=on_error, followlinks=True):
         visited.add(os.path.realpath(parent))
         folders[:] = sorted(
             name
             for name in folders
             if not name.startswith(".") and os.path.realpath(os.path.join(parent, name)) not in visited
         )
-        files += [Path(parent, name) for name in names if is_audio_name(name) and not name.startswith(".")]
-    return sorted(files)
+        yield from ((Path(parent, name), name.startswith(".")) for name in sorted(names) if not name.startswith("._"))
+
+
+def why_not_a_file(location: str) -> str:
+    return f"{location} is a folder, or cannot be read" if os.path.exists(location) else f"{location} does not exist"
 
 
 def file_ids(paths: Sequence[Path]) -> list[str]:
@@ -84,6 +122,7 @@ class AudioLocator:
     @functools.cached_property
     def _files_by_stem(self) -> dict[str, list[Path]]:
         files = defaultdict(list)
-        for path in list_audio_files(self.folder):
-            files[unicodedata.normalize("NFC", path.stem)].append(path)
+        for path in sorted(path for path, is_hidden in _walk(self.folder) if not is_hidden):
+            if is_audio_name(path.name):
+                files[unicodedata.normalize("NFC", path.stem)].append(path)
         return files

@@ -69,10 +69,10 @@ class Corpus:
 
 def pack(clip: Utterance) -> str:
     audio = clip.audio
-    where = audio.location, audio.start, audio.end, audio.is_command, audio.member
+    where = audio.location, audio.start, audio.end, audio.is_command, audio.member, audio.track
     return json.dumps([clip.id, where, clip.text, clip.speaker, clip.extra, clip.origin])
 
 
 def unpack(packed: str) -> Utterance:
-    uid, (location, start, end, is_command, member), *labels = json.loads(packed)
-    return Utterance(uid, AudioRef(location, start, end, is_command, member and Member(*member)), *labels)
+    uid, (location, start, end, is_command, member, *track), *labels = json.loads(packed)
+    return Utterance(uid, AudioRef(location, start, end, is_command, member and Member(*member), *track), *labels)

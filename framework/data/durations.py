@@ -1,4 +1,4 @@
-"""Clip lengths, read from the headers once and cached."""
+"""Clip lengths, measured once and cached."""
 
 import itertools
 import os
@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from framework.data.audio import audio_duration, segment_duration
@@ -24,32 +25,39 @@ def measure_durations(clips: Iterable[Utterance], cache_path: Path) -> Iterator[
         cache.execute("CREATE TABLE IF NOT EXISTS durations (file BLOB PRIMARY KEY, seconds REAL) WITHOUT ROWID")
         cache.execute("PRAGMA synchronous = NORMAL")
         while chunk := list(itertools.islice(remaining, _CHUNK)):
-            files = {clip.audio.location: clip.audio for clip in chunk if clip.audio.member is None}
-            keys = {location: _key(location) for location in files}
-            known: dict[str, float | ClipError] = {}
-            for location, key in keys.items():
+            recordings = [_recording(clip.audio) for clip in chunk]
+            keys = {recording: _key(recording) for recording in dict.fromkeys(recordings) if not recording.member}
+            known: dict[AudioRef, float | ClipError] = {}
+            for recording, key in keys.items():
                 if row := cache.execute("SELECT seconds FROM durations WHERE file = ?", (key,)).fetchone():
-                    known[location] = row[0]
-            new = [location for location in files if location not in known]
-            known.update(zip(new, pool.map(_measure, map(files.get, new)), strict=True))
+                    known[recording] = row[0]
+            new = [recording for recording in keys if recording not in known]
+            known.update(zip(new, pool.map(_measure, new), strict=True))
             with cache:
                 fresh = [(keys[file], known[file]) for file in new if isinstance(known[file], float)]
                 cache.executemany("INSERT OR REPLACE INTO durations VALUES (?, ?)", fresh)
-            for clip in chunk:
-                audio = clip.audio
-                yield clip, _clip_duration(audio, audio.member.seconds if audio.member else known[audio.location])
+            for clip, recording in zip(chunk, recordings, strict=True):
+                seconds = recording.member.seconds if recording.member else known[recording]
+                yield clip, _clip_duration(clip.audio, seconds)
 
 
-def _key(location: str) -> bytes:
+def _recording(audio: AudioRef) -> AudioRef:
+    return replace(audio, start=0.0, end=None) if audio.is_segment else audio
+
+
+def _key(recording: AudioRef) -> bytes:
+    key = recording.location
     with suppress(OSError):
-        status = os.stat(location)
-        location = f"{location} {status.st_size} {status.st_mtime_ns}"
-    return os.fsencode(location)
+        status = os.stat(recording.location)
+        key += f" {status.st_size} {status.st_mtime_ns}"
+    if recording.track is not None:
+        key += f" track {recording.track}"
+    return os.fsencode(key)
 
 
-def _measure(audio: AudioRef) -> float | ClipError:
+def _measure(recording: AudioRef) -> float | ClipError:
     try:
-        return audio_duration(AudioRef(audio.location, is_command=audio.is_command))
+        return audio_duration(recording)
     except ClipError as error:
         return error.with_traceback(None)
 

@@ -19,7 +19,7 @@ def list_inputs(paths: Sequence[Path], allow_pipes: bool = False) -> list[Uttera
         elif path.suffix == ".scp":
             utterances += read_wav_scp(path, allow_pipes)
         else:
-            found = list_audio_files(path) if path.is_dir() else [path]
+            found = list_audio_files(path, with_unreadable=True) if path.is_dir() else [path]
             if not found:
                 raise UserError(f"{path} holds no audio files and no wav.scp")
             for file in found:

@@ -13,6 +13,7 @@ from framework.data.utterance import AudioRef, Member, Report, Utterance, parse_
 from framework.utils.errors import UserError
 
 DATA_FILES = ("wav.scp", "segments", "text", "utt2spk")
+_TRACK = re.compile(r"(.+)#track=([0-9]{1,9})")
 _MEMBER = re.compile(r"(.+\.tar):([0-9]{1,18}):([0-9]{1,18}):([0-9]{1,9}(?:\.[0-9]+)?(?:e-[0-9]+)?)")
 
 
@@ -46,6 +47,11 @@ class _WavScp:
                 self.report(f"{origin}: expected 'ID PATH', but '{key}' has no path")
 
     def audio(self, value: str | None) -> AudioRef | None:
+        if value and (match := _TRACK.fullmatch(value)):
+            return (audio := self._whole_file(match[1])) and replace(audio, track=int(match[2]))
+        return self._whole_file(value)
+
+    def _whole_file(self, value: str | None) -> AudioRef | None:
         if not value or value.endswith("|"):
             return AudioRef(value[:-1].strip(), is_command=True) if value and self.allow_pipes else None
         if ".tar:" in value and (match := _MEMBER.fullmatch(value)):
@@ -110,6 +116,8 @@ def read_data_dir(folder: Path, allow_pipes: bool = False, extra_files: Sequence
 
 def format_audio(audio: AudioRef) -> str:
     """As wav.scp has it."""
+    if audio.track is not None:
+        return f"{format_audio(replace(audio, track=None))}#track={audio.track}"
     return f"{audio.location} |" if audio.is_command else ":".join(map(str, (audio.location, *(audio.member or ()))))
 
 

@@ -94,7 +94,27 @@ class BatchLoader(Dataset):
         data: dict[str, Any] = {"speech": speech, **utterance.extra}
         if utterance.text is not None:
             data["text"] = utterance.text
-        return self.preprocess(utterance.id, data) if self.preprocess else data
+        return _preprocessed(self.preprocess, utterance, data) if self.preprocess else data
+
+
+def _preprocessed(preprocess: PreprocessFn, clip: Utterance, data: dict[str, Any]) -> dict[str, Any]:
+    """The function may be a user's own, so whatever goes wrong in it names the clip."""
+    try:
+        result = preprocess(clip.id, data)
+    except ClipError:
+        raise  # it is reported by id, and the run goes on
+    except UserError as error:
+        raise UserError(f"{_on_clip(clip)}: {error}") from error
+    except Exception as error:
+        # The traceback of the cause is printed first, also from a worker.
+        raise RuntimeError(f"{_on_clip(clip)}: {type(error).__name__}: {error}") from error
+    if result is None:
+        raise UserError(f"{_on_clip(clip)}: it returned None, and must return the clip's data")
+    return result
+
+
+def _on_clip(clip: Utterance) -> str:
+    return f"the preprocess function failed on the clip '{clip.id}' ({clip.origin or clip.audio.location})"
 
 
 def to_device(inputs: dict[str, Any], device: torch.device) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from framework.data.audio_files import why_not_a_file
 from framework.data.kaldi import DATA_FILES, format_data_dir
 from framework.data.shards import SHARD_PATTERN, write_shards
 from framework.data.sources import find_sources, read_source
@@ -50,7 +51,7 @@ def gather(
     if untranscribed := [utterance.id for utterance in merged.values() if not utterance.text]:
         logger.warning("%d clips have an empty transcript or none: %s", len(untranscribed), first_few(untranscribed))
     return list(merged.values()), unreadable + [
-        (clip, ClipError(f"{clip.audio.location} does not exist")) for clip in missing
+        (clip, ClipError(why_not_a_file(clip.audio.location))) for clip in missing
     ]
 
 

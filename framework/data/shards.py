@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import soundfile
 
-from framework.data.audio import audio_duration, source_blocks
+from framework.data.audio import audio_duration, audio_rate, load_audio
 from framework.data.audio_files import is_audio_name
 from framework.data.utterance import AudioRef, LeaveOut, Member, Utterance
 from framework.utils.console import progress
@@ -42,12 +41,11 @@ def write_shards(folder: Path, clips: Sequence[Utterance], size: int, leave_out:
 def _add_clip(tar: tarfile.TarFile, clip: Utterance) -> Member:
     audio = clip.audio
     seconds, suffix = audio_duration(audio), os.path.splitext(audio.location)[1].lower()
-    if audio.is_segment or audio.is_command or audio.member or not is_audio_name(audio.location):
-        if not (pieces := list(source_blocks(audio))):
-            raise ClipError("the audio has no samples")
-        blocks, rates = zip(*pieces, strict=True)
-        suffix = ".flac" if blocks[0].shape[1] <= _FLAC_CHANNELS else ".wav"
-        soundfile.write(buffer := io.BytesIO(), np.concatenate(blocks), rates[0], "PCM_24", format=suffix[1:])
+    is_part_of_file = audio.is_segment or audio.member or audio.track is not None
+    if is_part_of_file or audio.is_command or not is_audio_name(audio.location):
+        samples = load_audio(audio, rate := audio_rate(audio), mono=False)
+        suffix = ".flac" if samples.shape[1] <= _FLAC_CHANNELS else ".wav"
+        soundfile.write(buffer := io.BytesIO(), samples, rate, "PCM_24", format=suffix[1:])
         content = buffer.getvalue()
     else:
         content = Path(audio.location).read_bytes()

@@ -1,8 +1,8 @@
 """What a corpus is made of, whatever its layout."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from framework.utils.errors import ClipError, UserError
@@ -18,13 +18,15 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class AudioRef:
-    """Where a clip is: a file, a member of one or a shell command that writes one, and a span in seconds."""
+    """Where a clip is: a file, a member of one, a shell command that writes one or its bytes, and a span in seconds."""
 
     location: str
     start: float = 0.0
     end: float | None = None
     is_command: bool = False
     member: Member | None = None
+    track: int | None = None  # among the file's audio tracks, from 0; None is its default one
+    content: bytes | None = field(default=None, repr=False)
 
     @property
     def is_segment(self) -> bool:
@@ -54,6 +56,11 @@ def refuse(problem: str) -> None:
 def add_unique(by_id: dict[str, Utterance], utterance: Utterance) -> None:
     if (first := by_id.setdefault(utterance.id, utterance)) is not utterance:
         raise UserError(f"{utterance.origin}: duplicate id '{utterance.id}', first at {first.origin}")
+
+
+def choose_track(clips: Iterable[Utterance], track: int | None) -> list[Utterance]:
+    """The clips, each to be read from that audio track of its file. None leaves them as they are."""
+    return [clip if track is None else replace(clip, audio=replace(clip.audio, track=track)) for clip in clips]
 
 
 def as_id(name: str) -> str:

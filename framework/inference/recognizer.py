@@ -1,15 +1,13 @@
 """The object that ``framework.load`` returns."""
 
 import logging
-import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 
-from framework.data.audio import Audio
-from framework.data.utterance import as_id
+from framework.data.audio_inputs import Audio, Clips, as_recording, is_one_clip, named_clips
 from framework.inference.emissions import MIN_SECONDS, ClipEmissions, Emitter
 from framework.inference.greedy import TokenSpan
 from framework.inference.options import SearchOptions
@@ -30,7 +28,11 @@ _WILDCARD_COST = 0.5  # a frame; enough that silence goes to the blanks around a
 
 
 class Recognizer:
-    """Audio is a path, bytes or ``(array, rate)``, of any length. A clip's result never depends on its batch."""
+    """Transcribes and aligns audio of any length. A clip's result never depends on its batch.
+
+    A clip is a path, bytes, a binary file, ``(array, rate)`` or ``{"array", "sampling_rate"}``. A list or a generator
+    of clips gives a list of results. ``audio_track`` chooses among a file's audio tracks, from 0.
+    """
 
     def __init__(self, model: ASRModel, emitter: Emitter) -> None:
         self.model = model
@@ -38,23 +40,24 @@ class Recognizer:
         self.codec = model.codec
 
     @overload
-    def transcribe(self, audio: Audio, **settings: Any) -> Transcript: ...
+    def transcribe(self, audio: Audio, *, audio_track: int | None = None, **settings: Any) -> Transcript: ...
 
     @overload
-    def transcribe(self, audio: list[Audio], **settings: Any) -> list[Transcript]: ...
+    def transcribe(self, audio: Clips, *, audio_track: int | None = None, **settings: Any) -> list[Transcript]: ...
 
-    def transcribe(self, audio: Audio | list[Audio], **settings: Any) -> Transcript | list[Transcript]:
-        """Transcribe one clip, or a list of them in batches. For the settings, see ``transcribe_each``."""
-        clips = [(audio_id(item), item) for item in (audio if isinstance(audio, list) else [audio])]
+    def transcribe(
+        self, audio: Audio | Clips, *, audio_track: int | None = None, **settings: Any
+    ) -> Transcript | list[Transcript]:
+        """Transcribe one clip, or many in batches. For the settings, see ``transcribe_each``."""
         results = []
-        for result in self.transcribe_each(clips, **settings):
+        for result in self.transcribe_each(named_clips(audio, audio_track), **settings):
             if isinstance(result, ClipError):
                 raise result
             results.append(result)
-        return results if isinstance(audio, list) else results[0]
+        return results[0] if is_one_clip(audio) else results
 
     def transcribe_each(
-        self, clips: Sequence[tuple[str, Audio]], nbest: int | None = None, **settings: Any
+        self, clips: Iterable[tuple[str, Audio]], nbest: int | None = None, **settings: Any
     ) -> Iterator[Transcript | ClipError]:
         """For each (id, audio) in order, its transcript or what is wrong with it.
 
@@ -64,8 +67,15 @@ class Recognizer:
         search = Search(self.codec, options, nbest, self.model.decoder if options.needs_decoder else None)
         # A frame to spare, so that a clip of one window is never cut.
         segment_frames = min(emitter.window, _LONGEST_SEGMENT * emitter.rate) // emitter.stride + 1
-        emissions = emitter((audio for _, audio in clips), with_encoding=options.needs_decoder)
-        for (uid, _), clip in zip(clips, emissions, strict=True):
+        ids: deque[str] = deque()  # of the clips that the emitter has taken, which may come from a generator
+
+        def recordings() -> Iterator[Audio]:
+            for uid, audio in clips:
+                ids.append(uid)
+                yield as_recording(audio)
+
+        for clip in emitter(recordings(), with_encoding=options.needs_decoder):
+            uid = ids.popleft()
             try:
                 spans, alternatives = search(clip, segment_frames)
             except ClipError as error:
@@ -85,14 +95,30 @@ class Recognizer:
                 result["nbest"] = alternatives
             yield result
 
-    def align(self, audio: Audio, text: str, language: str | None = None) -> Transcript:
+    @overload
+    def align(
+        self, audio: Audio, text: str, language: str | None = None, *, audio_track: int | None = None
+    ) -> Transcript: ...
+
+    @overload
+    def align(
+        self, audio: Clips, text: str, language: str | None = None, *, audio_track: int | None = None
+    ) -> list[Transcript]: ...
+
+    def align(
+        self, audio: Audio | Clips, text: str, language: str | None = None, *, audio_track: int | None = None
+    ) -> Transcript | list[Transcript]:
         """Time each word of a known text. ``language``, by default the model's, lets numbers be spelled out."""
         if not isinstance(text, str):
             raise UserError("align takes the audio first, and then the text as a string")
+        results = [self._align(uid, clip, text, language) for uid, clip in named_clips(audio, audio_track)]
+        return results[0] if is_one_clip(audio) else results
+
+    def _align(self, uid: str, audio: Audio, text: str, language: str | None) -> Transcript:
         own = self.codec.cleaner
         cleaner = TextCleaner("default", language or own.language, own.symbols)
         tokens, spelled = spell(text, self.codec, cleaner, wildcard=len(self.codec.vocabulary))
-        uid, clip = audio_id(audio), next(self.emitter([audio]))
+        clip = next(self.emitter([audio]))
         try:
             spans = forced_align(_with_wildcard(clip), tokens, self.codec.vocabulary.blank_id)
             if not clip.has_sound:
@@ -114,10 +140,6 @@ class Recognizer:
         end = max(end, round(start + _SHORTEST_WORD, 3))
         confidence = sum(span.probability for span in spans) / len(spans)
         return Word(word=text, start=start, end=end, confidence=round(confidence, 3))
-
-
-def audio_id(audio: Audio) -> str:
-    return as_id(Path(audio).stem) if isinstance(audio, str | os.PathLike) else "audio"
 
 
 def _with_wildcard(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:

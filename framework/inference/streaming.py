@@ -8,7 +8,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import soxr
 
-from framework.data.audio import MAX_CHANNELS, MAX_RATE, MIN_RATE, Audio, is_silent, load_audio, stream_audio
+from framework.data.audio import Audio, is_silent, load_audio, stream_audio
+from framework.data.decoding.arrays import MAX_CHANNELS
+from framework.data.decoding.decoder import MAX_RATE, MIN_RATE
+from framework.data.decoding.scale import full_scale
 from framework.inference.emissions import MIN_SECONDS, ClipEmissions, Emitter
 from framework.inference.frame_stream import FrameStream, why_not_streamable
 from framework.inference.token_scores import NEVER
@@ -45,6 +48,7 @@ class Stream:
         self._resampler = None if is_own_rate else soxr.ResampleStream(sample_rate, self._emitter.rate, num_channels=1)
         self._sound = _SoundMeter()
         self._is_heard = self._is_finished = False
+        self._scale = 1.0
         self._last_label = -1
         self._spelled = ""
         self._push(self._emitter.padding)
@@ -52,6 +56,10 @@ class Stream:
     def feed(self, piece: Any) -> str:
         """Take the next (samples,) or (samples, channels) array, of any length, and return the text so far."""
         self._refuse_if_finished()
+        if isinstance(piece, np.ndarray) and piece.dtype.kind == "f" and piece.size:
+            # A quiet piece does not show that its floats are at the scale of integers, where earlier ones did.
+            self._scale = max(self._scale, full_scale([piece]))
+            piece = piece / self._scale
         if getattr(piece, "ndim", 1) == 2 and 0 < len(piece) < piece.shape[1] <= MAX_CHANNELS:
             # With fewer samples than channels, the loader would take it for (channels, samples).
             values = load_audio((piece.reshape(-1), self.sample_rate), self.sample_rate)

@@ -1,14 +1,16 @@
 """The object that ``framework.load`` returns for a pronunciation model."""
 
 from dataclasses import dataclass
+from typing import overload
 
 import numpy as np
 import torch
 
-from framework.data.audio import Audio, stream_audio
+from framework.data.audio import stream_audio
+from framework.data.audio_inputs import Audio, Clips, is_one_clip, named_clips
 from framework.data.silence import Squeezed, is_steady, squeeze_silence
 from framework.inference.emissions import Emitter
-from framework.inference.recognizer import Recognizer, audio_id
+from framework.inference.recognizer import Recognizer
 from framework.inference.viterbi import frames_for
 from framework.inference.windows import cut_windows, join_windows
 from framework.models.pronunciation import METHODS, PronunciationModel
@@ -54,12 +56,28 @@ class Assessor(Recognizer):
         super().__init__(model, emitter)
         self.inventory = Inventory(model.codec.vocabulary, model.phonology)
 
-    def assess(self, audio: Audio, text: str, method: str = METHODS[0]) -> Assessment:
-        """Score one reading of a text: up to two minutes of audio, and 2,000 characters."""
+    @overload
+    def assess(self, audio: Audio, text: str, method: str = ..., *, audio_track: int | None = None) -> Assessment: ...
+
+    @overload
+    def assess(
+        self, audio: Clips, text: str, method: str = ..., *, audio_track: int | None = None
+    ) -> list[Assessment]: ...
+
+    def assess(
+        self, audio: Audio | Clips, text: str, method: str = METHODS[0], *, audio_track: int | None = None
+    ) -> Assessment | list[Assessment]:
+        """Score a reading of a text, or each of many: up to two minutes of audio, and 2,000 characters."""
         if method not in METHODS:
             raise UserError(f"unknown method '{method}'. Choose from: {', '.join(METHODS)}.")
         words = self.read(text)
-        return self.report(audio_id(audio), text, words, self.listen(audio), method)
+        results = []
+        for uid, clip in named_clips(audio, audio_track):
+            try:
+                results.append(self.report(uid, text, words, self.listen(clip), method))
+            except ClipError as error:
+                raise ClipError(f"{uid}: {error}") from None
+        return results[0] if is_one_clip(audio) else results
 
     def read(self, text: str) -> list[TargetWord]:
         if not isinstance(text, str):

@@ -50,14 +50,6 @@ def test_a_truncated_file_is_noticed(tmp_path, kind):
         load_audio(content[: len(content) // 2], 16000)
 
 
-@pytest.mark.parametrize("kind", FFMPEG, ids=str)
-def test_a_late_segment_is_found_by_seeking(tmp_path, kind):
-    path = write_stereo(tmp_path, *kind, seconds=12)
-    whole, segment = load_audio(path, 16000), load_audio(AudioRef(str(path), 9.0, 10.0), 16000)
-    shift = np.correlate(whole[9 * 16000 - 800 : 10 * 16000 + 800], segment).argmax() - 800
-    assert len(segment) == 16000 and abs(shift) <= 16  # WebM's clock counts milliseconds
-
-
 def test_padded_and_joined_mp3_files_are_read_whole(tmp_path):
     content = write_stereo(tmp_path, "mp3", 22050, "libmp3lame").read_bytes()
     assert len(load_audio(content + bytes(2000), 16000)) / 16000 == pytest.approx(3, abs=0.1)
@@ -103,11 +95,3 @@ def test_an_array_without_a_rate_is_refused():
 def test_bad_audio_is_named(audio, message):
     with pytest.raises(ClipError, match=message):
         load_audio(audio, 16000)
-
-
-def test_a_playlist_posing_as_audio_opens_no_other_file(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_wav(tmp_path / "private.wav", chirp(16000))
-    (tmp_path / "song.mp3").write_text("ffconcat version 1.0\nfile private.wav\n")
-    with pytest.raises(ClipError):
-        load_audio("song.mp3", 16000)

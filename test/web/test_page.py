@@ -221,6 +221,21 @@ def test_ogg_opus_gives_the_samples_that_python_reads(page, tmp_path, rate, chan
     np.testing.assert_allclose(shown, load_audio(path, rate), rtol=0, atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["chained", "stale", "integer scale"])
+def test_unusual_files_give_the_samples_that_python_reads(page, tmp_path, kind):
+    speech = tone_speech("ab")
+    if kind == "chained":
+        content = write_wav(tmp_path / "a.ogg", speech, subtype="OPUS").read_bytes() * 2
+    elif kind == "stale":
+        content = bytearray(write_wav(tmp_path / "a.wav", speech).read_bytes())
+        content[4:8], content[40:44] = (1036).to_bytes(4, "little"), (1000).to_bytes(4, "little")
+    else:
+        content = write_wav(tmp_path / "a.wav", speech * 32768, subtype="FLOAT").read_bytes()
+    blob = f"new Blob([Uint8Array.from({list(content)})])"
+    shown = samples_of(page, f"(await (await import('./js/audio/upload.js')).decodeFile({blob}, 9)).samples")
+    np.testing.assert_allclose(shown, load_audio(content, RATE), rtol=0, atol=1e-4)
+
+
 @pytest.mark.parametrize("rate", [44100, 48000])
 def test_the_microphone_at_its_own_rate_with_no_request_after_loading(launch, host, tutor, syllables, tmp_path, rate):
     speech = np.pad(syllables("ma1 shi4"), RATE // 2)

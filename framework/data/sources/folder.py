@@ -10,7 +10,7 @@ from framework.utils.files import read_text
 
 def read_audio_folder(folder: Path) -> list[Utterance]:
     """``clip.wav`` takes its text from ``clip.txt``, ``clip.lab`` or a LibriSpeech ``*.trans.txt``."""
-    paths = list_audio_files(folder.absolute())
+    paths = list_audio_files(folder.absolute(), with_unreadable=True)
     chapters = {parent: _read_chapter(parent) for parent in {path.parent for path in paths}}
     utterances = []
     for uid, path in zip(file_ids(paths), paths, strict=True):

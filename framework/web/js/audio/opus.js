@@ -4,10 +4,12 @@
 /** @import { Clip } from "../types.js" */
 import "../vendor/opus.js";
 import { mix } from "./mix.js";
+import { resample } from "./resample.js";
 
 const FULL_RATE = 48000; // the file counts its samples at this rate
 const RATES = /** @type {const} */ ([8000, 12000, 16000, 24000]);
 const PAGE_HEADER = 27;
+const BEGINS_STREAM = 2;
 
 /** @param {ArrayBuffer} bytes */
 export function isOggOpus(bytes) {
@@ -16,7 +18,27 @@ export function isOggOpus(bytes) {
 
 /** The channels mixed, up to some seconds. @param {ArrayBuffer} bytes @param {number} seconds @returns {Promise<Clip>} */
 export async function decodeOpus(bytes, seconds) {
-  const { packets, end } = oggPackets(bytes);
+  /** @type {Clip[]} */
+  const links = []; // streams that follow one another, as in files that were joined
+  for (let start = 0, left = seconds; start < bytes.byteLength && left > 0; ) {
+    const { packets, end, next } = oggPackets(bytes, start);
+    const link = await decodeLink(packets, end, Math.ceil(left));
+    links.push(link);
+    [start, left] = [next, left - link.samples.length / link.rate];
+  }
+  const rate = Math.max(...links.map((link) => link.rate));
+  const parts = links.map((link) => resample(link.samples, link.rate, rate));
+  const samples = new Float32Array(parts.reduce((length, part) => length + part.length, 0));
+  let filled = 0;
+  for (const part of parts) {
+    samples.set(part, filled);
+    filled += part.length;
+  }
+  return { samples, rate };
+}
+
+/** @param {Uint8Array[]} packets @param {number} end @param {number} seconds @returns {Promise<Clip>} */
+async function decodeLink(packets, end, seconds) {
   const [head, _tags, ...sound] = packets;
   const fields = new DataView(head.buffer);
   const rate = RATES.find((own) => own >= fields.getUint32(12, true)) ?? FULL_RATE;
@@ -38,17 +60,22 @@ export async function decodeOpus(bytes, seconds) {
     for (let i = 0; i < samplesDecoded; i++) samples[length + i] = gain * mixed[i];
     length += samplesDecoded;
   }
+  decoder.free();
   return { samples: samples.slice(skipped, length), rate };
 }
 
-/** The first stream's packets, and the sample at which it ends. @param {ArrayBuffer} bytes */
-function oggPackets(bytes) {
+/**
+ * The packets of the stream that begins at a byte, the sample at which it ends, and the byte where the next begins.
+ * @param {ArrayBuffer} bytes @param {number} start
+ */
+function oggPackets(bytes, start) {
   const view = new DataView(bytes);
   const packets = [];
   let [pieces, end] = [/** @type {Uint8Array[]} */ ([]), 0];
-  for (let page = 0, at = 0; page < bytes.byteLength; page = at) {
+  for (let page = start, at = 0; page < bytes.byteLength; page = at) {
     if (view.getUint32(page) !== view.getUint32(0)) break; // a tag after the last page
-    const isOurs = view.getUint32(page + 14) === view.getUint32(14);
+    if (view.getUint8(page + 5) & BEGINS_STREAM && packets.length > 1) return { packets, end, next: page };
+    const isOurs = view.getUint32(page + 14) === view.getUint32(start + 14);
     const sizes = new Uint8Array(bytes, page + PAGE_HEADER, view.getUint8(page + PAGE_HEADER - 1));
     at = page + PAGE_HEADER + sizes.length;
     for (const size of sizes) {
@@ -61,5 +88,5 @@ function oggPackets(bytes) {
       [pieces, end] = [[], Number(view.getBigInt64(page + 6, true))];
     }
   }
-  return { packets, end };
+  return { packets, end, next: bytes.byteLength };
 }

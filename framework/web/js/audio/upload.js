@@ -4,6 +4,7 @@
 import { Problem } from "../problem.js";
 import { mix } from "./mix.js";
 import { decodeOpus, isOggOpus } from "./opus.js";
+import { mendWav } from "./wav.js";
 
 const MAX_BYTES = 100e6;
 const USUAL_RATE = 48000; // and the only one of Opus in WebM
@@ -25,6 +26,7 @@ export async function decodeFile(file, maxSeconds) {
 
 /** @param {ArrayBuffer} bytes @returns {Promise<Clip>} */
 async function decodeInBrowser(bytes) {
+  mendWav(bytes);
   const rate = nativeRate(bytes);
   const decoded = await new OfflineAudioContext(1, 1, rate).decodeAudioData(bytes);
   const channels = Array.from({ length: decoded.numberOfChannels }, (_, index) => decoded.getChannelData(index));
