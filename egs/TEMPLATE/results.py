@@ -13,10 +13,7 @@ from pathlib import Path
 from statistics import mean
 
 from framework import __version__
-from framework.config.yaml_io import read_yaml_mapping
 from framework.metrics.error_rate import METRIC_NAMES
-from framework.text.cleaner import primary_language
-from framework.text.scripts import UNSPACED_LANGUAGES
 from framework.utils.files import read_lines, read_text, write_file
 
 
@@ -51,8 +48,9 @@ def shown_command(words: list[str]) -> str:
 
 
 def error_table(args: argparse.Namespace) -> list[str]:
-    language = primary_language(read_yaml_mapping(args.exp / "config.yaml").get("language"))
-    metrics = ["cer"] if language in UNSPACED_LANGUAGES else ["wer", "cer"]
+    # The script's own rate, and beside it the CER.
+    units = {json.loads(read_text(args.exp / "decode" / name / "score.json"))["unit"] for name in args.sets}
+    metrics = ["wer", "cer"] if units == {"word"} else ["mer", "cer"] if "mixed" in units else ["cer"]
     models = {"baseline": args.baseline, "decode": "trained"} if args.baseline else {"decode": "trained"}
     lines = [
         "| set | model | clips | " + " | ".join(f"{m.upper()} %" for m in metrics) + " |",

@@ -167,6 +167,8 @@ score() {
         [ "$task" = asr ] || continue # assess has measured the model already
         for folder in "$exp/decode/$name" ${baseline:+"$exp/baseline/$name"}; do
             local evaluate=(speechtask evaluate --ref "$data/$name" --hyp "$folder/hyp.txt" --format json)
+            "${evaluate[@]}" "${cleaning[@]}" >"$folder/score.json" # in the unit that suits the script
+            "${evaluate[@]}" "${cleaning[@]}" --unit mixed >"$folder/mer.json"
             "${evaluate[@]}" "${cleaning[@]}" --unit word --report "$folder/wer.html" >"$folder/wer.json"
             "${evaluate[@]}" "${cleaning[@]}" --unit char --report "$folder/cer.html" >"$folder/cer.json"
         done

@@ -1,6 +1,7 @@
 """What the tutor page needs to read and score as Python does. It is derived here, so that no table is kept twice."""
 
 from collections import defaultdict
+from dataclasses import asdict
 from typing import Any
 
 from pypinyin import Style, lazy_pinyin
@@ -9,7 +10,10 @@ from pypinyin.contrib.tone_convert import to_tone3
 
 from framework.pronunciation.assessor import MAX_CHARACTERS, MAX_SECONDS, Assessor
 from framework.text import mandarin, mandarin_context, sandhi
+from framework.text.numbers import grammar
+from framework.text.numbers import mandarin as mandarin_numbers
 from framework.text.pinyin import INTERJECTIONS, toneless_syllables
+from framework.text.scripts import LETTER
 
 
 def reading_tables() -> dict[str, Any]:
@@ -39,6 +43,14 @@ def reading_tables() -> dict[str, Any]:
         "anywhere": {character: sorted(readings) for character, readings in mandarin.ANYWHERE.items()},
         "grammar": mandarin.GRAMMAR_READINGS,
         "context": mandarin_context.RULES,
+        "numbers": {
+            "form": grammar.FORM,
+            "letters": LETTER,
+            "smallDigits": grammar.SMALL_DIGITS,
+            "rules": [asdict(rule) | {"pattern": rule.whole_pattern} for rule in mandarin_numbers.RULES],
+            "names": mandarin_numbers.NAMES,
+            "otherReadings": mandarin.FROM_DIGITS,
+        },
         "fullEr": mandarin.FULL_ER.pattern,
         "beforePlainYi": sandhi.BEFORE_PLAIN_YI,
         "afterPlainYi": sandhi.AFTER_PLAIN_YI,

@@ -7,6 +7,7 @@ from pathlib import Path
 from framework.cli.shared import MODEL_HELP, add_inference_arguments, add_track_argument, load_model
 from framework.config.parser import ArgumentParser
 from framework.inference.formats import FORMATS
+from framework.text.languages import check_language
 from framework.utils.errors import first_few
 from framework.utils.files import read_text
 
@@ -27,13 +28,14 @@ def run(argv: Sequence[str]) -> int:
     add_track_argument(parser)
     add_inference_arguments(parser)
     args = parser.parse(argv)
+    check_language(args.language)
 
     text = read_text(args.text_file) if args.text is None else args.text
     result = load_model(args.model, args).align(args.audio, text, args.language, audio_track=args.audio_track)
     print(FORMATS[args.format][0](result), end="")
     if flagged := [word["word"] for word in result["words"] if not word["aligned"]]:
         logger.warning(
-            "the model cannot spell these, so their times are rough (for numbers, see --language): %s",
+            "the model cannot spell these, so their times are rough (a number needs --language, or else words): %s",
             first_few(flagged),
         )
     return 0

@@ -42,23 +42,34 @@ def run(argv: Sequence[str]) -> int:
     from framework.data.kaldi import read_audio_list, read_values
     from framework.interop.sources import open_config
     from framework.metrics.comparison import draw_chart, format_table, summarize
-    from framework.metrics.error_rate import default_unit, evaluate
+    from framework.metrics.error_rate import choose_unit, evaluate
+    from framework.text.cleaner import TextCleaner
 
-    cleaner = build_cleaner(args)
-    unit = args.unit or default_unit(cleaner.language)
+    given = build_cleaner(args)
     sets = {}
     for folder in args.data:
         audio, references = read_audio_list(folder, args.allow_pipes), read_values(folder / "text")
         sets[str(folder)] = [(clip.id, clip.audio) for clip in audio if clip.id in references], references
         if not sets[str(folder)][0]:
             raise UserError(f"{folder}: no clip has both audio and a transcript")
+    languages = {}
     for name in args.models:  # a misnamed model should not come to light after an hour of decoding
-        if not open_config(name).get("decoder") and args.search in DECODER_SEARCHES:
+        config = open_config(name)
+        languages[name] = args.language or str(config.get("language") or "") or None
+        if not config.get("decoder") and args.search in DECODER_SEARCHES:
             raise UserError(f"{name} {NO_DECODER}")
+    if len(set(languages.values())) > 1:
+        logger.warning(
+            "the models' languages differ, so numbers may be scored differently; --language sets one for all"
+        )
+    # One unit for the whole table, so that its figures can be compared.
+    common = TextCleaner(args.cleaner, next(filter(None, languages.values()), None), given.symbols)
+    unit = args.unit or choose_unit((text for _, references in sets.values() for text in references.values()), common)
 
     rows, failures = [], 0
     for name in args.models:
         recognizer, evaluations = load_model(name, args), {}
+        cleaner = TextCleaner(args.cleaner, languages[name], given.symbols or recognizer.codec.cleaner.symbols)
         for label, (clips, references) in sets.items():
             hypotheses = {}
             results = recognizer.transcribe_each(clips, **settings)
@@ -68,10 +79,14 @@ def run(argv: Sequence[str]) -> int:
                 else:
                     hypotheses[result["id"]] = result["text"]
             evaluations[label] = evaluate(references, hypotheses, cleaner, unit)
+            if numbers := evaluations[label].unread_numbers:
+                logger.warning(
+                    "%s: these numbers are compared as written: %s.", label, cleaner.describe_unread(numbers)
+                )
             if missing := evaluations[label].missing:
                 logger.warning("%s: %d clips have no hypothesis and count as deletions", label, len(missing))
                 failures += len(missing)
-        rows.append(summarize(name, evaluations))
+        rows.append(summarize(name, languages[name], evaluations))
         del recognizer  # before the next one is loaded
 
     table, lines = format_table(rows), "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)

@@ -1,14 +1,12 @@
-"""Score hypotheses against references. Both files have lines of 'ID TEXT', and both are normalised alike."""
+"""Score hypotheses against references. Both files have lines of 'ID TEXT' or JSON, and are normalised alike."""
 
 import json
 import logging
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from framework.cli.shared import add_scoring_arguments, build_cleaner
 from framework.config.parser import ArgumentParser
-from framework.text.scripts import UNSPACED
 from framework.utils.errors import UserError, first_few
 from framework.utils.files import write_file
 
@@ -30,18 +28,20 @@ def run(argv: Sequence[str]) -> int:
         raise UserError(f"--report takes the name of an .html file, got {args.report}")
 
     from framework.data.kaldi import read_values
-    from framework.metrics.error_rate import METRIC_NAMES, default_unit, evaluate
+    from framework.metrics.error_rate import METRIC_NAMES, choose_unit, evaluate
     from framework.metrics.report import html_report
+    from framework.metrics.transcripts import read_transcripts
 
     reference_path = args.ref / "text" if args.ref.is_dir() else args.ref
-    references, hypotheses, cleaner = read_values(reference_path), read_values(args.hyp), build_cleaner(args)
+    cleaner = build_cleaner(args)
+    references, hypotheses = read_transcripts(reference_path), read_transcripts(args.hyp)
     if not references.keys() & hypotheses.keys():
         examples = [next(iter(table), "nothing")[:40] for table in (references, hypotheses)]
         raise UserError(
             f"no id is in both files: {reference_path} starts with '{examples[0]}', "
             f"and {args.hyp} with '{examples[1]}'. Each line should be 'ID TEXT'."
         )
-    result = evaluate(references, hypotheses, cleaner, args.unit or default_unit(cleaner.language))
+    result = evaluate(references, hypotheses, cleaner, args.unit or choose_unit(references.values(), cleaner))
     if result.missing:
         logger.warning(
             "%d ids have no hypothesis and count as deletions: %s", len(result.missing), first_few(result.missing)
@@ -50,10 +50,10 @@ def run(argv: Sequence[str]) -> int:
         logger.warning(
             "%d ids have no reference and are not scored: %s", len(result.unexpected), first_few(result.unexpected)
         )
+    if result.unread_numbers:
+        logger.warning("these numbers are compared as written: %s.", cleaner.describe_unread(result.unread_numbers))
 
     total = result.total
-    if args.unit is None and result.unit == "word" and re.search(f"[{UNSPACED}]{{8}}", " ".join(references.values())):
-        logger.warning("the references have text without spaces between words; you may want --unit char or --language")
     if args.format == "json":
         extent = {"unit": result.unit, "utterances": len(references), "missing": len(result.missing)}
         print(json.dumps({"error_rate": total.error_rate, **total._asdict(), **extent}))

@@ -10,6 +10,7 @@ from framework.config.options import add_options, option, read_options
 from framework.config.parser import ArgumentParser
 from framework.inference.options import SearchOptions
 from framework.tasks.text import CleanerOptions
+from framework.text.languages import check_language
 from framework.utils.process import reuse_freed_memory
 
 if TYPE_CHECKING:
@@ -67,11 +68,16 @@ def search_settings(args: argparse.Namespace, nbest: int | None = None) -> dict[
 
 def add_scoring_arguments(parser: ArgumentParser) -> None:
     group = add_options(parser, CleanerOptions, "scoring")
-    group.add_argument("--unit", choices=("word", "char"), help="by default word, or char for zh, ja, th and the like")
+    group.add_argument(
+        "--unit",
+        choices=("word", "char", "mixed"),
+        help="for WER, CER or MER; by default to suit the references' script",
+    )
 
 
 def build_cleaner(args: argparse.Namespace) -> "TextCleaner":
     from framework.text.cleaner import TextCleaner
     from framework.text.codec import read_symbols
 
+    check_language(args.language)
     return TextCleaner(args.cleaner, args.language, read_symbols(args.non_linguistic_symbols))

@@ -45,7 +45,7 @@ def check_data_dir(folder: Path, cleaner: TextCleaner, allow_pipes: bool = False
         seconds = _check_audio(utterance, findings)
         if utterance.id in texts:
             text, line = texts[utterance.id]
-            _check_text(cleaner(_READING.sub("", text)), seconds, f"{folder / 'text'}:{line}: {utterance.id}", findings)
+            _check_text(_READING.sub("", text), cleaner, seconds, f"{folder / 'text'}:{line}: {utterance.id}", findings)
     return findings
 
 
@@ -83,10 +83,13 @@ def _check_audio(utterance: Utterance, findings: Findings) -> float | None:
     return samples / _RATE
 
 
-def _check_text(text: str, seconds: float | None, place: str, findings: Findings) -> None:
+def _check_text(written: str, cleaner: TextCleaner, seconds: float | None, place: str, findings: Findings) -> None:
+    text = cleaner(written)
     if seconds and len(text) > MAX_CHARACTERS_A_SECOND * seconds:
         findings.problems.append(f"{place}: the transcript is too long: {len(text)} characters in {seconds:.2f} s")
     if not text:
         findings.notes.append(f"{place}: the transcript is empty")
-    elif re.search(r"\d", text):
-        findings.notes.append(f"{place}: the transcript has digits that are not spelled out (see --language)")
+    elif numbers := cleaner.unread_numbers(written):
+        findings.notes.append(
+            f"{place}: the transcript has digits that are not spelled out: {cleaner.describe_unread(numbers)}"
+        )

@@ -9,6 +9,7 @@ import numpy as np
 from framework.data.audio import load_audio
 from framework.data.augment import SoundBank, add_noise, change_speed, reverberate
 from framework.text.codec import FileOrList, TextCodec
+from framework.utils.errors import ClipError
 
 
 class CommonPreprocessor:
@@ -38,6 +39,7 @@ class CommonPreprocessor:
         noise_db_range: Sequence[float] = (5.0, 20.0),
         reference_name: str | None = None,
     ) -> None:
+        self.train = train
         self.codec = None
         if token_list is not None:
             self.codec = TextCodec(token_list, token_type, bpemodel, non_linguistic_symbols, cleaner, language)
@@ -59,6 +61,8 @@ class CommonPreprocessor:
                 speech if isinstance(speech, np.ndarray) else load_audio(speech, self.sample_rate)
             )
         if "text" in data and self.codec is not None:
+            if self.train:
+                _require_writable_numbers(data["text"], self.codec)
             if self.reference_name:
                 data[self.reference_name] = data["text"]
             data["text"] = np.array(self.codec.encode(data["text"]), dtype=np.int64)
@@ -76,3 +80,13 @@ class CommonPreprocessor:
         if any(self.gain_db_range):
             speech = speech * 10 ** (np.random.uniform(min(self.gain_db_range), max(self.gain_db_range)) / 20)
         return speech
+
+
+def _require_writable_numbers(text: str, codec: TextCodec) -> None:
+    """A number that stays as written must not become a target of unknown tokens."""
+    if numbers := codec.cleaner.unread_numbers(text):
+        lacking = (
+            token for token in codec.tokenizer.tokenize(codec.cleaner(text)) if codec.vocabulary.find(token) is None
+        )
+        if not set("".join(numbers)).isdisjoint("".join(lacking)):
+            raise ClipError(f"the token list cannot write the number {codec.cleaner.describe_unread(numbers)}")

@@ -56,7 +56,7 @@ def read_hotwords(source: str | os.PathLike[str] | Iterable[str]) -> list[str]:
 
 def spell_hotwords(written: Sequence[str], codec: TextCodec, alphabet: Alphabet) -> list[str]:
     """The folded phrases that the model can write. The others are named."""
-    cleaner = TextCleaner("default", codec.cleaner.language)
+    cleaner = TextCleaner("default", codec.cleaner.code)
     phrases, lost = [], []
     for phrase in written:
         if len(phrase) > MAX_LENGTH:

@@ -16,7 +16,7 @@ from framework.inference.search import Search
 from framework.inference.spelling import spell
 from framework.inference.viterbi import forced_align
 from framework.models.asr import ASRModel
-from framework.text.cleaner import TextCleaner
+from framework.text.languages import check_language
 from framework.text.scripts import word_spans
 from framework.utils.errors import ClipError, UserError
 
@@ -111,13 +111,12 @@ class Recognizer:
         """Time each word of a known text. ``language``, by default the model's, lets numbers be spelled out."""
         if not isinstance(text, str):
             raise UserError("align takes the audio first, and then the text as a string")
+        check_language(language)
         results = [self._align(uid, clip, text, language) for uid, clip in named_clips(audio, audio_track)]
         return results[0] if is_one_clip(audio) else results
 
     def _align(self, uid: str, audio: Audio, text: str, language: str | None) -> Transcript:
-        own = self.codec.cleaner
-        cleaner = TextCleaner("default", language or own.language, own.symbols)
-        tokens, spelled = spell(text, self.codec, cleaner, wildcard=len(self.codec.vocabulary))
+        tokens, spelled = spell(text, self.codec, language, wildcard=len(self.codec.vocabulary))
         clip = next(self.emitter([audio]))
         try:
             spans = forced_align(_with_wildcard(clip), tokens, self.codec.vocabulary.blank_id)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from framework.text.cleaner import TextCleaner, without_accents
 from framework.text.codec import TextCodec
+from framework.text.numbers import spell_words
 from framework.text.phonology import Phonology
 from framework.text.scripts import UNSPACED, drop_idle_spaces, word_spans
 from framework.text.tokenizers import SubwordTokenizer
 from framework.text.vocabulary import SPACE, WORD_START
-from framework.utils.errors import UserError
+from framework.utils.errors import ClipError, UserError
 
 
 @dataclass
@@ -22,13 +23,13 @@ class SpelledWord:
     is_known: bool
 
 
-def spell(text: str, codec: TextCodec, cleaner: TextCleaner, wildcard: int) -> tuple[list[int], list[SpelledWord]]:
+def spell(text: str, codec: TextCodec, language: str | None, wildcard: int) -> tuple[list[int], list[SpelledWord]]:
     """Return the tokens, with ``wildcard`` for whatever the model cannot spell, and the words as written."""
     tokens: list[int] = []
     words: list[SpelledWord] = []
     space, previous, opening, last_end = codec.vocabulary.find(SPACE), "", "", 0
     in_context = _read_in_context(text, codec)
-    spoken_words = {(start, end): cleaner(text[start:end]) for start, end in word_spans(text)}
+    spoken_words = _spoken_words(text, codec, language)
     pieces_in_context, inside_a_piece = _cut_in_context(spoken_words, codec)
     for (start, end), spoken in spoken_words.items():
         written, is_apart = text[start:end], start > last_end
@@ -41,7 +42,7 @@ def spell(text: str, codec: TextCodec, cleaner: TextCleaner, wildcard: int) -> t
                 opening += written
             continue
         if (units := pieces_in_context.get(start)) is None:
-            units = in_context.get(start) or codec.tokenizer.tokenize(spoken)
+            units = in_context.get(start) or _tokenize(spoken, codec)
         if units[:1] == [WORD_START]:  # a space, which a model may emit long before the word
             separator, units = codec.vocabulary.find(WORD_START), units[1:]
         elif is_apart and " " in drop_idle_spaces(f"{previous[-1:]} {spoken[:1]}"):
@@ -61,6 +62,23 @@ def spell(text: str, codec: TextCodec, cleaner: TextCleaner, wildcard: int) -> t
     if not words:
         raise UserError("the text has no words to align")
     return tokens, words
+
+
+def _spoken_words(text: str, codec: TextCodec, language: str | None) -> dict[tuple[int, int], str]:
+    """Each word's cleaned form by its range in the text. Numbers are read in their sentence."""
+    language = language or (codec.tokenizer.language if isinstance(codec.tokenizer, Phonology) else codec.cleaner.code)
+    cleaner, spans = TextCleaner("default", language, codec.cleaner.symbols, spells_numbers=False), word_spans(text)
+    return {
+        (start, end): cleaner(text[start:end] if text[start:end] in cleaner.symbols else said)
+        for (start, end), said in zip(spans, spell_words(text, spans, language), strict=True)
+    }
+
+
+def _tokenize(spoken: str, codec: TextCodec) -> list[str]:
+    try:
+        return codec.tokenizer.tokenize(spoken)
+    except ClipError:  # no pronunciation is known
+        return []
 
 
 def _read_in_context(text: str, codec: TextCodec) -> dict[int, list[str]]:

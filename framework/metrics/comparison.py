@@ -11,7 +11,7 @@ from framework.utils.files import atomic_path
 
 RESAMPLES = 2000
 
-# For one model: {"model", "unit", "sets": {name: Estimate}, "average": Estimate}
+# For one model: {"model", "language", "unit", "sets": {name: Estimate}, "average": Estimate}
 Row = dict[str, Any]
 
 
@@ -27,12 +27,13 @@ def _estimate(rate: float, resampled: np.ndarray) -> dict[str, Any]:
     return {"error_rate": rate, "interval": np.percentile(resampled, [2.5, 97.5]).tolist()}
 
 
-def summarize(model: str, evaluations: Mapping[str, Evaluation]) -> Row:
+def summarize(model: str, language: str | None, evaluations: Mapping[str, Evaluation]) -> Row:
     """Each set's error rate and their unweighted mean, with 95% intervals. Every model gets the same draws."""
     rates = [evaluation.total.error_rate for evaluation in evaluations.values()]
     resampled = [_resampled_rates(evaluation, seed) for seed, evaluation in enumerate(evaluations.values())]
     return {
         "model": model,
+        "language": language,
         "unit": next(iter(evaluations.values())).unit,
         "sets": dict(zip(evaluations, map(_estimate, rates, resampled), strict=True)),
         "average": _estimate(sum(rates) / len(rates), np.mean(resampled, axis=0)),

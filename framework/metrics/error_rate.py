@@ -1,5 +1,6 @@
-"""Word and character error rates."""
+"""Word, character and mixed error rates."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,10 +8,14 @@ from typing import NamedTuple
 from rapidfuzz.distance import Levenshtein
 
 from framework.text.cleaner import TextCleaner
-from framework.text.scripts import UNSPACED_LANGUAGES, drop_idle_spaces
+from framework.text.scripts import LETTER, UNSPACED, drop_idle_spaces
+from framework.text.vocabulary import UNKNOWN
 from framework.utils.errors import UserError
 
-METRIC_NAMES = {"word": "WER", "char": "CER"}
+METRIC_NAMES = {"word": "WER", "char": "CER", "mixed": "MER"}
+_UNSPACED_CHARACTER = re.compile(f"[{UNSPACED}]")
+_SPACED_LETTER = re.compile(f"[{LETTER}]")
+_MIXED_UNIT = re.compile(f"[{UNSPACED}]|[^\\s{UNSPACED}]+")
 
 
 class ErrorCounts(NamedTuple):
@@ -32,12 +37,23 @@ def add_up(counts: Iterable[ErrorCounts]) -> ErrorCounts:
     return ErrorCounts(*map(sum, zip(*counts, strict=True)))
 
 
-def default_unit(language: str | None) -> str:
-    return "char" if language in UNSPACED_LANGUAGES else "word"
+def choose_unit(texts: Iterable[str], cleaner: TextCleaner) -> str:
+    """Words for scripts with spaces, characters for those without, and ``mixed`` where the texts have both."""
+    has_spaced = has_unspaced = False
+    for text in texts:
+        text = cleaner.for_scoring(text.replace(UNKNOWN, " "))  # which may spell 5kg in Hanzi
+        has_unspaced = has_unspaced or bool(_UNSPACED_CHARACTER.search(text))
+        has_spaced = has_spaced or bool(_SPACED_LETTER.search(text))
+    if not has_unspaced:
+        return "word"
+    # Japanese is cleaned of all its spaces, so its Latin words cannot be told apart.
+    return "mixed" if has_spaced and cleaner.language != "ja" else "char"
 
 
 def split_units(text: str, unit: str) -> list[str]:
-    """Words, or characters. Spaces count as characters, except within scripts that do not use them."""
+    """Words; characters, spaces included where the script uses them; or, mixed, words and unspaced characters."""
+    if unit == "mixed":
+        return _MIXED_UNIT.findall(text)
     return text.split() if unit == "word" else list(drop_idle_spaces(text))
 
 
@@ -74,6 +90,7 @@ class Evaluation:
     utterances: list[ScoredUtterance]
     missing: list[str]  # ids with no hypothesis, which count as deletions
     unexpected: list[str]  # ids with no reference, which are not scored
+    unread_numbers: list[str]  # on either side, which are compared as they are written
 
     @property
     def total(self) -> ErrorCounts:
@@ -85,9 +102,14 @@ def evaluate(
 ) -> Evaluation:
     utterances = []
     for uid, text in references.items():
-        reference, hypothesis = (split_units(cleaner.for_scoring(t), unit) for t in (text, hypotheses.get(uid, "")))
+        heard = hypotheses.get(uid, "")
+        reference = split_units(cleaner.for_scoring(text, against=heard), unit)
+        hypothesis = split_units(cleaner.for_scoring(heard, against=text), unit)
         utterances.append(ScoredUtterance(uid, reference, hypothesis, count_errors(reference, hypothesis)))
     if not any(utterance.reference for utterance in utterances):
         raise UserError("every reference is empty, so there is no error rate. Each line should be 'ID TEXT'.")
     missing = [uid for uid in references if uid not in hypotheses]
-    return Evaluation(unit, utterances, missing, [uid for uid in hypotheses if uid not in references])
+    unexpected = [uid for uid in hypotheses if uid not in references]
+    texts = (text for uid, said in references.items() for text in (said, hypotheses.get(uid, "")))
+    unread = dict.fromkeys(number for text in texts for number in cleaner.unread_numbers(text))
+    return Evaluation(unit, utterances, missing, unexpected, list(unread))

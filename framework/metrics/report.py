@@ -19,7 +19,7 @@ th:first-child, td:first-child, .words td:nth-child(2), .words th:nth-child(2) {
 td:first-child { overflow-wrap: anywhere }
 article { border-top: 1px solid #8884; padding: .5rem 0 }
 .pair { display: inline-grid; margin: .15rem 0; padding: 0 .25rem; text-align: center; border-radius: 4px }
-.char .pair { padding: 0 .05rem }
+.char .pair, .mixed .pair { padding: 0 .05rem }
 .substitution { background: #e6a10040 } .deletion { background: #e0303040 } .insertion { background: #2080e040 }
 .substitution, .deletion, .insertion { font-weight: 600 }
 small { opacity: .75 }

@@ -10,7 +10,7 @@ from framework.config.conf import require_rate
 from framework.decoders.abs_decoder import AbsDecoder
 from framework.decoders.ctc import AbsCTC, collapse, ctc_losses, frames_needed
 from framework.layers.padding import valid_mask
-from framework.metrics.error_rate import add_up, count_errors, default_unit, split_units
+from framework.metrics.error_rate import METRIC_NAMES, add_up, choose_unit, count_errors, split_units
 from framework.models.abs_model import AbsModel, Dropped, LossResult, Stats
 from framework.models.acoustic import AcousticModel
 from framework.text.codec import TextCodec
@@ -56,7 +56,8 @@ class ASRModel(AbsModel):
         self.decoder = decoder
         self.lsm_weight = lsm_weight
         self.loss_reduction = loss_reduction
-        self.default_criterion = "cer" if default_unit(codec.cleaner.language) == "char" else "wer"
+        self.unit = choose_unit([" ".join(text for text in codec.surfaces if text.strip().isalpha())], codec.cleaner)
+        self.default_criterion = METRIC_NAMES[self.unit].lower()
 
     def initialize(self, batches: Iterable[dict[str, Any]]) -> None:
         self.acoustic.fit_normalizer(batches)
@@ -156,9 +157,9 @@ class ASRModel(AbsModel):
 
     def error_rates(self, references: list[str], hypotheses: list[str]) -> Stats:
         clean = self.codec.cleaner.for_scoring
-        pairs = [(clean(said), clean(heard)) for said, heard in zip(references, hypotheses, strict=True)]
+        pairs = [(clean(said, heard), clean(heard, said)) for said, heard in zip(references, hypotheses, strict=True)]
         stats = {}
-        for name, unit in (("wer", "word"), ("cer", "char")):
+        for unit in dict.fromkeys(["word", "char", self.unit]):
             total = add_up(count_errors(split_units(said, unit), split_units(heard, unit)) for said, heard in pairs)
-            stats[name] = total.errors, total.reference_length
+            stats[METRIC_NAMES[unit].lower()] = total.errors, total.reference_length
         return stats

@@ -26,6 +26,7 @@ from framework.utils.errors import ClipError, UserError, first_few
 MAX_SECONDS = 120
 MAX_CHARACTERS = 2000
 _SHORT_TEXT = 4
+_UNITS_A_DIGIT = 5  # what a number with no sure reading may take to say; a letter takes about one
 
 
 @dataclass
@@ -156,7 +157,9 @@ class Assessor(Recognizer):
             return False
         if frames_for([unit.token for unit in units]) > len(hearing.log_probs):
             return True
-        agreement = hearing.match(units, excused=sum(len(word.written) for word in words if not word.units))[1]
+        unknown = "".join(word.written for word in words if not word.units)
+        excused = sum(_UNITS_A_DIGIT if character.isdecimal() else 1 for character in unknown)
+        agreement = hearing.match(units, excused)[1]
         return self.is_another_text([word for word in words if word.units], recording, agreement)
 
     def is_another_text(self, words: list[TargetWord], recording: Recording, agreement: float) -> bool:

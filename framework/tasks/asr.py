@@ -21,7 +21,7 @@ from framework.tasks.pretrained import (
     pretrained_defaults,
 )
 from framework.tasks.pretrained_tokens import DEFAULT_NBPE, add_keep_tokens_argument, continue_token_files
-from framework.tasks.text import TextOptions
+from framework.tasks.text import TextOptions, check_training_language
 from framework.utils.errors import UserError
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ class ASRTask(AbsTask):
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
+        check_training_language(args)
         return waveform_defaults(args) | pretrained_defaults(args, cls.name)
 
     @classmethod

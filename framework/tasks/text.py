@@ -1,7 +1,7 @@
 """The flags of a task that predicts text, and the token list that it derives from its data."""
 
+import argparse
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from framework.config.argument_types import optional
 from framework.config.options import option
+from framework.config.yaml_io import read_yaml_mapping
+from framework.text.languages import check_language
 from framework.utils.console import progress
 from framework.utils.errors import UserError, first_few
 from framework.utils.files import write_file
@@ -39,6 +41,13 @@ class TextOptions(CleanerOptions):
     bpemodel: str | None = option(None, str, "a sentencepiece model; by default trained on the text", metavar="FILE")
 
 
+def check_training_language(args: argparse.Namespace) -> None:
+    """Refuse an unknown ``--language``, unless the run that is being resumed was started with it."""
+    config = Path(args.output_dir or "", "config.yaml")
+    if args.language and not (config.is_file() and read_yaml_mapping(config).get("language") == args.language):
+        check_language(args.language)
+
+
 def derive_token_files(
     corpus: "Corpus", options: TextOptions, nbpe: int, folder: Path, known: "Vocabulary | None" = None
 ) -> dict[str, str]:
@@ -55,30 +64,35 @@ def derive_token_files(
 
     def transcripts() -> Iterator[tuple[str, str]]:
         clips = progress(corpus.utterances, "Reading transcripts", total=corpus.clips, unit="clip")
-        return ((clip.id, cleaner(clip.text or "")) for clip in clips)
+        return ((clip.id, clip.text or "") for clip in clips)
 
-    if not any(text for _, text in transcripts()):
+    if not any(cleaner(text) for _, text in transcripts()):
         raise UserError("every training transcript is empty. Each line of `text` should be 'ID TEXT'.")
     flags = {}
     if options.token_type == "bpe" and options.bpemodel is None:
         flags["bpemodel"] = str(folder / "bpe.model")
-        write_file(folder / "bpe.model", train_bpe(_sample(text for _, text in transcripts()), nbpe, cleaner.symbols))
+        if not _keep_from_run(folder / "bpe.model"):
+            sample = _sample(cleaner(text) for _, text in transcripts())
+            write_file(folder / "bpe.model", train_bpe(sample, nbpe, cleaner.symbols))
     if options.token_list is not None:
         known = Vocabulary.read(Path(options.token_list))
     bpemodel = flags.get("bpemodel", options.bpemodel)
     tokenizer = build_tokenizer(options.token_type, cleaner, bpemodel, known.tokens if known else ())
-    counts, with_digits, examples = Counter[str](), 0, list[str]()
+    counts, with_unread, examples = Counter[str](), 0, list[str]()
     for uid, text in transcripts():
-        counts.update(tokenizer.tokenize(text))
-        if cleaner.enabled and re.search(r"\d", text):
-            with_digits, examples = with_digits + 1, [*examples, uid][:5]
-    if with_digits:
-        advice = "Write them as words" if options.language else "Give --language to spell them out"
-        logger.warning("%d transcripts keep their digits, such as %s. %s.", with_digits, first_few(examples), advice)
+        counts.update(tokenizer.tokenize(cleaner(text)))
+        if unread := cleaner.unread_numbers(text):
+            with_unread, examples = with_unread + 1, [*examples, f"{uid} ({unread[0]})"][:5]
+    if with_unread:
+        logger.warning(
+            "%d transcripts keep their digits, such as %s. `speechtask check` lists them all.",
+            *(with_unread, cleaner.describe_unread(examples)),
+        )
     if known is None or options.token_list is None:
         vocabulary = known.extended(counts, cleaner.enabled) if known else Vocabulary.from_tokens_seen(counts)
         flags["token_list"] = str(folder / "tokens.txt")
-        write_file(folder / "tokens.txt", vocabulary.to_text())
+        if not _keep_from_run(folder / "tokens.txt"):
+            write_file(folder / "tokens.txt", vocabulary.to_text())
         return flags
 
     if unknown := [token for token, _ in counts.most_common() if known.find(token) is None]:
@@ -88,6 +102,18 @@ def derive_token_files(
             raise UserError(f"{message}. Is it a list for --token_type {options.token_type}?")
         logger.warning(message)
     return flags
+
+
+def _keep_from_run(path: Path) -> bool:
+    """Whether a resumed run has this cached file. Its weights fit those tokens, though cleaning may have changed."""
+    from framework.train.experiment import Experiment
+
+    experiment = Experiment(path.parent.parent)
+    if not experiment.checkpoints.existing():
+        return False
+    if not path.is_file() and (published := experiment.model_folder / path.name).is_file():
+        write_file(path, published.read_bytes())
+    return path.is_file()
 
 
 def _sample(texts: Iterator[str]) -> list[str]:

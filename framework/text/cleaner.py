@@ -5,29 +5,23 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from framework.text.numbers import spell_numbers
+from framework.text.languages import primary_language
+from framework.text.numbers import Numeral, find_numerals, has_numerals, keep_apart
 from framework.text.scripts import drop_idle_spaces
 from framework.text.vocabulary import UNKNOWN
-from framework.utils.errors import UserError
+from framework.utils.errors import UserError, first_few
 
 _JOINERS = "\u200c\u200d"  # part of the spelling in Persian and the Indic scripts
 # Full-width and half-width forms, and Latin ligatures. NFKC on everything would split Thai น้ำ.
 _COMPATIBILITY_FORMS = re.compile("[\uff00-\uffef\ufb00-\ufb06]+")
-_OUTER_MARK = re.compile(r"(?<![^ '])['·״]|['·״](?![^ '])|(?<!l)·")
+_OUTER_MARK = re.compile(r"(?<![^ '])['·״]|['·״](?![^ '])|(?<![l\d])·")
+_SPACE_BESIDE_SIGN = re.compile(r"(?<!\d) | (?!\d)")  # "25 %" is "25%"
+_PLAIN_SIGNS = str.maketrans("−–—〜⁄∶’", "---~/:'")
 _ENGLISH_TITLES = {"mr": "mister", "mrs": "missus", "dr": "doctor"}
 # Vietnamese has two conventions for where the tone mark of oa, oe and uy goes: hòa and hoà.
 _VIETNAMESE_EARLY_TONE = re.compile(
     "(o(?=.[ae])|u(?=.y))([\u0300\u0301\u0303\u0309\u0323])([aey])(?![\\w\u0300-\u036f])"
 )
-
-
-def primary_language(code: str | None) -> str | None:
-    """``zh`` for ``zh-CN`` or ``ZH_cn``."""
-    if code is None:
-        return None
-    if not re.fullmatch(r"[A-Za-z]{2,3}([-_]\w+)*", code):
-        raise UserError(f"--language takes a code such as en, es or zh-CN, got '{code}'")
-    return re.split("[-_]", code)[0].lower()
 
 
 def without_accents(text: str) -> str:
@@ -54,51 +48,92 @@ def _spoken_form(character: str) -> str:
 class TextCleaner:
     """Lower-cases, drops punctuation and spells out numbers, keeping every script's marks.
 
+    A number with no sure reading stays as it is written, with its signs, separators and symbols.
+
     Args:
         kind: ``default``, or None to change nothing but Unicode composition and runs of spaces.
         language: turns on the spelling of numbers, and that language's own rules.
         symbols: non-linguistic symbols such as ``[noise]``, which pass through untouched.
+        spells_numbers: off for a word out of its sentence, whose numbers have been spelled out there.
     """
 
-    def __init__(self, kind: str | None = "default", language: str | None = None, symbols: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        kind: str | None = "default",
+        language: str | None = None,
+        symbols: Sequence[str] = (),
+        spells_numbers: bool = True,
+    ) -> None:
         if kind not in ("default", "none", None):
             raise UserError(f"unknown cleaner '{kind}'. Choose from: default, none.")
         self.enabled = kind == "default"
-        self.language = primary_language(language)
+        self.code, self.language = language, primary_language(language)
+        self.spells_numbers = spells_numbers
         self.symbols = list(symbols)
         alternatives = "|".join(map(re.escape, sorted(symbols, key=len, reverse=True)))
         self._symbol_pattern = re.compile(f"({alternatives or '(?!)'})")
 
-    def __call__(self, text: str) -> str:
+    def __call__(self, text: str, keeps_numbers_apart: bool = False) -> str:
         parts = self.split_at_symbols(unicodedata.normalize("NFC", text))
         if self.enabled:
-            parts[::2] = [f" {self._clean(part)} " for part in parts[::2]]
+            parts[::2] = [f" {self._clean(part, keeps_numbers_apart)} " for part in parts[::2]]
         return " ".join("".join(parts).split())
 
-    def for_scoring(self, text: str) -> str:
-        """Clean, and leave out the non-linguistic symbols."""
+    def for_scoring(self, text: str, against: str = "") -> str:
+        """Clean, and leave out the non-linguistic symbols.
+
+        Where the text that it is scored ``against`` has digits too, "20, 5" must not be spelled as 25 would be.
+        """
         # A model's <unk> is one wrong character, not the word "unk".
-        return self(" ".join(self.split_at_symbols(text)[::2]).replace(UNKNOWN, "ʔ"))
+        return self(" ".join(self.split_at_symbols(text)[::2]).replace(UNKNOWN, "ʔ"), has_numerals(against))
 
     def split_at_symbols(self, text: str) -> list[str]:
         """Plain text at the even positions, non-linguistic symbols at the odd ones."""
         return self._symbol_pattern.split(text)
 
-    def _clean(self, text: str) -> str:
-        text = text.replace("，", " ")  # never a thousands mark, as it could be once it is folded
-        text = _COMPATIBILITY_FORMS.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
+    def unread_numbers(self, text: str) -> list[str]:
+        """The numbers that cleaning leaves as they are written, for want of a language or of a sure reading."""
+        if not (self.enabled and has_numerals(text)):
+            return []
+        parts = map(_fold, self.split_at_symbols(unicodedata.normalize("NFC", text))[::2])
+        return [part[start:end] for part in parts for start, end, reading in self._numerals(part) if reading is None]
+
+    def describe_unread(self, numbers: Sequence[str]) -> str:
+        """The end of a message about numbers that stay as written, with what the user can do."""
+        advice = "Their reading is not sure; write them as words" if self.language else "--language spells them out"
+        return f"{first_few(numbers)}. {advice}"
+
+    def _numerals(self, text: str) -> list[Numeral]:
+        return find_numerals(text, self.code if self.spells_numbers else None)
+
+    def _clean(self, text: str, keeps_numbers_apart: bool) -> str:
+        text, parts, position = _fold(text), [], 0
+        numerals = self._numerals(text)
+        for start, end, reading in keep_apart(text, numerals, self.code) if keeps_numbers_apart else numerals:
+            parts.append(self._clean_words(text[position:start]))
+            if reading is None:
+                parts.append(_SPACE_BESIDE_SIGN.sub("", text[start:end].lower().translate(_PLAIN_SIGNS)))
+            else:
+                parts.append(self._clean_words(reading if self.language == "th" else f" {reading} "))
+            position = end
+        text = " ".join(_OUTER_MARK.sub(" ", "".join([*parts, self._clean_words(text[position:])])).split())
+        if self.language == "ja":
+            text = re.sub(r"(?<!\d) | (?![-+.]?\d)", "", text)  # two numbers must not become one
+        elif self.language in ("zh", "cmn", "yue"):
+            text = drop_idle_spaces(text)
+        return unicodedata.normalize("NFC", text)
+
+    def _clean_words(self, text: str) -> str:
         if self.language in ("tr", "az"):
             text = text.replace("I", "ı")
         text = text.replace("İ", "i").lower()
-        if self.language:
-            text = spell_numbers(text, self.language).lower()
         if self.language == "en":
             text = re.sub(r"\b(mrs?|dr)\b", lambda match: _ENGLISH_TITLES[match[1]], text).replace("&", " and ")
         elif self.language == "vi":
             text = _VIETNAMESE_EARLY_TONE.sub(r"\1\3\2", unicodedata.normalize("NFD", text))
-        text = " ".join(_OUTER_MARK.sub(" ", "".join(map(_spoken_form, text))).split())
-        if self.language == "ja":
-            text = text.replace(" ", "")
-        elif self.language in ("zh", "cmn", "yue"):
-            text = drop_idle_spaces(text)
-        return unicodedata.normalize("NFC", text)
+        return "".join(map(_spoken_form, text))
+
+
+def _fold(text: str) -> str:
+    text = text.replace("，", ", ")  # never a thousands mark, as it could be once it is folded
+    return " ".join(_COMPATIBILITY_FORMS.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text).split())

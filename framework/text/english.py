@@ -1,12 +1,14 @@
 """Reading English as ARPAbet phones."""
 
 import functools
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from framework.text.cleaner import TextCleaner, without_accents
+from framework.text.numbers import spell_words
 from framework.text.phonology import Phonology, TargetWord, Unit
 from framework.utils.errors import ClipError, UserError
 from framework.utils.files import read_lines
@@ -14,6 +16,7 @@ from framework.utils.files import read_lines
 VOWELS = ("AA", "AE", "AH", "AO", "AW", "AY", "EH", "ER", "EY", "IH", "IY", "OW", "OY", "UH", "UW")
 CONSONANTS = (*"BDFGKLMNPRSTVWYZ", "CH", "DH", "HH", "JH", "NG", "SH", "TH", "ZH")
 _WORD = re.compile(r"([^\s\[\]]+)(?:[ \t]*\[([^\[\]]*)\])?")
+_MAX_PRONUNCIATIONS = 32  # of a number, whose words each have their own
 
 Lexicon = dict[str, list[list[str]]]
 
@@ -59,10 +62,11 @@ class English(Phonology):
     """Phones come from brackets, as in ``read[R EH1 D]``, then from ``lexicon``, and then from CMUdict."""
 
     aspects = {"substituted": 1.0}
+    language = "en"
 
     def __init__(self) -> None:
         self.lexicon: Lexicon = {}
-        self._clean = TextCleaner(language="en")
+        self._clean = TextCleaner(language=self.language, spells_numbers=False)
 
     def inventory(self) -> list[str]:
         return sorted([*VOWELS, *CONSONANTS])
@@ -71,17 +75,28 @@ class English(Phonology):
         return (token,)
 
     def read(self, text: str) -> list[TargetWord]:
-        words = []
-        for written, given in _WORD.findall(text):
+        words, matches = [], list(_WORD.finditer(text))
+        spelled = spell_words(text, [match.span(1) for match in matches], self.language)
+        for (written, given), said in zip((match.groups() for match in matches), spelled, strict=True):
             if given:
                 words.append(TargetWord(written, _units(given.split())))
-            elif spoken := self._clean(written).split():
-                choices = [self._look_up(part) for part in spoken]
-                if len(choices) > 1:  # "25" or "well-known"
-                    choices = [[[phone for part in choices for phone in part[0]]] if all(choices) else []]
-                first, *variants = [_units(phones) for phones in choices[0]] or [[]]
+            elif spoken := self._clean(said):
+                choices = self._pronunciations(spoken) if said == written else self._number_pronunciations(spoken)
+                first, *variants = [_units(phones) for phones in choices] or [[]]
                 words.append(TargetWord(written, first, variants))
         return words
+
+    def _pronunciations(self, spoken: str) -> list[list[str]]:
+        """Of one word, or of several that are written as one: "25" or "well-known"."""
+        choices = itertools.product(*map(self._look_up, spoken.split()))
+        return [list(itertools.chain(*choice)) for choice in itertools.islice(choices, _MAX_PRONUNCIATIONS)]
+
+    def _number_pronunciations(self, spoken: str) -> list[list[str]]:
+        from framework.text.numbers.english import other_readings
+
+        by_reading = map(self._pronunciations, [spoken, *other_readings(spoken)])
+        in_turn = itertools.chain(*itertools.zip_longest(*by_reading))  # each reading's usual form comes first
+        return list(filter(None, in_turn))[:_MAX_PRONUNCIATIONS]
 
     def _look_up(self, word: str) -> list[list[str]]:
         return self.lexicon.get(word) or _cmudict().get(without_accents(word), [])

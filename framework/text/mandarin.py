@@ -9,7 +9,8 @@ from pypinyin import Style, lazy_pinyin
 from pypinyin.seg.simpleseg import seg
 
 from framework.text.mandarin_context import readings_in_context
-from framework.text.numbers import spell_numbers
+from framework.text.numbers import find_numerals
+from framework.text.numbers.grammar import FORM, SMALL_DIGITS
 from framework.text.phonology import Phonology, TargetWord, Unit
 from framework.text.pinyin import (
     INTERJECTIONS,
@@ -26,10 +27,13 @@ from framework.utils.errors import ClipError
 _HAN = "\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _LETTER = f"[^\\W\\d_{_HAN}]"
 _WORD = f"{_LETTER}(?:{_LETTER}|[0-9\u0300-\u036f]|(?<=[lnLN][uU]):|['’](?={_LETTER}))*"
-_WORD_OR_NUMBER = re.compile(f"(?P<word>{_WORD})|\\d[\\d.,]*[%年]?")  # a digit within a word is a tone
 _PIECES = re.compile(
-    f"(?P<han>[{_HAN}]+)(?:[ \t]*[\\[(【](?P<reading>[^\\])】{_HAN}]+)[\\])】])?|(?P<word>{_WORD})|[^\\s-]|\n"
+    f"(?P<han>[{_HAN}]+)(?:[ \t]*[\\[(【](?P<reading>[^\\])】{_HAN}]+)[\\])】])?"
+    f"|(?P<word>{_WORD})|(?P<number>{FORM})|[^\\s-]|\n"
 )
+_SMALL_DIGITS_OF_NUMBER = re.compile(f"((?<=[0-9])[{SMALL_DIGITS}]+)")  # folding would turn 5² into 52
+# What else may be said for a character that was spelled from digits.
+FROM_DIGITS = {"一": "yi1", "幺": "yi1", "两": "er4", "二": "liang3"}
 # 儿 is a suffix that adds no syllable, except in words such as these.
 FULL_ER = re.compile(
     "(?<=[女婴嬰幼孤男健胎少患育宠寵生血运運妻弃棄孙孫侄小托健乳])[儿兒]|(?<![这這那哪])[儿兒](?=[子童女歌科媳孙孫时時戏戲])"
@@ -70,6 +74,7 @@ class Mandarin(Phonology):
     """One word for each syllable. ``行[hang2]`` gives the reading of the characters just before the bracket."""
 
     aspects = {"initial": 0.5, "final": 0.5, "tone": 0.0}
+    language = "zh"
 
     def inventory(self) -> list[str]:
         return [syllable + tone for syllable in sorted(toneless_syllables()) for tone in TONES]
@@ -100,10 +105,24 @@ def _unit(syllable: Syllable) -> Unit:
     return Unit(syllable.token, frozenset(accepted - {syllable.token}))
 
 
+def _spell_numbers(text: str) -> tuple[str, set[int]]:
+    """The text in plain characters with its numbers spelled out, and the positions of what was spelled."""
+    parts = _SMALL_DIGITS_OF_NUMBER.split(text.replace("，", "、"))  # folded, that comma could separate thousands
+    parts[::2] = [unicodedata.normalize("NFKC", part) for part in parts[::2]]
+    text = "".join(parts).replace("ɑ", "a").replace("ɡ", "g")  # as textbooks print them
+    text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
+    result, spelled, position = "", set[int](), 0
+    for start, end, reading in find_numerals(text, Mandarin.language):
+        if reading:
+            result += text[position:start]
+            spelled.update(range(len(result), len(result) + len(reading)))
+            result, position = result + reading, end
+    return result + text[position:], spelled
+
+
 def _read_pieces(text: str) -> Iterator[Syllable | str]:
     """Syllables with their dictionary tones, unknown words as strings, and an empty string for a pause."""
-    text = unicodedata.normalize("NFKC", text).replace("ɑ", "a").replace("ɡ", "g")  # as textbooks print them
-    text = _WORD_OR_NUMBER.sub(lambda match: match["word"] or spell_numbers(match[0], "zh"), text)
+    text, spelled = _spell_numbers(text)
     pieces = list(_PIECES.finditer(text))
     typed = [piece["word"] for piece in pieces if piece["word"] and parse_pinyin(piece["word"])]
     is_pinyin = any(map(has_tone, typed))  # otherwise a word such as "China" among Hanzi is foreign
@@ -112,15 +131,18 @@ def _read_pieces(text: str) -> Iterator[Syllable | str]:
     word_numbers = itertools.count()
     for piece in pieces:
         if piece["han"]:
-            yield from _read_hanzi(piece["han"], piece["reading"], word_numbers)
+            from_digits = [position in spelled for position in range(*piece.span("han"))]
+            yield from _read_hanzi(piece["han"], piece["reading"], from_digits, word_numbers)
         elif piece["word"] and is_pinyin and (syllables := parse_pinyin(piece["word"])):
             number = next(word_numbers)
             yield from (Syllable(written, token, number) for written, token in syllables)
         else:
-            yield piece["word"] or ""
+            yield piece["word"] or piece["number"] or ""
 
 
-def _read_hanzi(characters: str, reading: str | None, word_numbers: Iterator[int]) -> list[Syllable | str]:
+def _read_hanzi(
+    characters: str, reading: str | None, from_digits: list[bool], word_numbers: Iterator[int]
+) -> list[Syllable | str]:
     parsed = [parse_pinyin(word) for word in (reading or "").split()]
     is_override = reading is not None and has_tone(reading) and all(parsed)
     if (
@@ -151,6 +173,8 @@ def _read_hanzi(characters: str, reading: str | None, word_numbers: Iterator[int
                 result[-1].written += character
             else:
                 result.append(_dictionary_syllable(characters, position, token, in_context.get(position), number, word))
+                if from_digits[position] and isinstance(syllable := result[-1], Syllable):
+                    syllable.also_right |= _other_number_readings(characters, position)
             position += 1
     if isinstance(result[0], Syllable):
         result[0].after_space = True
@@ -158,11 +182,17 @@ def _read_hanzi(characters: str, reading: str | None, word_numbers: Iterator[int
     return result if reading is None or is_override else [*result, reading.strip()]
 
 
+def _other_number_readings(characters: str, position: int) -> set[str]:
+    character = characters[position]
+    if character == "二" and characters[position + 1 : position + 2] not in ("百", "千", "万", "亿"):
+        return set()
+    return {FROM_DIGITS[character]} if character in FROM_DIGITS else set()
+
+
 def _dictionary_syllable(
     characters: str, position: int, token: str, in_context: str | None, number: int, word: str
 ) -> Syllable | str:
     character = characters[position]
-    before, after = characters[:position][-1:] or " ", characters[position + 1 :][:1] or " "
     # The dictionary has applied sandhi to some words and not to others, so start from the plain tones.
     token = {"一": "yi1", "不": "bu4"}.get(character, token)
     token = INTERJECTIONS.get(token[:-1], token[:-1]) + token[-1:]
@@ -171,8 +201,6 @@ def _dictionary_syllable(
     others = ANYWHERE.get(character, set()) | (ALONE.get(character, set()) if len(word) == 1 else set())
     if character in GRAMMAR_READINGS and word.startswith(character) and position:
         others.add(GRAMMAR_READINGS[character])
-    if character == "二" and before not in "第十" and after != "十":  # a typed 2 may be 两
-        others.add("liang3")
     if token.endswith(NEUTRAL):  # weak in the dictionary, but not for every speaker
         others |= {own for own in lazy_pinyin(character, Style.TONE3) if own[:-1] == token[:-1]}
     if in_context:  # a rule can be wrong, so the dictionary's reading still passes

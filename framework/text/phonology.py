@@ -33,6 +33,7 @@ class Phonology(Tokenizer):
 
     # The ways in which a unit can be wrong, besides being omitted, and how much each says about which unit it is.
     aspects: dict[str, float]
+    language: str
 
     @abstractmethod
     def read(self, text: str) -> list[TargetWord]: ...

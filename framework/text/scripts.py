@@ -1,4 +1,4 @@
-"""Writing systems that put no spaces between words."""
+"""Writing systems that put spaces between words, and those that do not."""
 
 import re
 
@@ -6,7 +6,11 @@ import re
 HAN_KANA = "\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 # Those, and Thai, Lao, Tibetan, Myanmar and Khmer.
 UNSPACED = HAN_KANA + "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
-UNSPACED_LANGUAGES = frozenset({"zh", "cmn", "yue", "ja", "th", "lo", "bo", "my", "km"})
+# The letters of scripts that put spaces between words.
+LETTER = (
+    "A-Za-zªµºÀ-ÖØ-öø-\u0588\u05d0-\u05ea\u0620-\u065f\u0671-\u06d3\u0900-\u0963\u0970-\u0dff"
+    "\u10a0-\u10ff\u1200-\u135a\u1e00-\u1fff\uac00-\ud7af"
+)
 
 _IDLE_SPACE = re.compile(f"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])")
 _WORD = re.compile(f"[{HAN_KANA}]|[^\\s{HAN_KANA}]+")

@@ -221,6 +221,6 @@ class Trainer:
         _, steps, stats = min(candidates, key=lambda candidate: candidate[0])
         self.engine.load_weights(self.checkpoints.average(steps))
         origin = f"the average of steps {sorted(steps)}" if len(steps) > 1 else f"step {steps[0]}"
-        logger.info("The model is %s. Validation: %s", origin, format_stats(stats))
+        logger.info("The model is %s. Chosen by %s. Validation: %s", origin, self.criterion.name, format_stats(stats))
         if diagnosis := self.model.diagnose(stats):
             logger.warning(diagnosis)

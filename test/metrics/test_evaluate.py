@@ -55,6 +55,51 @@ def test_japanese_is_scored_by_characters_after_normalising(tmp_path):
     assert (result["unit"], result["substitutions"], result["reference_length"]) == ("char", 1, 6)
 
 
+@pytest.mark.parametrize("flags", [[], ["--language", "zh"]])
+@pytest.mark.parametrize(
+    ("ref", "hyp", "summary"),
+    [
+        ("今天天气很好", "今天 天汽 很好", "CER 16.67% (1 / 6)"),
+        ("我用computer工作", "我用 phone 工作", "MER 20.00% (1 / 5)"),
+        ("ราคา", "ราดา", "CER 25.00% (1 / 4)"),
+        ("오늘 날씨", "오늘 날시", "WER 50.00% (1 / 2)"),
+    ],
+)
+def test_the_unit_follows_the_script_and_is_named(tmp_path, ref, hyp, summary, flags):
+    assert evaluate(tmp_path, f"u {ref}", f"u {hyp}", "--format", "text", *flags).check().out.startswith(summary)
+
+
+def test_numbers_that_stay_as_written_are_reported(tmp_path):
+    outcome = evaluate(tmp_path, "u am 3.5.2020", "u am 3,5 2020", "--language", "de").check()
+    assert outcome.json()[0]["error_rate"] > 0 and "compared as written: 3.5.2020" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"id": "a", "text": "one two", "words": []}\n{"id": 7, "text": "tree"}\n',
+        '[\n {"id": "a", "text": "one two"},\n {"id": "7", "text": "tree"}\n]',
+        '\ufeff{"a":"one two","7":"tree"}',
+    ],
+)
+def test_json_gives_the_result_of_plain_lines(tmp_path, content):
+    expected = evaluate(tmp_path, "a one two\n7 three", "a one two\n7 tree").check().json()
+    assert evaluate(tmp_path, "a one two\n7 three", content).check().json() == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"audio": "a.wav", "text": "one"}', "has no 'id'"),
+        ('{"id": "a", "text": "one"}\n{"id": "a", "text": "two"}', "duplicate id 'a'"),
+        ('{"id": "a", "text": "one"}\n{"id": "b", "te', "hyp:2: the JSON is not valid"),
+        ('["one"]', "has no 'id'"),
+    ],
+)
+def test_other_json_is_explained(tmp_path, content, message):
+    evaluate(tmp_path, "a one", content).refused(message)
+
+
 def test_the_report_has_its_sections_and_text_stays_text(tmp_path):
     write_files(tmp_path, utt2spk="<i>u <b>ann\nv bob\n")
     flags = ["--cleaner", "none", "--report", tmp_path / "r.html"]

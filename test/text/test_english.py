@@ -18,6 +18,25 @@ def test_words_numbers_overrides_and_unknown_words():
     ]
 
 
+def test_numbers_are_read_in_their_sentence():
+    assert phones(English(), "May 3 $5 million 3/5/2020") == [
+        ("May", "M EY"),
+        ("3", "TH ER D"),
+        ("$5", "F AY V"),
+        ("million", "M IH L Y AH N D AA L ER Z"),
+        ("3/5/2020", ""),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [("8:00", "eight o'clock"), ("8:00", "eight"), ("101", "a hundred one"), ("2020", "two thousand twenty")],
+)
+def test_a_number_may_be_said_in_each_common_way(written, said):
+    (word,) = English().read(written)
+    assert English().tokenize(said) in [[unit.token for unit in units] for units in [word.units, *word.variants]]
+
+
 def test_variants_and_stress():
     (word,) = English().read("record")
     assert {tuple(unit.stress for unit in units) for units in [word.units, *word.variants]} >= {

@@ -49,6 +49,10 @@ MANDARIN = Mandarin()
         ("东西方", "dong1 xi1 fang1"),
         ("三只猫", "san1 zhi1 mao1"),
         ("2个", "liang3 ge4"),
+        ("3/4", "si4 fen1 zhi1 san1"),
+        ("电话139-1234-5678", "dian4 hua4 yao1 san1 jiu3 yao1 er4 san1 si4 wu3 liu4 qi1 ba1"),
+        ("100，200", "yi4 bai3 er4 bai3"),
+        ("ni³ hao³", "ni2 hao3"),
         ("12个", "shi2 er4 ge4"),
         ("2.5", "er4 dian2 wu3"),
         ("銀行", "yin2 hang2"),
@@ -85,6 +89,10 @@ def test_readings(text, expected):
         ("玩儿", ["wan2", "wa2"], ["wa4"]),
         ("老头儿", ["lao3 tou2", "lao3 tou5"], []),
         ("2个", ["liang3 ge4", "er4 ge4"], []),
+        ("两个", ["liang3 ge4"], ["er4 ge4"]),
+        ("200", ["liang3 bai3", "er4 bai3"], []),
+        ("12", ["shi2 er4"], ["shi2 liang3"]),
+        ("拨打120", ["bo1 da3 yao1 er4 ling2", "bo1 da3 yi1 er4 ling2"], ["bo1 da3 yi1 liang3 ling2"]),
         ("第二", ["di4 er4"], ["di4 liang3"]),
         ("谁", ["shei2", "shui2"], ["shei4"]),
         ("銀行", ["yin2 hang2"], []),
@@ -112,6 +120,13 @@ def test_foreign_words_are_named_and_the_rest_is_read():
     ]
     with pytest.raises(UserError, match="no tones"):
         MANDARIN.read("ni hao")
+
+
+@pytest.mark.parametrize("number", ["1.2.3", "5²", "24/7", "¥5.50"])
+def test_a_number_with_no_sure_reading_is_named_whole_and_is_no_training_label(number):
+    assert [word.written for word in MANDARIN.read(f"是{number}吗") if not word.units] == [number]
+    with pytest.raises(UserError, match="no pronunciation"):
+        MANDARIN.tokenize(f"是{number}吗")
 
 
 def test_every_syllable_in_every_tone_agrees_with_pypinyin():

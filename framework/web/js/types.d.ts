@@ -1,5 +1,14 @@
 // The shapes that pass between the exporter, the worker and the page.
 
+export interface NumberTables {
+  form: string;
+  letters: string;
+  smallDigits: string;
+  rules: { pattern: string; reading: string | null; before: string; ascending: boolean }[];
+  names: Record<string, string>;
+  otherReadings: Record<string, string>;
+}
+
 export interface ReadingTables {
   characters: Record<string, string>;
   plainWords: string;
@@ -10,6 +19,7 @@ export interface ReadingTables {
   anywhere: Record<string, string[]>;
   grammar: Record<string, string>;
   context: [pattern: string, reading: string][];
+  numbers: NumberTables;
   fullEr: string;
   beforePlainYi: string;
   afterPlainYi: string;

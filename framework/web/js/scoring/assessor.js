@@ -14,6 +14,7 @@ import { unitSpans } from "./timing.js";
 import { judge } from "./verdicts.js";
 import { runInWindows } from "./windows.js";
 
+const UNITS_A_DIGIT = 5;
 const SHORT_TEXT = 4;
 
 export class Assessor {
@@ -38,7 +39,8 @@ export class Assessor {
     if (!hearing.spans.length && hearing.logProbs.every((frame) => Math.exp(frame[tables.blank]) >= 0.8)) {
       return { status: "no_speech", score: 0, words: [] };
     }
-    const excused = sum(words.map(({ written, unit }) => (unit ? 0 : [...written].length)));
+    const unknown = words.map(({ written, unit }) => (unit ? "" : written)).join("");
+    const excused = sum([...unknown].map((character) => (/\d/.test(character) ? UNITS_A_DIGIT : 1)));
     const { places, agreement } = hearing.match(units, excused);
     if (this.isMismatch(units, hearing, agreement)) return { status: "mismatch", score: 0, words: [] };
 

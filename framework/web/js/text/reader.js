@@ -3,16 +3,15 @@
 /** @import { Corrections, ReadingTables, Word } from "../types.js" */
 import { Problem } from "../problem.js";
 import { Dictionary } from "./dictionary.js";
-import { spellNumbers } from "./numbers.js";
+import { NumberSpeller } from "./numbers.js";
 import { hasTone, NEUTRAL, parsePinyin } from "./pinyin.js";
 import { applySandhi, Syllable } from "./sandhi.js";
 
 const HAN = "\\u3007\\u3400-\\u4dbf\\u4e00-\\u9fff\\uf900-\\ufaff\\u{20000}-\\u{323af}";
 const LETTER = `(?![${HAN}])[\\p{L}\\p{Nl}\\p{No}]`;
 const WORD = `${LETTER}(?:${LETTER}|[0-9\\u0300-\\u036f]|(?<=[lnLN][uU]):|['’](?=${LETTER}))*`;
-const WORD_OR_NUMBER = new RegExp(`(${WORD})|\\p{Nd}[\\p{Nd}.,]*[%年]?`, "gu");
 const HANZI_WITH_READING = `(?<han>[${HAN}]+)(?:[ \\t]*[\\[(【](?<reading>[^\\])】${HAN}]+)[\\])】])?`;
-const PIECES = new RegExp(`${HANZI_WITH_READING}|(?<word>${WORD})|[^\\p{White_Space}\\x1c-\\x1f\\-]|\\n`, "gu");
+const PAUSE = "[^\\p{White_Space}\\x1c-\\x1f\\-]|\\n";
 
 /** @typedef {Syllable | string} Item a string is an unknown word, or if empty a pause */
 
@@ -22,6 +21,9 @@ export class Reader {
     this.tables = tables;
     this.dictionary = new Dictionary(tables);
     this.syllables = new Set(tables.syllables);
+    this.numbers = new NumberSpeller(tables.numbers);
+    const pieces = [HANZI_WITH_READING, `(?<word>${WORD})`, `(?<numeral>${tables.numbers.form})`, PAUSE];
+    this.piecePattern = new RegExp(pieces.join("|"), "gu");
     this.wordsSeen = 0;
   }
 
@@ -73,9 +75,11 @@ export class Reader {
 
   /** @param {string} text @returns {Item[]} */
   pieces(text) {
-    const plain = text.normalize("NFKC").replaceAll("ɑ", "a").replaceAll("ɡ", "g");
-    const spelt = plain.replace(WORD_OR_NUMBER, (all, word) => word ?? spellNumbers(all));
-    const pieces = [...spelt.matchAll(PIECES)].map((match) => match.groups ?? {});
+    const parts = text.replaceAll("，", "、").split(new RegExp(`((?<=[0-9])[${this.tables.numbers.smallDigits}]+)`, "u"));
+    const folded = parts.map((part, index) => (index % 2 ? part : part.normalize("NFKC"))).join("");
+    const { text: plain, spelt } = this.numbers.spell(folded.replaceAll("ɑ", "a").replaceAll("ɡ", "g"));
+    const matches = [...plain.matchAll(this.piecePattern)];
+    const pieces = matches.map((match) => match.groups ?? {});
     const typed = pieces.filter(({ word }) => word && this.parse(word));
     const isPinyin = typed.some(({ word }) => hasTone(word));
     if (typed.length && !isPinyin && typed.length === pieces.filter(({ word, han }) => word || han).length) {
@@ -83,11 +87,14 @@ export class Reader {
         "The pinyin has no tones. Write them as marks or digits: nǐ hǎo, ni3 hao3, or ma5 for neutral.",
       );
     }
-    return pieces.flatMap(({ han, reading, word }) => {
-      if (han) return this.hanzi(han, reading);
+    return pieces.flatMap(({ han, reading, word, numeral }, place) => {
+      if (han) {
+        const fromDigits = [...han.matchAll(/./gu)].map(({ index }) => spelt.has(matches[place].index + index));
+        return this.hanzi(han, reading, fromDigits);
+      }
       const number = this.wordsSeen++;
       const syllables = word && isPinyin ? this.parse(word) : null;
-      return syllables?.map(({ written, token }) => new Syllable(written, token, number)) ?? [word ?? ""];
+      return syllables?.map(({ written, token }) => new Syllable(written, token, number)) ?? [word ?? numeral ?? ""];
     });
   }
 
@@ -102,8 +109,8 @@ export class Reader {
     return null;
   }
 
-  /** @param {string} text @param {string | undefined} reading @returns {Item[]} */
-  hanzi(text, reading) {
+  /** @param {string} text @param {string | undefined} reading @param {boolean[]} fromDigits @returns {Item[]} */
+  hanzi(text, reading, fromDigits) {
     const characters = [...text];
     const given = reading === undefined ? [] : this.givenTokens(reading);
     const firstGiven = characters.length - (given?.length ?? 0);
@@ -124,12 +131,22 @@ export class Reader {
         if (given && position >= firstGiven) items.push(new Syllable(character, given[position - firstGiven], number));
         else if ("儿兒".includes(character) && !fullEr.has(position) && last instanceof Syllable) {
           last.written += character;
-        } else items.push(this.fromDictionary(characters, position, token, inContext.get(position), number, word));
+        } else {
+          const item = this.fromDictionary(characters, position, token, inContext.get(position), number, word);
+          const other = fromDigits[position] && this.otherNumberReading(character, characters[position + 1] ?? " ");
+          if (other && item instanceof Syllable) item.alsoRight.add(other);
+          items.push(item);
+        }
         position++;
       }
     }
     if (items[0] instanceof Syllable) items[0].afterSpace = true;
     return given ? items : [...items, (reading ?? "").trim()];
+  }
+
+  /** What else may be said for a character that was spelt from digits. @param {string} character @param {string} next */
+  otherNumberReading(character, next) {
+    return character === "二" && !"百千万亿".includes(next) ? undefined : this.tables.numbers.otherReadings[character];
   }
 
   /** By position, as in framework/text/mandarin_context.py. @param {string} text */
@@ -151,14 +168,12 @@ export class Reader {
   fromDictionary(characters, position, listed, inContext, number, word) {
     const { interjections, anywhere, alone, grammar } = this.tables;
     const character = characters[position];
-    const [before, after] = [characters[position - 1] ?? " ", characters[position + 1] ?? " "];
     let token = { 一: "yi1", 不: "bu4" }[character] ?? listed;
     token = (interjections[token.slice(0, -1)] ?? token.slice(0, -1)) + token.slice(-1);
     if (!this.isKnown(token)) return character;
 
     const others = [...(anywhere[character] ?? []), ...((word.length === 1 && alone[character]) || [])];
     if (character in grammar && word[0] === character && position) others.push(grammar[character]);
-    if (character === "二" && !"第十".includes(before) && after !== "十") others.push("liang3");
     const [usual] = this.dictionary.readingsOf(character);
     if (token.endsWith(NEUTRAL) && usual?.slice(0, -1) === token.slice(0, -1)) others.push(usual);
     if (inContext) {
