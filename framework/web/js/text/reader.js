@@ -75,7 +75,9 @@ export class Reader {
 
   /** @param {string} text @returns {Item[]} */
   pieces(text) {
-    const parts = text.replaceAll("，", "、").split(new RegExp(`((?<=[0-9])[${this.tables.numbers.smallDigits}]+)`, "u"));
+    const parts = text
+      .replaceAll("，", "、")
+      .split(new RegExp(`((?<=[0-9])[${this.tables.numbers.smallDigits}]+)`, "u"));
     const folded = parts.map((part, index) => (index % 2 ? part : part.normalize("NFKC"))).join("");
     const { text: plain, spelt } = this.numbers.spell(folded.replaceAll("ɑ", "a").replaceAll("ɡ", "g"));
     const matches = [...plain.matchAll(this.piecePattern)];
