@@ -20,12 +20,12 @@ _FILTER_SECONDS = 0.02  # how far the resampler looks to each side
 
 def load_audio(audio: Audio, rate: int, mono: bool = True, max_seconds: float = math.inf) -> np.ndarray:
     """Return the whole clip: (samples,), or without ``mono`` (samples, channels)."""
-    content, samples = bytearray(), 0  # it grows in place, where joining a list of blocks takes twice the memory
+    blocks, samples = [], 0
     for block in stream_audio(audio, rate, mono):
-        content += np.ascontiguousarray(block).data
+        blocks.append(block)
         if (samples := samples + len(block)) > max_seconds * rate:
             raise ClipError(f"the audio is longer than it should be: over {max_seconds:.1f} s")
-    return np.frombuffer(content, np.float32).reshape(samples, *block.shape[1:])
+    return np.ascontiguousarray(blocks[0]) if len(blocks) == 1 else np.concatenate(blocks)
 
 
 def stream_audio(audio: Audio, rate: int, mono: bool = True) -> Iterator[np.ndarray]:
