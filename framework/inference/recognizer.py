@@ -96,7 +96,7 @@ class Recognizer:
             yield result
 
     @overload
-    def align(
+    def align(  # type: ignore[overload-overlap]  # a path and a pair are iterable too
         self, audio: Audio, text: str, language: str | None = None, *, audio_track: int | None = None
     ) -> Transcript: ...
 

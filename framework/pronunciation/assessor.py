@@ -58,7 +58,9 @@ class Assessor(Recognizer):
         self.inventory = Inventory(model.codec.vocabulary, model.phonology)
 
     @overload
-    def assess(self, audio: Audio, text: str, method: str = ..., *, audio_track: int | None = None) -> Assessment: ...
+    def assess(  # type: ignore[overload-overlap]  # a path and a pair are iterable too
+        self, audio: Audio, text: str, method: str = ..., *, audio_track: int | None = None
+    ) -> Assessment: ...
 
     @overload
     def assess(

@@ -85,7 +85,8 @@ def _stated_size(file: EncodedFile, head: bytes) -> int:
             return _if_known(int.from_bytes(head[4:8], "little"))
         case b"FORM":  # AIFF
             chunks = _chunks(file, 12, ">4sI", alignment=2)
-            return next((_if_known(start + size) for name, start, size in chunks if name == b"SSND"), 0)
+            ends = (start + size for name, start, size in chunks if name == b"SSND")
+            return _if_known(next(ends, int.from_bytes(head[4:8], "big")))
         case b"caff":
             return next((start + size for name, start, size in _chunks(file, 8, ">4sq") if name == b"data"), 0)
         case b".snd":
