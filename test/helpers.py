@@ -12,6 +12,7 @@ import numpy as np
 import soundfile
 import torch
 
+from framework import UserError
 from framework.cli.main import main
 
 ROOT = Path(__file__).parents[1]
@@ -148,3 +149,14 @@ def peak_megabytes(code):
 def assert_same_with_gradients(ours, expected, inputs):
     probe = torch.randn_like(expected)
     torch.testing.assert_close(*((out, torch.autograd.grad(out, inputs, probe)) for out in (ours, expected)))
+
+
+def mandarin_as_the_page_shows(text):
+    """Each word with its syllable and the others that pass, or "refused"."""
+    from framework.text.mandarin import Mandarin
+
+    try:
+        words = Mandarin().read(text)
+    except UserError:
+        return "refused"
+    return [[w.written, *([w.units[0].token, sorted(w.units[0].also_right)] if w.units else [])] for w in words]

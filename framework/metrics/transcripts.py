@@ -20,8 +20,7 @@ def read_transcripts(path: Path) -> dict[str, str]:
     """Texts by id. JSON may be objects with ``id`` and ``text``, one a line or in a list, or one object of texts."""
     problems: list[str] = []
     texts = {uid: entry.value for uid, entry in read_table(path, problems.append).items()}
-    first = next(iter(texts), "")
-    if first.startswith(("[", "{")) and _JSON_START.match(first):
+    if any(uid.startswith(("[", "{")) and _JSON_START.match(uid) for uid in texts):
         if not path.is_file():
             raise UserError(f"{path} holds JSON, which cannot be read from a pipe. Save it as a file.")
         return _read_json(path)

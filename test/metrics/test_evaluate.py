@@ -93,6 +93,7 @@ def test_json_gives_the_result_of_plain_lines(tmp_path, content):
         ('{"audio": "a.wav", "text": "one"}', "has no 'id'"),
         ('{"id": "a", "text": "one"}\n{"id": "a", "text": "two"}', "duplicate id 'a'"),
         ('{"id": "a", "text": "one"}\n{"id": "b", "te', "hyp:2: the JSON is not valid"),
+        ('# results\n{"id": "a", "text": "one"}', "hyp:1: the JSON is not valid"),
         ('["one"]', "has no 'id'"),
     ],
 )

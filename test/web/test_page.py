@@ -18,12 +18,12 @@ import soxr
 from playwright.sync_api import expect
 from pypinyin.constants import PHRASES_DICT, PINYIN_DICT
 
-from framework import UserError, load
+from framework import load
 from framework.data.audio import load_audio
 from framework.data.prepare import gather
 from framework.interop.sources import open_model
 from framework.text.mandarin import Mandarin
-from helpers import RATE, run, tone_speech, write_wav
+from helpers import RATE, mandarin_as_the_page_shows, run, tone_speech, write_wav
 
 READ_ALL = """async (texts) => {
     const { Reader } = await import("./js/text/reader.js");
@@ -126,15 +126,8 @@ def test_expected_pinyin_agrees(page):
     texts += ["".join(choose.choice(words)[: choose.randint(1, 5)] for _ in range(4)) for _ in range(1000)]
     texts += ["".join(choose.choices(characters, k=20)) for _ in range(100)]
 
-    def read(text):
-        try:
-            words = Mandarin().read(text)
-        except UserError:
-            return "refused"
-        return [[w.written, *([w.units[0].token, sorted(w.units[0].also_right)] if w.units else [])] for w in words]
-
     for text, shown in zip(texts, json.loads(page.evaluate(READ_ALL, texts)), strict=True):
-        assert shown == read(text), text
+        assert shown == mandarin_as_the_page_shows(text), text
     assert all(Mandarin().tokenize(text) for text in practice)
     for text, note in lists[0]["items"].items():  # the tone pairs are what they claim to be, before sandhi
         tones = [token[-1] for token in Mandarin().tokenize(text)]

@@ -7,10 +7,8 @@ import subprocess
 
 import pytest
 
-from framework import UserError
 from framework.api.site_data import reading_tables
-from framework.text.mandarin import Mandarin
-from helpers import ROOT
+from helpers import ROOT, mandarin_as_the_page_shows
 
 READ_ALL = """
 import { readFileSync } from "node:fs";
@@ -32,14 +30,6 @@ SIGNS = "- - . . : : / / % ~ — − + = × $ ¥ € ， , ( ℃ ° ： ‰ ' # 
 WORDS = "年 年前 月 日 个 斤 度 万 第 电话 以 是 胜 到 点 分 元 房间 后 楼 猫 𠀀"
 
 
-def read(text):
-    try:
-        words = Mandarin().read(text)
-    except UserError:
-        return "refused"
-    return [[w.written, *([w.units[0].token, sorted(w.units[0].also_right)] if w.units else [])] for w in words]
-
-
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
 def test_the_page_reads_numbers_as_python_does():
     choose, numbers, others = random.Random(0), NUMBERS.split(), [*SIGNS.split(), *WORDS.split(), *"  \t\n", "", ""]
@@ -51,4 +41,4 @@ def test_the_page_reads_numbers_as_python_does():
     done = subprocess.run(command, input=request, cwd=ROOT, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     for text, shown in zip(texts, json.loads(done.stdout), strict=True):
-        assert shown == read(text), text
+        assert shown == mandarin_as_the_page_shows(text), text
