@@ -31,7 +31,7 @@ import framework.tasks.training
 import framework.train.sharded_checkpoints  # noqa: F401
 from framework.cli.main import main as speechtask
 from framework.data.kaldi import read_data_dir
-from framework.data.prepare import pack_into_shards, write_data_dirs
+from framework.data.prepare import Sharding, write_data_dirs
 from framework.train.engine import Engine
 from framework.train.trainer import Trainer
 from framework.utils.console import progress, show_logs
@@ -132,7 +132,7 @@ class Campaign:
     def __init__(self, root: Path, seed: int) -> None:
         self.root, self.random, self.data = root, random.Random(seed), root / "data"
         sets = {self.data / name: read_data_dir(SPEECH / name)[:count] for name, count in (("train", 25), ("valid", 7))}
-        write_data_dirs(pack_into_shards(sets, 10, 0, False, lambda clip, error: require(False, str(error))))
+        write_data_dirs(sets, sharding=Sharding(10, 0, lambda clip, error: require(False, str(error))))
         self.expected: dict[str, bytes] = {}
 
     def new_folder(self) -> Path:

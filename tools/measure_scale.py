@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -46,12 +47,12 @@ ROWS_IN_A_FOLDER = 1000  # and in a shard
 
 def write_data(folder: Path, rows: int, in_shards: bool) -> None:
     (clips := folder / "clips").mkdir(parents=True)
-    noise = np.random.default_rng(0).uniform(-0.1, 0.1, 1600)
+    noise = np.random.default_rng(zlib.crc32(folder.name.encode()))  # other sound in each set
     paths = [
         clips / f"a_recording_of_ordinary_speech_{number:06d}.wav" for number in range(min(rows, ROWS_IN_A_FOLDER))
     ]
     for path in paths:
-        soundfile.write(path, noise, 16000)
+        soundfile.write(path, noise.uniform(-0.1, 0.1, 1600), 16000)
     packed = write_shards(folder, [Utterance(path.stem, AudioRef(str(path))) for path in paths], len(paths), print)
     choose = random.Random(0)
     words = ["".join(choose.choices("abcdefghijklmnopqrstuvwxyz", k=5)) for _ in range(5000)]

@@ -134,7 +134,7 @@ fine_tune() {
 compare_models() {
     local models=()
     for seed in ${seeds:-0}; do models+=("$exp/finetuned/seed$seed" ${scratch_config:+"$work_dir/exp/scratch/seed$seed"}); done
-    allow_bad_clips speechtask compare --models "${models[@]}" --data "${test_sets[@]/#/$data/}" --output_dir "$exp/compare" \
+    allow_bad_clips speechtask compare --models "${models[@]}" --data "${test_sets[@]/#/$data/}" --output_dir "$exp/compare" --overwrite \
         --device "$device" ${language:+--language "$language"} ${allow_pipes:+--allow_pipes} ${module_flags[@]+"${module_flags[@]}"} >&2
     write_results "$@"
 }
@@ -142,7 +142,7 @@ compare_models() {
 decode() { # MODEL SET FOLDER
     mkdir -p "$3"
     local command=(transcribe) output=$3/hyp.txt
-    [ "$task" = asr ] || command=(assess --format json --report_dir "$3") output=$3/assessments.jsonl
+    [ "$task" = asr ] || command=(assess --format json --report_dir "$3" --overwrite) output=$3/assessments.jsonl
     allow_bad_clips speechtask "${command[@]}" --model "$1" "$data/$2" --device "$device" ${allow_pipes:+--allow_pipes} \
         ${module_flags[@]+"${module_flags[@]}"} >"$output"
     [ -s "$output" ] || fail "no clip in $data/$2 could be decoded"
@@ -166,7 +166,7 @@ score() {
     for name in "${test_sets[@]}"; do
         [ "$task" = asr ] || continue # assess has measured the model already
         for folder in "$exp/decode/$name" ${baseline:+"$exp/baseline/$name"}; do
-            local evaluate=(speechtask evaluate --ref "$data/$name" --hyp "$folder/hyp.txt" --format json)
+            local evaluate=(speechtask evaluate --ref "$data/$name" --hyp "$folder/hyp.txt" --format json --overwrite)
             "${evaluate[@]}" "${cleaning[@]}" >"$folder/score.json" # in the unit that suits the script
             "${evaluate[@]}" "${cleaning[@]}" --unit mixed >"$folder/mer.json"
             "${evaluate[@]}" "${cleaning[@]}" --unit word --report "$folder/wer.html" >"$folder/wer.json"

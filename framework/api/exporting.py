@@ -6,12 +6,9 @@ from framework.api.loading import restore, task_of
 from framework.interop import hf_wav2vec2
 from framework.interop.sources import open_model
 from framework.tasks import SSLTask
-from framework.utils.errors import UserError
 
 
 def export_hf(name_or_dir: str, folder: Path) -> None:
-    if folder.exists() and any(folder.iterdir()):
-        raise UserError(f"{folder} is not empty. Choose another --output_dir.")
     stored = open_model(name_or_dir)
     task = task_of(stored, name_or_dir)
     config = task.model_config(task.stored_args(stored, name_or_dir))

@@ -23,6 +23,7 @@ from framework.text.mandarin import Mandarin
 from framework.utils.errors import UserError, first_line
 from framework.utils.files import write_file
 from framework.utils.lazy import require_extra
+from framework.utils.outputs import Outputs
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +78,9 @@ def cached_site(name_or_dir: str) -> Path:
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / "site.json").exists():  # the last file to be written
             logger.info("Building the page in %s. This is done once.", folder)
-            export_web(name_or_dir, folder)
+            with Outputs(folder, "tutor", advice=f"Delete {folder} to build the page again.").locked() as outputs:
+                export_web(name_or_dir, outputs.new_staging_folder())
+                outputs.publish(index_files=["site.json"])
     return folder
 
 

@@ -1,6 +1,6 @@
 """Score how a known text was said: which syllable or phone was wrong, and how.
 
-Give --text and an audio file, or a data directory whose `text` says what each clip should be.
+Give --text and recordings of it, or data directories whose `text` says what each clip should be.
 """
 
 import json
@@ -8,19 +8,26 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
-from framework.cli.shared import add_output_arguments, add_track_argument
+from framework.cli.shared import add_output_arguments, add_track_argument, input_files
+from framework.config.argument_types import output_folder
 from framework.config.parser import ArgumentParser
+from framework.data.audio_files import is_audio_name
+from framework.data.inputs import list_inputs
+from framework.data.kaldi import is_data_dir, read_data_dir, read_values
+from framework.data.utterance import Utterance, add_unique, choose_track
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
+from framework.utils.outputs import Outputs
 
 logger = logging.getLogger(__name__)
 
 
 def run(argv: Sequence[str]) -> int:
     parser = ArgumentParser("speechtask assess", __doc__)
-    parser.add_argument("input", type=Path, metavar="AUDIO|DATA_DIR", help="a recording, or a data directory")
+    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a file, a folder or a data directory")
     parser.add_argument("--model", required=True, metavar="M", help="mandarin-tutor, english-scorer or a model folder")
     parser.add_argument("--text", help="Hanzi, pinyin or English; 行[hang2] or read[R EH1 D] gives a reading")
     parser.add_argument("--format", choices=("text", "json"), default="text", help="of the results")
@@ -28,7 +35,9 @@ def run(argv: Sequence[str]) -> int:
         "--method", choices=("alignments", "frames"), default="alignments", help="frames is the baseline"
     )
     parser.add_argument("--lexicon", type=Path, metavar="FILE", help="English: 'WORD PHONE...' lines, ahead of CMUdict")
-    parser.add_argument("--report_dir", type=Path, metavar="DIR", help="also measure the model itself on this data")
+    parser.add_argument(
+        "--report_dir", type=output_folder, metavar="DIR", help="also measure the model itself on this data"
+    )
     parser.add_argument(
         "--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto takes a GPU if there is one"
     )
@@ -36,10 +45,8 @@ def run(argv: Sequence[str]) -> int:
     add_output_arguments(parser)
     parser.add_code_flags("import_module", "allow_pipes")
     args = parser.parse(argv)
-    if args.text is None and not args.input.exists():
-        raise UserError(f"there is no folder {args.input}")
-    if args.input.is_dir() == (args.text is not None):
-        raise UserError("give --text with an audio file, or a data directory without --text")
+    for path in args.inputs:
+        _check_input(path, args.text)
     if args.report_dir and (args.output_file or int(os.environ.get("WORLD_SIZE", 1)) > 1):
         raise UserError(
             "--report_dir needs all the clips in one pass, so it goes with neither --output_file nor torchrun"
@@ -47,30 +54,32 @@ def run(argv: Sequence[str]) -> int:
 
     from framework.api.loading import load_assessor
     from framework.cli.jobs import open_job
-    from framework.data.inputs import list_inputs
-    from framework.data.kaldi import read_data_dir, read_values
     from framework.data.ratings import RATINGS_FILE
-    from framework.data.utterance import choose_track
     from framework.pronunciation.agreement import Agreement
     from framework.pronunciation.display import format_assessment
     from framework.pronunciation.measurement import Measurement
 
-    clips = read_data_dir(args.input, args.allow_pipes) if args.text is None else list_inputs([args.input])
-    clips = choose_track(clips, args.audio_track)
-    if args.text is None and all(clip.text is None for clip in clips):
-        raise UserError(f"{args.input} has no transcripts in `text`, so there is nothing to score against")
+    clips = choose_track(_list_clips(args.inputs, args.text, args.allow_pipes), args.audio_track)
     assessor = load_assessor(args.model, args.device, args.lexicon)
     if args.text is not None:
         try:
             assessor.read(args.text)
         except ClipError as error:
             raise UserError(f"--text: {error}") from None
-    ratings_path = args.input / RATINGS_FILE
-    ratings = read_values(ratings_path) if args.report_dir and ratings_path.is_file() else {}
+    ratings: dict[str, str] = {}
+    for path in filter(Path.is_file, (folder / RATINGS_FILE for folder in args.inputs if args.report_dir)):
+        ratings |= read_values(path)
     agreement, measurement = Agreement(assessor), Measurement(assessor)
 
-    failures, colour = 0, sys.stdout.isatty() and "NO_COLOR" not in os.environ and not args.output_file
-    with open_job(args, clips, {}) as (job, own):
+    failures = 0
+    with open_job(args, clips, {}) as (job, own), ExitStack() as held:
+        is_for_terminal = sys.stdout.isatty() and not args.output_file and job.world.size == 1
+        colour = is_for_terminal and args.format == "text" and "NO_COLOR" not in os.environ
+        if args.report_dir:
+            advice = "Choose another --report_dir, or pass --overwrite."
+            report = Outputs(args.report_dir, "assess", args.overwrite, input_files(args), advice)
+            held.enter_context(report.locked())
+            report.check(args.report_dir / name for name in ("metrics.json", "tone_confusion.png"))
         bar = progress(own, "Assessing", unit="clip")
         for clip in bar:
             text = args.text or clip.text or ""
@@ -89,7 +98,31 @@ def run(argv: Sequence[str]) -> int:
             shown = (
                 json.dumps(result, ensure_ascii=False) if args.format == "json" else format_assessment(result, colour)
             )
-            job.deliver(clip, shown + "\n")
-        if args.report_dir:
-            (agreement if ratings else measurement).write(args.report_dir)
+            job.deliver(clip, shown + "\n", colour)
+        if args.report_dir and failures < len(own):
+            (agreement if ratings else measurement).write(report.new_staging_folder())
+            report.publish()
         return job.finish(failures)
+
+
+def _check_input(path: Path, text: str | None) -> None:
+    if text is None and not path.exists():
+        raise UserError(f"there is no folder {path}")
+    if is_data_dir(path) if text is not None else not path.is_dir():
+        raise UserError("give --text with an audio file, or a data directory without --text")
+    # Otherwise the recording would be scored against the first word alone.
+    if not path.exists() and not is_audio_name(path.name):
+        raise UserError(f"there is no file {path}. If it is part of the text: a --text with spaces needs quotes.")
+
+
+def _list_clips(paths: Sequence[Path], text: str | None, allow_pipes: bool) -> list[Utterance]:
+    if text is not None:
+        return list_inputs(paths, allow_pipes)
+    by_id: dict[str, Utterance] = {}
+    for folder in paths:
+        clips = read_data_dir(folder, allow_pipes)
+        if all(clip.text is None for clip in clips):
+            raise UserError(f"{folder} has no transcripts in `text`, so there is nothing to score against")
+        for clip in clips:
+            add_unique(by_id, clip)
+    return list(by_id.values())

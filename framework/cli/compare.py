@@ -8,9 +8,11 @@ from pathlib import Path
 from framework.cli.shared import (
     MODEL_HELP,
     add_inference_arguments,
+    add_overwrite_argument,
     add_scoring_arguments,
     add_search_arguments,
     build_cleaner,
+    input_files,
     load_model,
     search_settings,
 )
@@ -20,6 +22,7 @@ from framework.inference.options import DECODER_SEARCHES, NO_DECODER
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
 from framework.utils.files import write_file
+from framework.utils.outputs import Outputs
 
 logger = logging.getLogger(__name__)
 
@@ -32,12 +35,16 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--output_dir", type=output_folder, metavar="DIR", help="also write compare.md, .jsonl and .png there"
     )
+    add_overwrite_argument(parser)
     parser.add_code_flags("allow_pipes")
     add_scoring_arguments(parser)
     add_inference_arguments(parser)
     add_search_arguments(parser)
     args = parser.parse(argv)
     settings = search_settings(args)
+    outputs = args.output_dir and Outputs(args.output_dir, "compare", args.overwrite, input_files(args))
+    if outputs:
+        outputs.check(args.output_dir / f"compare.{extension}" for extension in ("md", "jsonl", "png"))
 
     from framework.data.kaldi import read_audio_list, read_values
     from framework.interop.sources import open_config
@@ -91,8 +98,11 @@ def run(argv: Sequence[str]) -> int:
 
     table, lines = format_table(rows), "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     print(lines if args.format == "json" else table, end="")
-    if args.output_dir:
-        write_file(args.output_dir / "compare.md", table)
-        write_file(args.output_dir / "compare.jsonl", lines)
-        draw_chart(rows, args.output_dir / "compare.png")
+    if outputs:
+        with outputs.locked():
+            folder = outputs.new_staging_folder()
+            write_file(folder / "compare.md", table)
+            write_file(folder / "compare.jsonl", lines)
+            draw_chart(rows, folder / "compare.png")
+            outputs.publish()
     return 1 if failures else 0

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from framework.cli.shared import add_scoring_arguments, build_cleaner
+from framework.cli.shared import add_overwrite_argument, add_scoring_arguments, build_cleaner, input_files
 from framework.config.parser import ArgumentParser
 from framework.utils.errors import UserError, first_few
-from framework.utils.files import write_file
+from framework.utils.outputs import Outputs
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument("--format", choices=("text", "json"), default="text", help="of the result")
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write a report of the errors")
     parser.add_argument("--utt2spk", type=Path, metavar="FILE", help="the report's speakers; by default beside --ref")
+    add_overwrite_argument(parser)
     add_scoring_arguments(parser)
     args = parser.parse(argv)
     if args.report and args.report.suffix.lower() not in (".html", ".htm"):
@@ -66,5 +67,7 @@ def run(argv: Sequence[str]) -> int:
     if args.report:
         speakers_path = args.utt2spk or reference_path.with_name("utt2spk")
         speakers = read_values(speakers_path) if args.utt2spk or speakers_path.exists() else {}
-        write_file(args.report, html_report(result, speakers))
+        advice = "Choose another --report, or pass --overwrite."
+        outputs = Outputs(args.report.parent, "evaluate", args.overwrite, input_files(args), advice)
+        outputs.write(args.report, html_report(result, speakers))
     return 0

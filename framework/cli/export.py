@@ -9,11 +9,12 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from framework.cli.shared import MODEL_HELP
+from framework.cli.shared import MODEL_HELP, add_overwrite_argument, input_files
 from framework.config.argument_types import output_folder
 from framework.config.parser import ArgumentParser
 from framework.utils.errors import UserError
 from framework.utils.lazy import require_extra
+from framework.utils.outputs import Outputs
 
 logger = logging.getLogger(__name__)
 
@@ -25,31 +26,43 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument("--output_dir", required=True, type=output_folder, metavar="DIR", help="a new or empty folder")
     parser.add_switch("--int8", help="onnx: a quarter of the size, and quicker; web is always stored as int8")
     parser.add_argument("--data", type=Path, metavar="DIR", help="onnx: measure fp32 and int8 on this data directory")
+    add_overwrite_argument(parser)
     parser.add_code_flags("import_module", "allow_pipes")
     args = parser.parse(argv)
     if args.int8 and args.format == "hf":
         raise UserError("--int8 is for --format onnx and web")
     if args.data and args.format != "onnx":
         raise UserError("--data is for --format onnx")
-    if args.output_dir.exists() and any(args.output_dir.iterdir()):
-        raise UserError(f"{args.output_dir} is not empty. Choose another --output_dir.")
 
-    status = 0
-    if args.format == "hf":
-        from framework.api.exporting import export_hf
-
-        export_hf(args.model, args.output_dir)
-    elif args.format == "web":
-        from framework.api.site import export_web
-
-        export_web(args.model, args.output_dir)
-    else:
-        status = _export_onnx(args)
+    with Outputs(args.output_dir, "export", args.overwrite, input_files(args)).locked() as outputs:
+        outputs.check_empty()
+        leftovers = outputs.own_files()  # of an export that was killed
+        status = _export(args, outputs.new_staging_folder())
+        staged = outputs.staged()
+        for path in leftovers:
+            if path not in staged:
+                outputs.remove(path)
+        outputs.publish(index_files=("config.yaml", "config.json", "site.json"))
+        outputs.forget()
     logger.info("Wrote %s.", args.output_dir)
     return status
 
 
-def _export_onnx(args: argparse.Namespace) -> int:
+def _export(args: argparse.Namespace, folder: Path) -> int:
+    if args.format == "onnx":
+        return _export_onnx(args, folder)
+    if args.format == "hf":
+        from framework.api.exporting import export_hf
+
+        export_hf(args.model, folder)
+    else:
+        from framework.api.site import export_web
+
+        export_web(args.model, folder)
+    return 0
+
+
+def _export_onnx(args: argparse.Namespace, folder: Path) -> int:
     require_extra("onnxscript", "onnxruntime")
     from framework.api.onnx_export import export_onnx
     from framework.data.kaldi import read_data_dir
@@ -57,7 +70,7 @@ def _export_onnx(args: argparse.Namespace) -> int:
     clips = [clip for clip in read_data_dir(args.data, args.allow_pipes) if clip.text is not None] if args.data else []
     if args.data and not clips:
         raise UserError(f"{args.data} has no transcripts in `text`, so there is nothing to measure against")
-    if rows := export_onnx(args.model, args.output_dir, args.int8, clips):
+    if rows := export_onnx(args.model, folder, args.int8, clips):
         print(f"| graph | MB | {rows[0].metric.upper()} % | seconds of audio a second |\n|---|---|---|---|")
     for row in rows:
         print(f"| {row.precision} | {row.megabytes:.2f} | {100 * row.error_rate:.2f} | {row.speed:.1f} |")

@@ -5,30 +5,32 @@ import hashlib
 import json
 import logging
 import os
-import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
+from framework.cli.shared import input_files, model_files
 from framework.data.table import Table
 from framework.data.utterance import Utterance
 from framework.train.distributed import World, join_world
-from framework.utils.console import show_logs
-from framework.utils.errors import UserError
-from framework.utils.files import atomic_path, exclusive, write_file
+from framework.utils.console import print_coloured, show_logs
+from framework.utils.errors import first_few
+from framework.utils.files import encode_text
+from framework.utils.outputs import Outputs
 
 logger = logging.getLogger(__name__)
 
 # Flags that change no result.
-_FREE = ("device", "batch_size", "overwrite", "inputs", "input", "output_file", "output_dir", "config")
+_FREE = ("device", "batch_size", "overwrite", "inputs", "output_file", "output_dir", "config")
 
 
 class Job:
     """Results go to a file for each clip, to one file, or to standard output.
 
-    For files, each rank also notes them in a journal, under a key that changes with the clip and the settings.
+    For files, each rank also notes them in a journal, under a key that changes with the clip and the settings. The
+    journal lasts until every clip has succeeded.
     """
 
     def __init__(
@@ -36,83 +38,106 @@ class Job:
     ) -> None:
         self.clips, self.paths, self.world = clips, paths, world
         self.output_file: Path | None = args.output_file
-        self.journal = self.output_file and Path(f"{self.output_file}.unfinished")
+        inputs = self._inputs(args)
+        self.outputs: Outputs | None = None
         if paths:
-            self.journal = args.output_dir / ".unfinished"
+            self.outputs = Outputs(args.output_dir, "unfinished", args.overwrite, inputs, rank=world.rank)
+        elif file := self.output_file:
+            advice = "Choose another --output_file, or pass --overwrite."
+            self.outputs = Outputs(file.parent, f"{file.name}.unfinished", args.overwrite, inputs, advice, world.rank)
         settings = {name: value for name, value in vars(args).items() if name not in _FREE}
-        files = [*_model_files(args.model), *(value for value in settings.values() if isinstance(value, str | Path))]
+        files = [*model_files(args.model), *(value for value in settings.values() if isinstance(value, str | Path))]
         self._settings = repr([settings, *map(_stamp, files)])
         # Rank 0 collects the results by these, and another rank may see other times on the same files.
-        self._keys = world.on_main(lambda: {clip.id: self._key(clip) for clip in clips if self.journal})
+        self._keys = world.on_main(lambda: {clip.id: self._key(clip) for clip in clips if self.outputs})
         self._own: dict[str, str] = {}
-        self._file: TextIO | None = None
+        self._journal: TextIO | None = None
 
-    def remaining(self, overwrite: bool) -> list[int]:
+    def remaining(self) -> list[int]:
         """The numbers of the clips that no earlier attempt has finished."""
-        results, ours = self._read_journal()
-        targets = [self.output_file, *(path for uid, path in self.paths.items() if ascii(uid) not in ours)]
-        if not overwrite and (taken := next((path for path in targets if path and path.exists()), None)):
-            flag = "--output_dir" if self.paths else "--output_file"
-            raise UserError(f"{taken} exists. Choose another {flag}, or pass --overwrite.")
-        remaining = []
-        for number, clip in enumerate(self.clips):
-            if (output := results.value(self._keys[clip.id]) if self.journal else None) is None:
-                remaining.append(number)
-            elif (path := self.paths.get(clip.id)) and not (path.exists() and path.read_bytes() == output.encode()):
-                write_file(path, output)
+        if not self.outputs:
+            return list(range(len(self.clips)))
+        results = _read_journal(self.outputs)
+        remaining = [number for number, clip in enumerate(self.clips) if self._keys[clip.id] not in results]
+        self.outputs.check(
+            [self.output_file] if self.output_file else (self.paths[self.clips[n].id] for n in remaining)
+        )
         if done := len(self.clips) - len(remaining):
             logger.info("Continuing: %d of %d clips are done.", done, len(self.clips))
+        edited = []
+        for uid, path in self.paths.items():
+            output = results.value(self._keys[uid])
+            if output is None or (path.is_file() and path.read_bytes() == output.encode()):
+                continue
+            if self.outputs.obstacle(path):
+                edited.append(str(path))
+            else:
+                self.outputs.write(path, output)
+        if edited:
+            logger.warning("these have been changed since they were written, and are kept: %s", first_few(edited))
         return remaining
 
-    def deliver(self, clip: Utterance, output: str) -> None:
-        output = output.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
-        if self.journal:
-            self._file = self._file or (self.journal / f"{uuid.uuid4().hex}.jsonl").open("w", encoding="ascii")
-            print(json.dumps([self._keys[clip.id], clip.id, output]), file=self._file, flush=True)
+    def deliver(self, clip: Utterance, output: str, is_coloured: bool = False) -> None:
+        output = encode_text(output).decode()
+        if self.outputs:
+            if not self._journal:
+                self.outputs.note(has_journal=True)  # without a record, its folder would not be kept
+                self._journal = (self.outputs.state_folder / f"{uuid.uuid4().hex}.jsonl").open("w", encoding="ascii")
+            print(json.dumps([self._keys[clip.id], output]), file=self._journal, flush=True)
             if self.paths:
-                write_file(self.paths[clip.id], output)
+                self.outputs.write(self.paths[clip.id], output)
         elif self.world.size > 1:
             self._own[clip.id] = output
+        elif is_coloured:
+            print_coloured(output)
         else:
             print(output, end="", flush=True)
 
     def finish(self, failures: int) -> int:
         """Put the results together in the order of the inputs, and return the exit status. Every rank must call it."""
-        if self._file:
-            self._file.close()
+        if self._journal:
+            self._journal.close()
         self.world.wait()
-        outputs = {uid: output for own in self.world.gather(self._own) for uid, output in own.items()}
+        printed = {uid: output for own in self.world.gather(self._own) for uid, output in own.items()}
         (has_failures,) = self.world.any(failures > 0)
         if not self.world.is_main:
             return 0  # at any other status, torchrun would end rank 0 while it writes
-        print("".join(outputs.get(clip.id, "") for clip in self.clips), end="")
-        if self.output_file:
-            results, _ = self._read_journal()
-            with atomic_path(self.output_file) as partial, partial.open("w", encoding="utf-8") as file:
-                file.writelines(results.value(self._keys[clip.id]) or "" for clip in self.clips)
-        if self.journal:
-            shutil.rmtree(self.journal)
+        print("".join(printed.get(clip.id, "") for clip in self.clips), end="")
+        if self.outputs and self.output_file:
+            self._write_output_file(self.outputs, self.output_file)
+        if self.outputs and not has_failures:
+            self.outputs.forget()
         return int(has_failures)
+
+    def _write_output_file(self, outputs: Outputs, path: Path) -> None:
+        results = _read_journal(outputs)
+        if not any(key in results for key in self._keys.values()):
+            logger.error("no clip succeeded, so %s was not written", path)
+            return
+        with outputs.replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+            file.writelines(results.value(self._keys[clip.id]) or "" for clip in self.clips)
+
+    def _inputs(self, args: argparse.Namespace) -> Iterator[str | Path]:
+        yield from (clip.audio.location for clip in self.clips)
+        for path in input_files(args):
+            # A data directory's `text` is no input where an earlier attempt at this job wrote it.
+            if not (path == self.output_file and self.outputs and self.outputs.is_own(path)):
+                yield path
 
     def _key(self, clip: Utterance) -> str:
         identity = self._settings, clip.id, clip.audio, clip.text, _stamp(clip.audio.location)
         return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
-    def _read_journal(self) -> tuple[Table, Table]:
-        """The outputs by key, and the ids that they belong to."""
-        results, ids = Table(), Table()
-        for path in self.journal.glob("*.jsonl") if self.journal else ():
-            for line in path.read_bytes().splitlines():
-                with suppress(ValueError):  # a kill can cut the last line short
-                    key, uid, output = json.loads(line)
-                    results.add(key, output, 0)
-                    ids.add(ascii(uid), "", 0)
-        return results, ids
 
-
-def _model_files(name: str) -> list[Path]:
-    """Of an experiment, only its model counts: logs and results come and go beside it."""
-    return sorted(Path(name).glob("model/*")) or sorted(filter(Path.is_file, Path(name).glob("*.*")))
+def _read_journal(outputs: Outputs) -> Table:
+    """The finished results, by key."""
+    results = Table()
+    for path in outputs.state_folder.glob("*.jsonl"):
+        for line in path.read_bytes().splitlines():
+            with suppress(ValueError):  # a kill can cut the last line short
+                key, output = json.loads(line)
+                results.add(key, output, 0)
+    return results
 
 
 def _stamp(name: str | Path) -> tuple[int, int] | None:
@@ -125,21 +150,13 @@ def open_job(
     args: argparse.Namespace, clips: Sequence[Utterance], paths: Mapping[str, Path]
 ) -> Iterator[tuple[Job, list[Utterance]]]:
     """Yield the job and this rank's clips. ``paths`` has each id's own file, or is empty."""
-    if args.output_file and args.output_file.exists() and not args.output_file.is_file():
-        raise UserError(f"--output_file {args.output_file} is not an ordinary file. Give a file's name.")
     with join_world(args.device) as world, ExitStack() as held:
         show_logs(logging.INFO if world.is_main else logging.WARNING)
         job = Job(args, clips, paths, world)
 
         def begin() -> list[int]:
-            if job.journal:
-                held.enter_context(exclusive(job.journal, f"another command is writing {job.journal}"))
-                held.callback(_remove_if_unused, job.journal)
-            return job.remaining(args.overwrite)
+            if job.outputs:
+                held.enter_context(job.outputs.locked())
+            return job.remaining()
 
         yield job, [clips[number] for number in world.on_main(begin)[world.rank :: world.size]]
-
-
-def _remove_if_unused(journal: Path) -> None:
-    if not any(journal.glob("*.jsonl")):
-        shutil.rmtree(journal, ignore_errors=True)

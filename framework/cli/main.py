@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from framework import __version__
-from framework.utils.console import show_logs
+from framework.utils.console import guarded_terminal, show_logs
 from framework.utils.errors import UserError, exit_on_error, suggest
 from framework.utils.process import limit_thread_spinning
 
@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # results are data, in any locale
     show_logs()
     limit_thread_spinning()
-    with exit_on_error():
+    with exit_on_error(), guarded_terminal():
         if name == "--version":
             print(f"speechtask {__version__}")
         elif name in ("", "-h", "--help"):

@@ -1,4 +1,4 @@
-"""Turn corpora into one Kaldi data directory (wav.scp, text, utt2spk).
+"""Turn corpora into a Kaldi data directory (wav.scp, text, utt2spk), or one for each of their splits.
 
 A SOURCE is a Kaldi directory, an OpenSLR line_index.tsv, a Common Voice TSV, a CSV, TSV or JSON Lines
 manifest, a tar file of audio, a folder that holds those, or a plain folder of audio.
@@ -8,7 +8,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from framework.cli.shared import add_track_argument
+from framework.cli.shared import add_overwrite_argument, add_track_argument
 from framework.config.argument_types import non_negative_int, output_folder, positive_int, probability
 from framework.config.parser import ArgumentParser
 from framework.utils.errors import UserError
@@ -27,31 +27,41 @@ def run(argv: Sequence[str]) -> int:
         "--valid_share",
         type=probability,
         metavar="SHARE",
-        help="write DIR/train and DIR/valid, with about this share in valid; by speaker where speakers are known",
+        help="write DIR/train and DIR/valid, with about this share in valid",
     )
+    parser.add_argument(
+        "--split_by",
+        choices=("speaker", "recording", "clip"),
+        default="speaker",
+        help="what --valid_share keeps on one side; each choice includes those after it",
+    )
+    parser.add_switch("--merge_splits", help="take the corpus's own train, dev and test sets as one")
     parser.add_argument(
         "--shard_size", type=positive_int, metavar="N", help="copy the audio into WebDataset shards of N clips in DIR"
     )
     parser.add_argument("--seed", type=non_negative_int, default=0, metavar="N", help="seed of the cap and the split")
     add_track_argument(parser)
-    parser.add_switch("--overwrite", help="replace files that differ")
+    add_overwrite_argument(parser)
     parser.add_code_flags("allow_pipes")
     args = parser.parse(argv)
     if args.valid_share == 1:
         raise UserError("--valid_share must be below 1, such as 0.1 for a tenth")
 
-    from framework.data.prepare import gather, pack_into_shards, split_off, write_data_dirs
+    from framework.data.prepare import Sharding, gather, write_data_dirs
+    from framework.data.splits import divide
     from framework.data.utterance import choose_track
 
-    utterances, left_out = gather(args.sources, args.max_per_source, args.seed, args.allow_pipes, args.output_dir)
-    utterances = choose_track(utterances, args.audio_track)
-    sets = {args.output_dir: utterances}
-    if args.valid_share:
-        train, valid = split_off(utterances, args.valid_share, args.seed)
-        sets = {args.output_dir / "train": train, args.output_dir / "valid": valid}
-    if args.shard_size:
-        sets = pack_into_shards(sets, args.shard_size, args.seed, args.overwrite, lambda *fault: left_out.append(fault))
-    write_data_dirs(sets, args.overwrite)
+    clips, left_out = gather(
+        args.sources, args.max_per_source, args.seed, args.allow_pipes, args.output_dir, args.merge_splits
+    )
+    sets = divide(choose_track(clips, args.audio_track), args.valid_share, args.seed, args.split_by)
+    write_data_dirs(
+        {args.output_dir / name: clips for name, clips in sets.items()},
+        args.overwrite,
+        args.shard_size and Sharding(args.shard_size, args.seed, lambda *fault: left_out.append(fault)),
+        args.sources,
+        splits_of=args.output_dir if len(sets) > 1 else None,
+    )
     for utterance, error in left_out:
         logger.error("%s: %s was left out: %s", utterance.origin, utterance.id, error)
     return 1 if left_out else 0

@@ -1,6 +1,8 @@
 """Flags that several commands have."""
 
 import argparse
+import os
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from framework.config.argument_types import non_negative_float, non_negative_int, positive_float, positive_int
 from framework.config.options import add_options, option, read_options
 from framework.config.parser import ArgumentParser
+from framework.data.kaldi import DATA_FILES
 from framework.inference.options import SearchOptions
 from framework.tasks.text import CleanerOptions
 from framework.text.languages import check_language
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     from framework.text.cleaner import TextCleaner
 
 MODEL_HELP = "an experiment or model folder, a bundled model or a Hugging Face name"
+_OUTPUT_FLAGS = ("output_file", "output_dir", "report", "report_dir")
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,30 @@ def add_output_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--output_file", type=Path, metavar="FILE", help="write the results there; run again to continue after a stop"
     )
-    parser.add_switch("--overwrite", help="replace files that exist")
+    add_overwrite_argument(parser)
+
+
+def add_overwrite_argument(parser: ArgumentParser) -> None:
+    parser.add_switch("--overwrite", help="replace files that have the name of an output, but never an input")
+
+
+def input_files(args: argparse.Namespace) -> Iterator[Path]:
+    """The files that a command's arguments name, with those of each data directory and model among them."""
+    for name, value in vars(args).items():
+        for item in () if name in _OUTPUT_FLAGS else value if isinstance(value, list) else [value]:
+            if not isinstance(item, str | Path):
+                continue
+            if os.path.isfile(item):
+                yield Path(item)
+            elif name in ("model", "models"):
+                yield from model_files(item)
+            elif os.path.isfile(os.path.join(item, "wav.scp")) or name == "ref":
+                yield from (Path(item, file) for file in (*DATA_FILES, "ratings"))
+
+
+def model_files(name: str | Path) -> list[Path]:
+    """Of an experiment, only its model counts: logs and results come and go beside it."""
+    return sorted(Path(name).glob("model/*")) or sorted(filter(Path.is_file, Path(name).glob("*.*")))
 
 
 def load_model(name: str, args: argparse.Namespace) -> "Recognizer":

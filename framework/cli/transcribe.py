@@ -71,4 +71,4 @@ def run(argv: Sequence[str]) -> int:
 
 def _file_name(uid: str) -> str:
     """An id from a data directory may hold slashes, which must not lead out of the folder."""
-    return "".join(quote(letter, safe="") if letter in "/\\:%" else letter for letter in uid)
+    return "".join(quote(letter, safe="") if letter in "/\\:%" or letter < " " else letter for letter in uid)

@@ -1,6 +1,7 @@
 """Converters for the ``type=`` of a flag."""
 
 import math
+import os
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
@@ -29,9 +30,10 @@ def optional(convert: Callable[[str], T]) -> Callable[[str], T | None]:
 
 def output_folder(text: str) -> Path:
     """Checked at once, since the first write may come after hours of work."""
-    if file := next((path for path in (Path(text), *Path(text).parents) if path.is_file()), None):
+    folder = Path(os.path.expanduser(text))
+    if file := next((path for path in (folder, *folder.parents) if path.is_file()), None):
         raise ArgumentTypeError(f"{file} is a file, and a folder is needed")
-    return Path(text)
+    return folder
 
 
 def _number(kind: type[Number], accept: Callable[[float], bool], expected: str) -> Callable[[str], Number]:

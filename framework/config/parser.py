@@ -1,6 +1,7 @@
 """The argument parser of every command: flags, a YAML file beneath them, and one-line errors."""
 
 import argparse
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -130,16 +131,30 @@ class ArgumentParser(configargparse.ArgumentParser):
         args, unknown = self.parse_known_args(cmd)
         if unknown:
             word = next((word for word in unknown if word.startswith("-")), unknown[0]).partition("=")[0]
-            hint = (
-                suggest(word, self._option_string_actions)
-                if word.startswith("-")
-                else "A value with spaces needs quotes. See --help."
-            )
-            raise UserError(f"unknown argument {word}. {hint}")
+            raise UserError(f"unknown argument {word}. {self._hint(word)}")
+        # A shell leaves ~ alone in a YAML file, after --flag= and in quotes.
+        vars(args).update({name: _expand_home(value) for name, value in vars(args).items() if name != "text"})
         return args
+
+    def _hint(self, word: str) -> str:
+        if word.startswith("-"):
+            return suggest(word, self._option_string_actions)
+        if not os.path.exists(word):
+            return "A value with spaces needs quotes. See --help."
+        if any(action.nargs == "+" and not action.option_strings for action in self._actions):
+            return "Give the inputs one after another, with no flag between them."
+        return f"That is one path more than {self.prog} takes. See --help."
 
     def error(self, message: str) -> NoReturn:
         raise UserError(message)
+
+
+def _expand_home(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _expand_home(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expand_home(item) for item in value]
+    return type(value)(os.path.expanduser(value)) if isinstance(value, str | Path) else value
 
 
 def import_named_modules(cmd: Sequence[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +27,10 @@ _COMPANION_SUFFIXES = {
     *(".txt", ".lab", ".srt", ".vtt", ".ctm", ".textgrid", ".json", ".jsonl", ".csv", ".tsv", ".scp", ".md"),
     *(".yaml", ".xml", ".html", ".pdf", ".jpg", ".jpeg", ".png"),
 }
+_MAX_LEVELS_UP = (
+    3  # from a list to its corpus's root, as from dump/raw/train; more only for a path that leads back down
+)
+_FIRST_FOLDER = re.compile(r"((?:\.\.?/)*)(?:([^/]+)/)?")
 
 
 def is_audio_name(name: str) -> bool:
@@ -90,16 +95,38 @@ class AudioLocator:
 
     def __init__(self, folder: Path) -> None:
         self.folder = Path(os.path.abspath(folder))
-        real = self.folder.resolve()
-        self._bases = list(map(str, dict.fromkeys([self.folder, *self.folder.parents, *real.parents])))
+        # Each folder above, with the way down from it.
+        self._bases = {self.folder: Path()}
+        for folder in (self.folder, self.folder.resolve()):
+            self._bases |= {base: folder.relative_to(base) for base in folder.parents if base not in self._bases}
+        self._root = functools.lru_cache(256)(self._find_root)
 
     def by_path(self, written: str) -> str | None:
-        """Look beside the manifest, then in each folder above it."""
+        """Look beside the manifest, and then from the corpus's root."""
         for spelling in dict.fromkeys([written, written.strip("\"'").replace("\\", "/")]):
             spelling = os.path.expanduser(spelling)
-            for base in self._bases[:1] if os.path.isabs(spelling) else self._bases:
-                if os.path.isfile(candidate := os.path.join(base, spelling)):
+            if os.path.isfile(candidate := os.path.join(self.folder, spelling)):
+                return candidate
+            if not os.path.isabs(spelling) and (match := _FIRST_FOLDER.match(spelling)):
+                root = self._root(match[1], match[2])
+                if root and os.path.isfile(candidate := os.path.join(root, spelling)):
                     return candidate
+        return None
+
+    def _find_root(self, dots: str, first_folder: str | None) -> Path | None:
+        """The nearest folder that has a path's first folder, or for a bare name any audio.
+
+        The search ends there even if the file is missing, or another corpus's file of that name would stand in.
+        """
+        for base, way_down in self._bases.items():
+            if len(way_down.parts) > _MAX_LEVELS_UP and way_down.parts[0] != first_folder:
+                continue
+            if first_folder is None:
+                paths = (base / dots).glob("[!.]*" if way_down.parts or dots else "**/[!.]*")
+                if any(is_audio_name(path.name) for path in paths):
+                    return base
+            elif os.path.isdir(base / dots / first_folder):
+                return base
         return None
 
     def by_path_or_name(self, written: str) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from framework.data.audio import is_silent, stream_audio
+from framework.data.indexing import length_fault
 from framework.data.kaldi import read_audio_list
 from framework.data.table import Entry, Table, read_table
 from framework.data.utterance import Utterance
@@ -12,7 +13,6 @@ from framework.text.cleaner import TextCleaner
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
 
-MIN_SECONDS = 0.05
 MAX_CHARACTERS_A_SECOND = 40  # fast speech has about 20
 _RATE = 16000
 _READING = re.compile(r"(?<=\S)\[[^\[\]]*\]")  # as in read[R EH1 D]
@@ -28,7 +28,10 @@ class Findings:
     seconds: float = 0.0
 
 
-def check_data_dir(folder: Path, cleaner: TextCleaner, allow_pipes: bool = False) -> Findings:
+def check_data_dir(
+    folder: Path, cleaner: TextCleaner, durations: tuple[float, float], allow_pipes: bool = False
+) -> Findings:
+    """``durations`` are the seconds of the shortest and the longest clip that training takes."""
     findings = Findings()
     utterances = read_audio_list(folder, allow_pipes, findings.problems.append)
     findings.clips = len(utterances)
@@ -42,7 +45,7 @@ def check_data_dir(folder: Path, cleaner: TextCleaner, allow_pipes: bool = False
         if not speaker:
             findings.problems.append(f"{folder / 'utt2spk'}:{line}: {uid}: no speaker is given")
     for utterance in progress(utterances, "Checking", unit="clip"):
-        seconds = _check_audio(utterance, findings)
+        seconds = _check_audio(utterance, durations, utterance.id in texts, findings)
         if utterance.id in texts:
             text, line = texts[utterance.id]
             _check_text(_READING.sub("", text), cleaner, seconds, f"{folder / 'text'}:{line}: {utterance.id}", findings)
@@ -65,20 +68,26 @@ def _check_labels(path: Path, utterances: list[Utterance], listed: Table, findin
     return table
 
 
-def _check_audio(utterance: Utterance, findings: Findings) -> float | None:
+def _check_audio(
+    utterance: Utterance, durations: tuple[float, float], has_text: bool, findings: Findings
+) -> float | None:
     """Decode the whole clip, and return its seconds if it is usable."""
     samples, silent = 0, True
     try:
         for block in stream_audio(utterance.audio, _RATE):
             samples += len(block)
             silent = silent and (not len(block) or is_silent(block))
-        if samples < MIN_SECONDS * _RATE:
-            raise ClipError(f"the audio is too short: {samples / _RATE:.3f} s")
+        if samples < durations[0] * _RATE:
+            raise ClipError(length_fault(samples / _RATE, *durations))
         if silent:
             raise ClipError("the audio is silent")
     except ClipError as error:
         findings.problems.append(f"{utterance.origin}: {utterance.id}: {error}")
         return None
+    if samples > durations[1] * _RATE:
+        # Without transcripts it is for pretraining or transcribing, which take any length.
+        place = findings.problems if has_text else findings.notes
+        place.append(f"{utterance.origin}: {utterance.id}: {length_fault(samples / _RATE, *durations)}")
     findings.seconds += samples / _RATE
     return samples / _RATE
 

@@ -38,8 +38,13 @@ class Corpus:
 
     @property
     def utterances(self) -> Iterator[Utterance]:
-        with self.clips_path.open(encoding="ascii") as file:
-            yield from (unpack(line.partition(" ")[2]) for line in file)
+        return (clip for clip, _ in self.timed_utterances)
+
+    @property
+    def timed_utterances(self) -> Iterator[tuple[Utterance, float]]:
+        """Each clip, with its seconds."""
+        with self.clips_path.open("rb") as file:
+            yield from map(_read_line, file)
 
     def pools(self) -> list[range]:
         count = -(-self.rows // POOL_ROWS)
@@ -54,8 +59,7 @@ class Corpus:
             for row in rows:
                 records.seek(row * RECORD.itemsize)
                 clips.seek(np.frombuffer(records.read(RECORD.itemsize), RECORD)["offset"][0])
-                seconds, _, packed = clips.readline().decode().partition(" ")
-                yield unpack(packed), float(seconds)
+                yield _read_line(clips.readline())
 
     def take_fingerprint(self) -> str:
         """Changes with the clips, their lengths or their labels, but not when the corpus is moved."""
@@ -65,6 +69,11 @@ class Corpus:
         for clip in self.utterances:
             digest.update(repr((clip.id, clip.audio.start, clip.text, clip.extra)).encode())
         return digest.hexdigest()[:16]
+
+
+def _read_line(line: bytes) -> tuple[Utterance, float]:
+    seconds, _, packed = line.decode().partition(" ")
+    return unpack(packed), float(seconds)
 
 
 def pack(clip: Utterance) -> str:

@@ -119,6 +119,10 @@ def _line(clip: Utterance, seconds: float) -> bytes:
 def _fault(seconds: float | ClipError, selection: Selection) -> str:
     if isinstance(seconds, ClipError):
         return str(seconds)
-    if seconds < selection.min_duration:
-        return f"the audio is too short: {seconds:.3f} s, and --min_duration is {selection.min_duration:g}"
-    return f"the audio is too long: {seconds:.1f} s, and --max_duration is {selection.max_duration:g}"
+    return length_fault(seconds, selection.min_duration, selection.max_duration)
+
+
+def length_fault(seconds: float, min_duration: float, max_duration: float) -> str:
+    if seconds < min_duration:
+        return f"the audio is too short: {seconds:.3f} s, and --min_duration is {min_duration:g}"
+    return f"the audio is too long: {seconds:.1f} s, and --max_duration is {max_duration:g}"

@@ -8,9 +8,16 @@ from framework.data.kaldi import is_data_dir, read_audio_list, read_wav_scp
 from framework.data.utterance import AudioRef, Utterance, add_unique
 from framework.utils.errors import UserError
 
+_LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow", ".xlsx", ".tar")
+
 
 def list_inputs(paths: Sequence[Path], allow_pipes: bool = False) -> list[Utterance]:
     """Each path is an audio file, a folder of them, a data directory or an ``.scp`` list."""
+    if all(path.suffix.lower() in _LIST_SUFFIXES and path.is_file() for path in paths):
+        raise UserError(
+            f"{paths[0]} is a manifest or an archive, not audio. "
+            f"Make a data directory with `speechtask prepare {paths[0]} --output_dir DIR`, and give that."
+        )
     utterances: list[Utterance] = []
     files: dict[Path, Utterance] = {}
     for path in paths:

@@ -1,27 +1,38 @@
-"""Merging, capping and splitting corpora into data directories."""
+"""Gathering the clips of corpora, and writing them as data directories."""
 
-import hashlib
 import logging
 import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 from framework.data.audio_files import why_not_a_file
 from framework.data.kaldi import DATA_FILES, format_data_dir
-from framework.data.shards import SHARD_PATTERN, write_shards
-from framework.data.sources import find_sources, read_source
+from framework.data.prepared import PreparedFolder
+from framework.data.shards import shard_names, write_shards
+from framework.data.sources import read_source
+from framework.data.sources.finding import find_sources
+from framework.data.sources.folder import transcripts_of_folder
+from framework.data.sources.split_names import TRAIN
+from framework.data.splits import shuffle_key
 from framework.data.utterance import LeaveOut, Utterance, add_unique
 from framework.utils.errors import ClipError, UserError, first_few
 from framework.utils.files import write_file
+from framework.utils.outputs import Publication
 
 logger = logging.getLogger(__name__)
 
 
-def _shuffle_key(name: str, seed: int) -> bytes:
-    """An order that depends on the names alone, not on the order of rows or the Python version."""
-    return hashlib.sha256(f"{seed} {name}".encode()).digest()
+@dataclass(frozen=True)
+class Sharding:
+    """Copy each set's audio, shuffled, into shards of ``size`` clips in its folder."""
+
+    size: int
+    seed: int
+    leave_out: LeaveOut
 
 
 def gather(
@@ -30,90 +41,116 @@ def gather(
     seed: int = 0,
     allow_pipes: bool = False,
     output_dir: Path | None = None,
+    merge_splits: bool = False,
 ) -> tuple[list[Utterance], list[tuple[Utterance, ClipError]]]:
-    """Return the clips of all the sources, and the rows whose audio is missing, with the reason."""
-    merged: dict[str, Utterance] = {}
-    missing: list[Utterance] = []
-    unreadable: list[tuple[Utterance, ClipError]] = []
+    """Return the clips of all the sources, and the rows that cannot be used, with the reason."""
+    clips: list[Utterance] = []
+    left_out: list[tuple[Utterance, ClipError]] = []
+    ids_by_split: dict[str, dict[str, Utterance]] = defaultdict(dict)
     for source in (source for path in paths for source in find_sources(path, output_dir)):
-        present: list[Utterance] = []
-        for utterance in read_source(source, lambda *fault: unreadable.append(fault), allow_pipes):
-            add_unique(merged, utterance)
-            exists = utterance.audio.is_command or os.path.isfile(utterance.audio.location)
-            (present if exists else missing).append(utterance)
-        if not present:
-            raise UserError(f"{source}: none of its audio files was found; the first is {utterance.audio.location}")
-        if max_per_source is not None:
-            for utterance in sorted(present, key=lambda clip: _shuffle_key(clip.id, seed))[max_per_source:]:
-                del merged[utterance.id]
-    for utterance in missing:
-        del merged[utterance.id]
-    if untranscribed := [utterance.id for utterance in merged.values() if not utterance.text]:
-        logger.warning("%d clips have an empty transcript or none: %s", len(untranscribed), first_few(untranscribed))
-    return list(merged.values()), unreadable + [
-        (clip, ClipError(why_not_a_file(clip.audio.location))) for clip in missing
-    ]
-
-
-def split_off(utterances: Sequence[Utterance], share: float, seed: int = 0) -> tuple[list[Utterance], list[Utterance]]:
-    """Return (kept, held out), with about ``share`` held out. A known speaker stays on one side."""
-    groups = defaultdict(list)
-    for utterance in utterances:
-        groups[f"speaker {utterance.speaker}" if utterance.speaker else utterance.id].append(utterance)
-    if len(groups) == 1:
-        logger.info("There is only one speaker, so the split is by clip.")
-        groups = defaultdict(list, {utterance.id: [utterance] for utterance in utterances})
-    if len(groups) < 2:
-        raise UserError("one clip cannot be split into two sets")
-    target = share * len(utterances)
-    held_out: list[Utterance] = []
-    # Another seed than the cap's, whose order has already chosen these clips.
-    for name in sorted(groups, key=lambda name: _shuffle_key(name, ~seed)):
-        size = len(held_out) + len(groups[name])
-        if abs(size - target) < abs(len(held_out) - target) and size < len(utterances):
-            held_out += groups[name]
-    held_out = held_out or min(groups.values(), key=lambda group: (len(group), group[0].id))
-    if len(held_out) > 2 * target + 1:
-        logger.warning("%d of %d clips are held out, since no speaker has fewer", len(held_out), len(utterances))
-    held_ids = {utterance.id for utterance in held_out}
-    return [utterance for utterance in utterances if utterance.id not in held_ids], held_out
-
-
-def pack_into_shards(
-    sets: Mapping[Path, Sequence[Utterance]], size: int, seed: int, overwrite: bool, leave_out: LeaveOut
-) -> dict[Path, list[Utterance]]:
-    """Copy each set's audio, shuffled, into shards in its folder, and return the clips as they lie there."""
-    old_shards = [path for folder in sets for path in folder.glob(SHARD_PATTERN)]
-    sources = {clip.audio.location for clips in sets.values() for clip in clips if clip.audio.member}
-    if in_use := {path.resolve() for path in old_shards} & {Path(location).resolve() for location in sources}:
-        raise UserError(f"{min(in_use)} is one of the sources. Choose another --output_dir.")
-    old_files = [*old_shards, *filter(Path.exists, (folder / name for folder in sets for name in DATA_FILES))]
-    if old_files and not overwrite:
-        raise UserError(f"{min(old_files)} exists. Choose another --output_dir, or pass --overwrite.")
-    # If this is interrupted, an old list must not pair its transcripts with what lies at its places in new shards.
-    for path in (folder / "wav.scp" for folder in sets):
-        if path.exists() and re.search(rb"\sshard-[0-9]+\.tar:", path.read_bytes()):
-            path.unlink()
-    for path in old_shards:
-        path.unlink()
-    return {
-        folder: write_shards(folder, sorted(clips, key=lambda clip: _shuffle_key(clip.id, seed + 1)), size, leave_out)
-        for folder, clips in sets.items()
-    }
-
-
-def write_data_dirs(sets: Mapping[Path, Sequence[Utterance]], overwrite: bool = False) -> None:
-    """Write each folder's files, after making sure that none of them replaces different content."""
-    contents = {folder: format_data_dir(utterances) for folder, utterances in sets.items()}
-    for folder, files in contents.items():
-        for path in (folder / name for name in (*DATA_FILES, *files)):
-            if not overwrite and path.exists() and path.read_bytes() != files.get(path.name, "").encode():
-                raise UserError(f"{path} exists and differs. Choose another --output_dir, or pass --overwrite.")
-    for folder, files in contents.items():
-        for name in {*DATA_FILES, *files}:
-            if name in files:
-                write_file(folder / name, files[name])
+        usable = []
+        for clip in read_source(source, lambda *fault: left_out.append(fault), allow_pipes):
+            clip.split = None if merge_splits else clip.split
+            add_unique(ids_by_split[clip.split or TRAIN], clip)
+            if fault := _why_unusable(clip):
+                left_out.append((clip, ClipError(fault)))
             else:
-                (folder / name).unlink(missing_ok=True)
-        speakers = len({utterance.speaker for utterance in sets[folder]} - {None})
-        logger.info("Wrote %s: %d clips%s", folder, len(sets[folder]), f", {speakers} speakers" if speakers else "")
+                usable.append(clip)
+        if not usable:
+            raise UserError(f"{source.path}: none of its audio files can be used. For example, {left_out[-1][1]}")
+        if max_per_source is not None:
+            chosen = set(map(id, sorted(usable, key=lambda clip: shuffle_key(clip.id, seed))[:max_per_source]))
+            usable = [clip for clip in usable if id(clip) in chosen]
+        clips += usable
+    if untranscribed := [clip.id for clip in clips if not clip.text]:
+        logger.warning("%d clips have an empty transcript or none: %s", len(untranscribed), first_few(untranscribed))
+    return clips, left_out
+
+
+def _why_unusable(clip: Utterance) -> str | None:
+    location = clip.audio.location
+    if not (clip.audio.is_command or os.path.isfile(location)):
+        return why_not_a_file(location)
+    if re.search("[\udc80-\udcff]", location):
+        return f"the name of {location} is not UTF-8, so wav.scp cannot hold it. Rename it."
+    if re.search(r"[\r\n]|[\s|]$", location) and not clip.audio.is_command:
+        return f"the name of {location!r} has a line break or an ending that wav.scp cannot hold. Rename it."
+    return None
+
+
+def write_data_dirs(
+    sets: Mapping[Path, Sequence[Utterance]],
+    overwrite: bool = False,
+    sharding: Sharding | None = None,
+    sources: Sequence[Path] = (),
+    splits_of: Path | None = None,
+) -> None:
+    """Write all the folders or none. Without ``overwrite``, no file that exists is given other content.
+
+    Args:
+        sources: the corpora that the clips came from.
+        splits_of: the folder whose splits these are. Any other split that an earlier call left there is removed, since
+            the new training set may hold its clips.
+    """
+    inputs = _input_files(sets, sources)
+    folders = [PreparedFolder(folder, overwrite, inputs) for folder in sets]
+    others = [PreparedFolder(path, overwrite, inputs) for path in splits_of.glob("[!.]*/")] if splits_of else []
+    earlier = [outputs for outputs in others if outputs.folder not in sets and outputs.is_split and outputs.own_files()]
+    with ExitStack() as held:
+        for outputs in folders + earlier:
+            held.enter_context(outputs.locked())
+        was_killed = any(outputs.has_record and not (outputs.folder / "wav.scp").exists() for outputs in folders)
+        for outputs in folders + earlier:
+            outputs.replaces_own = was_killed
+        if sharding:  # a refusal should not come after hours of writing shards
+            for outputs in folders:
+                names = ["wav.scp", *shard_names(len(sets[outputs.folder]), sharding.size)]
+                outputs.check(outputs.folder / name for name in names)
+        written = [_stage(outputs.new_staging_folder(), sets[outputs.folder], sharding) for outputs in folders]
+        stale = [path for outputs in folders + earlier for path in _stale_files(outputs)]
+        publication = Publication(folders + earlier, index_files=["wav.scp"], stale=stale)
+        for outputs in folders:
+            # A data directory that was read, and is left as it is, keeps the origin that it had.
+            if not outputs.is_input(outputs.folder / "wav.scp"):
+                outputs.note_origin(sources, is_split=splits_of is not None)
+        publication.complete()
+        for outputs in earlier:
+            outputs.forget()
+    for folder, clips in zip(sets, written, strict=True):
+        speakers = len({clip.speaker for clip in clips} - {None})
+        logger.info("Wrote %s: %d clips%s", folder, len(clips), f", {speakers} speakers" if speakers else "")
+    for outputs in earlier:
+        logger.info("Removed the files of %s, an earlier split.", outputs.folder)
+
+
+def _stage(folder: Path, clips: Sequence[Utterance], sharding: Sharding | None) -> Sequence[Utterance]:
+    """Write one set's files, and return its clips as they lie there."""
+    if sharding:
+        shuffled = sorted(clips, key=lambda clip: shuffle_key(clip.id, sharding.seed + 1))
+        if not (clips := write_shards(folder, shuffled, sharding.size, sharding.leave_out)):
+            raise UserError(f"no clip of a set can be read, such as {shuffled[0].audio.location}")
+    for name, content in format_data_dir(clips).items():
+        write_file(folder / name, content)
+    return clips
+
+
+def _stale_files(outputs: PreparedFolder) -> list[Path]:
+    """What would otherwise be read together with the new files."""
+    lists = [path for name in DATA_FILES if os.path.lexists(path := outputs.folder / name)]
+    own = [path for path in outputs.own_files() if not outputs.is_input(path)]
+    return sorted({*lists, *own} - outputs.staged().keys())
+
+
+def _input_files(sets: Mapping[Path, Sequence[Utterance]], sources: Sequence[Path]) -> set[str | Path]:
+    """The audio, and the lists that it and its labels were read from."""
+    inputs: set[str | Path] = set(sources)
+    inputs.update(path for source in sources if (path := transcripts_of_folder(source)))
+    lists, labels = set(), set(DATA_FILES)
+    for clips in sets.values():
+        for clip in clips:
+            inputs.add(clip.audio.location)
+            lists.add(clip.origin.rpartition(":")[0])
+            labels.update(clip.extra)
+    for path in map(Path, lists):
+        inputs |= {path.with_name(name) for name in labels} if path.name in ("wav.scp", "segments") else {path}
+    return inputs

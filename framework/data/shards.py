@@ -19,16 +19,18 @@ from framework.utils.console import progress
 from framework.utils.errors import ClipError
 from framework.utils.files import atomic_path
 
-SHARD_PATTERN = "shard-[0-9]*.tar"
 _FLAC_CHANNELS = 8
+
+
+def shard_names(clips: int, size: int) -> list[str]:
+    return [f"shard-{number:06d}.tar" for number in range(-(-clips // size))]
 
 
 def write_shards(folder: Path, clips: Sequence[Utterance], size: int, leave_out: LeaveOut) -> list[Utterance]:
     """Write ``size`` clips to a shard, in the order given, and return them as they lie there."""
     written = []
     remaining = iter(progress(clips, "Writing shards", unit="clip"))
-    for number in range(-(-len(clips) // size)):
-        name = f"shard-{number:06d}.tar"
+    for name in shard_names(len(clips), size):
         with atomic_path(folder / name) as partial, tarfile.open(partial, "w") as tar:
             for clip in itertools.islice(remaining, size):
                 try:

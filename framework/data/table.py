@@ -44,6 +44,11 @@ class Table:
         for key, value, line in rows:
             yield key, Entry(value, line)
 
+    def values_under(self, prefix: str) -> list[str]:
+        """Of the ids that begin with an ASCII prefix."""
+        rows = self._db.execute("SELECT value FROM entries WHERE id >= ? AND id < ?", (prefix, prefix + "\x7f"))
+        return [value for (value,) in rows]
+
     def __contains__(self, key: str) -> bool:
         return self.get(key) is not None
 

@@ -41,6 +41,7 @@ class Utterance:
     speaker: str | None = None
     extra: dict[str, str] = field(default_factory=dict)
     origin: str = ""  # FILE:LINE, for messages
+    split: str | None = None  # the corpus's own, such as "test"
 
 
 # Receives each problem that a reader finds. `check` collects them; everything else stops at the first.

@@ -63,7 +63,7 @@ def digest_weights(module: nn.Module) -> bytes:
 
 @contextmanager
 def caching_outputs(model: nn.Module, folder: Path, ranks: int) -> Iterator[None]:
-    """Give a cache to each module that has an ``output_cache``, and delete what they kept at the end."""
+    """Give a cache to each module that has an ``output_cache``, and delete ``folder``, all its own, at the end."""
     room = min(_MOST_BYTES, _MOST_OF_FREE_SPACE * shutil.disk_usage(folder.parent).free)
     room -= sum(path.stat().st_size for path in folder.glob("*.safetensors"))  # left by a run that was killed
     modules: list[Any] = [module for module in model.modules() if hasattr(module, "output_cache")]

@@ -4,6 +4,7 @@ import unicodedata
 
 from framework.pronunciation.results import Assessment, UnitResult, WordResult
 from framework.text.pinyin import split_syllable
+from framework.utils.console import printable
 
 _LOOKS = {"good": ("✓", "32"), "unsure": ("?", "33"), "wrong": ("✗", "31"), "unknown": ("·", "2")}
 _STATUS = {"no_speech": "no speech was heard", "mismatch": "this does not sound like the text"}
@@ -11,10 +12,11 @@ _TONES = {"1": "1 (level)", "2": "2 (rising)", "3": "3 (low)", "4": "4 (falling)
 
 
 def format_assessment(result: Assessment, colour: bool) -> str:
+    name = printable(result["id"])
     if result["status"] != "ok":
-        return f"{result['id']}: {_STATUS[result['status']]} ({result['status']})"
-    ratings = ", ".join(f"{name} {value:.1f}" for name, value in result["ratings"].items() if name != "total")
-    lines = [f"{result['id']}: {result['score']:.0f}/100" + (f" (out of 10: {ratings})" if ratings else "")]
+        return f"{name}: {_STATUS[result['status']]} ({result['status']})"
+    ratings = ", ".join(f"{kind} {value:.1f}" for kind, value in result["ratings"].items() if kind != "total")
+    lines = [f"{name}: {result['score']:.0f}/100" + (f" (out of 10: {ratings})" if ratings else "")]
     rows = [_cells(word) for word in result["words"]]
     widths = [max(_width(cells[column]) for _, cells in rows) for column in range(2)]
     for verdict, (written, expected, score, note) in rows:

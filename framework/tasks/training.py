@@ -13,9 +13,10 @@ from framework.config.options import read_options
 from framework.data.corpus import Corpus
 from framework.data.indexing import Selection, read_corpus
 from framework.data.loader import BatchLoader
+from framework.data.overlap import find_shared_clips
 from framework.layers.output_cache import caching_outputs
 from framework.models.abs_model import AbsModel
-from framework.models.storage import StoredModel, Weights, write_model_folder
+from framework.models.storage import WEIGHTS_FILE, StoredModel, Weights
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions
 from framework.train import optim_choices, scheduler_choices
@@ -28,8 +29,9 @@ from framework.train.health import DroppedClips
 from framework.train.options import DataOptions, TrainOptions
 from framework.train.parameters import load_initial_weights
 from framework.train.trainer import Trainer, total_steps
-from framework.utils.errors import UserError
+from framework.utils.errors import UserError, first_few
 from framework.utils.lazy import require_extra
+from framework.utils.outputs import private_folder
 from framework.utils.process import reuse_freed_memory
 from framework.utils.seeding import seed_everything
 
@@ -76,7 +78,11 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         def open_experiment() -> dict[str, Corpus]:
             held.enter_context(experiment.lock())
             experiment.check_config(config)
+            experiment.reserve_files()
             corpora = {flag: _read_corpus(task, args, flag, experiment) for flag in _SPLITS}
+            # A resumed run has the data that it began with.
+            if not (args.allow_valid_in_train or experiment.checkpoints.existing()):
+                _refuse_shared_clips(corpora["train_data"], corpora["valid_data"])
             experiment.claim(config, {flag: corpus.fingerprint for flag, corpus in corpora.items()})
             return corpora
 
@@ -103,9 +109,11 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         progress = Progress() if is_new else experiment.checkpoints.restore(engine)
         if not is_new:
             logger.info("Resuming after step %d.", progress.step)
+            published = experiment.model_folder / WEIGHTS_FILE
+            progress = world.on_main(lambda: experiment.checkpoints.without_lost_weights(progress, published))
 
         if not read_options(AugmentOptions, args).never_repeats:
-            held.enter_context(caching_outputs(model, experiment.cache_folder / "outputs", world.size))
+            held.enter_context(caching_outputs(model, private_folder(experiment.cache_folder, "outputs"), world.size))
 
         steps = total_steps(options, train_split)
         schedule = scheduler_choices.build(args, total_steps=steps) or (lambda step: 1.0)
@@ -115,7 +123,7 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         model_config["longest_training_clip"] = round(corpora["train_data"].longest, 2)
 
         def publish(weights: Weights) -> None:
-            write_model_folder(experiment.model_folder, StoredModel(model_config, weights))
+            experiment.publish_model(StoredModel(model_config, weights))
 
         logger.info(
             "Training %.2fM of %.2fM parameters for %d steps on %d x %s in %s.",
@@ -133,6 +141,15 @@ def _read_corpus(task: type[AbsTask], args: argparse.Namespace, flag: str, exper
     corpus = read_corpus(folders, experiment.cache_folder / f"{flag}.clips", selection)
     logger.info("%s data: %d clips, %.1f minutes", _SPLITS[flag].capitalize(), corpus.clips, corpus.seconds / 60)
     return corpus
+
+
+def _refuse_shared_clips(train: Corpus, valid: Corpus) -> None:
+    if shared := find_shared_clips(train, valid):
+        names = [valid_id if valid_id == train_id else f"{valid_id} (as {train_id})" for valid_id, train_id in shared]
+        raise UserError(
+            f"validation clips are also in the training data: {first_few(names)}. "
+            "`speechtask prepare --valid_share 0.1` makes separate sets. If this is meant, pass --allow_valid_in_train."
+        )
 
 
 def _dropped_clips(flag: str, corpus: Corpus, experiment: Experiment, world: World) -> DroppedClips:

@@ -1,10 +1,11 @@
 """Checkpoints to resume from, and the best weights so far."""
 
 import logging
+import re
 import shutil
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,16 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from framework.models.storage import read_weights, write_weights
 from framework.train.engine import Engine
 from framework.utils.errors import UserError, first_line
 from framework.utils.files import atomic_path
+from framework.utils.outputs import Outputs
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_NAME = re.compile(r"step_\d{8,}\.(pt|dcp)|best_\d{8,}\.safetensors")
 
 
 @dataclass
@@ -41,8 +45,8 @@ class Checkpoints:
 
     suffix = ".pt"
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, outputs: Outputs) -> None:
+        self.folder, self.outputs = folder, outputs
         self._previous: tuple[int, list[int]] | None = None
 
     def checkpoint_path(self, step: int) -> Path:
@@ -51,13 +55,25 @@ class Checkpoints:
     def weights_path(self, step: int) -> Path:
         return self.folder / f"best_{step:08d}.safetensors"
 
+    def files(self, prefix: str = "") -> list[Path]:
+        """The checkpoints and best weights, going by their names. A user may keep other files beside them."""
+        return sorted(
+            path for path in self.folder.glob(f"{prefix}*") if _NAME.fullmatch(path.name.removeprefix(prefix))
+        )
+
     def existing(self) -> list[Path]:
-        return sorted(path for suffix in (".pt", ".dcp") for path in self.folder.glob(f"step_*{suffix}"))
+        return [path for path in self.files() if path.name.startswith("step_")]
+
+    def save_weights(self, step: int, weights: Mapping[str, Tensor]) -> None:
+        self.outputs.reserve([self.weights_path(step)])
+        write_weights(self.weights_path(step), weights)
 
     def save(self, engine: Engine, progress: Progress) -> None:
         """Every rank must call it."""
         header = {"format_version": FORMAT_VERSION, "progress": asdict(progress)}
-        self.write(self.checkpoint_path(progress.step), engine, header)
+        path = self.checkpoint_path(progress.step)
+        engine.world.on_main(lambda: self.outputs.reserve([path]))
+        self.write(path, engine, header)
         step, best_steps = self._previous or (0, [])
         if step != progress.step:
             engine.world.on_main(lambda: self._prune({step, progress.step}, {*best_steps, *progress.best_steps}))
@@ -82,6 +98,18 @@ class Checkpoints:
             self._previous = progress.step, progress.best_steps
             return progress
         raise UserError(f"no checkpoint in {self.folder} can be read. To start again, use a new --output_dir.")
+
+    def without_lost_weights(self, progress: Progress, published: Path) -> Progress:
+        """Go on without best weights that were deleted or damaged. The model folder has a copy of the very best."""
+        lost = [step for step in progress.best_steps if not _is_readable(self.weights_path(step))]
+        if lost and lost[0] == progress.best_steps[0] and self.outputs.is_own(published):
+            self.save_weights(lost.pop(0), read_weights(published))
+        if not lost:
+            return progress
+        logger.warning("the best weights of steps %s are missing or damaged, and are no longer counted", sorted(lost))
+        if best := [(rank, step) for rank, step in progress.best if step not in lost]:
+            return replace(progress, best=best)
+        return replace(progress, best=[], validated_step=0, validations_since_best=0)
 
     def write(self, path: Path, engine: Engine, header: dict[str, Any]) -> None:
         def on_main() -> None:
@@ -117,5 +145,16 @@ class Checkpoints:
 
     def _prune(self, checkpoint_steps: Collection[int], best_steps: Collection[int]) -> None:
         keep = {*map(self.checkpoint_path, checkpoint_steps), *map(self.weights_path, best_steps)}
-        for path in {*self.existing(), *self.folder.glob("best_*.safetensors"), *self.folder.glob(".partial.*")} - keep:
+        for path in set(self.files()) - keep:
+            if self.outputs.is_own(path):
+                self.outputs.remove(path)
+        for path in self.files(prefix=".partial."):  # left by a kill
             shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _is_readable(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt"):
+            return True
+    except (FileNotFoundError, SafetensorError):
+        return False

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from framework.utils.files import atomic_path
-
 _COLUMNS = 3
 _STYLES: dict[str, dict[str, Any]] = {
     "train": {"color": "tab:blue"},
@@ -33,5 +31,4 @@ def draw_curves(records: Sequence[Mapping[str, Any]], path: Path) -> None:
                 axes.set_yscale("log")
             axes.legend()
         axes.grid(alpha=0.3)
-    with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=90)
+    figure.savefig(path, dpi=90)

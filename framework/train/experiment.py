@@ -8,13 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from framework.config.yaml_io import dump_yaml, plain, read_yaml_mapping
-from framework.models.storage import migrated
+from framework.models.storage import CONFIG_FILE, STORED_FILES, WEIGHTS_FILE, StoredModel, migrated, write_model_folder
 from framework.train.checkpoints import Checkpoints
 from framework.train.options import FREE_ON_RESUME
+from framework.train.reporting import LOG_FILE, PICTURE_FILE, WANDB_ID_FILE
 from framework.utils.errors import UserError, first_few
-from framework.utils.files import exclusive, read_text, write_file
+from framework.utils.files import read_text, write_file
+from framework.utils.outputs import Outputs
 
 _CONFIG_HEADER = "# Written by speechtask train. Pass it to --config to repeat or resume the run.\n"
+
+# What a run adds to or makes anew, whatever it then holds.
+_WORKING_FILES = (
+    *(LOG_FILE, WANDB_ID_FILE, "dropped_train.txt", "dropped_valid.txt", "checkpoints/data.json"),
+    *(f"cache/{name}_data.{kind}" for name in ("train", "valid") for kind in ("clips", "index", "json")),
+    *("cache/durations.sqlite", "cache/tokens.txt", "cache/bpe.model"),
+)
+_MODEL_FILES = (CONFIG_FILE, WEIGHTS_FILE, *STORED_FILES.values())
 
 
 class Experiment:
@@ -23,11 +33,12 @@ class Experiment:
         self.config_path = folder / "config.yaml"
         self.model_folder = folder / "model"
         self.cache_folder = folder / "cache"
-        self.checkpoints = checkpoints(folder / "checkpoints")
+        self.outputs = Outputs(folder, "train", advice="Move it, or choose another --output_dir.")
+        self.checkpoints = checkpoints(folder / "checkpoints", self.outputs)
         self._data_path = self.checkpoints.folder / "data.json"
 
-    def lock(self) -> AbstractContextManager[None]:
-        return exclusive(self.folder, f"another run is training in {self.folder}. Choose another --output_dir.")
+    def lock(self) -> AbstractContextManager[Outputs]:
+        return self.outputs.locked(f"another run is training in {self.folder}. Choose another --output_dir.")
 
     def adopt_settings(self, args: Namespace) -> None:
         """A resumed run keeps its architecture, where it began before some key existed and that key is not given."""
@@ -38,19 +49,40 @@ class Experiment:
             args.encoder_conf = added | args.encoder_conf
             vars(args).update({key: new[key] for key in new.keys() - old.keys()})
 
+    def reserve_files(self) -> None:
+        """Refuse now if the run would have to replace a file that is not its own."""
+        working_files = [self.folder / name for name in _WORKING_FILES]
+        model_files = [self.model_folder / name for name in _MODEL_FILES]
+        if not self.outputs.has_record and self._data_path.exists() and self._has_run_config():
+            # Versions up to 0.2.0 kept no record, and a copy of the folder may lack it.
+            results = filter(Path.is_file, (self.config_path, self.folder / PICTURE_FILE, *model_files))
+            self.outputs.adopt(results, working_files + self.checkpoints.files())
+        if not self.outputs.is_own(self._data_path):
+            self.outputs.check(self.checkpoints.files())
+        self.outputs.check(model_files)
+        self.outputs.reserve(working_files)
+
+    def publish_model(self, model: StoredModel) -> None:
+        write_model_folder(self.outputs.new_staging_folder() / self.model_folder.name, model)
+        staged = self.outputs.staged()
+        self.outputs.check(staged)
+        # Not as a Publication: the folder stays usable throughout, since only its weights change.
+        for path in sorted(staged, key=lambda path: path.name == CONFIG_FILE):
+            self.outputs.move_in(staged[path], path)
+
+    def _has_run_config(self) -> bool:
+        return self.config_path.is_file() and read_text(self.config_path).startswith(_CONFIG_HEADER)
+
     def check_config(self, config: Mapping[str, Any]) -> None:
         """Refuse unless the folder is free, or holds this same run."""
         advice = "Choose another --output_dir, or delete this one to start again."
-        if self.config_path.exists() and not read_text(self.config_path).startswith(_CONFIG_HEADER):
+        if self.config_path.exists() and not self._has_run_config():
             raise UserError(f"training would overwrite {self.config_path}. Move it, or choose another --output_dir.")
-        if not self.checkpoints.existing():
-            if self.model_folder.exists():
+        if not (self.checkpoints.existing() and self.config_path.exists()):
+            if (self.model_folder / WEIGHTS_FILE).exists():
                 raise UserError(f"{self.folder} holds a model, but no checkpoint to resume from. {advice}")
             return
-        old = _flatten({"parallel": "ddp"} | migrated(read_yaml_mapping(self.config_path)))
-        new = _flatten(plain(dict(config)))
-        keys = [key for key in old if key not in FREE_ON_RESUME]
-        if changes := [f"{key} was {old[key]} and is {new.get(key)}" for key in keys if old[key] != new.get(key)]:
+        if changes := self._changes(config):
             raise UserError(f"{self.folder} holds a run with another config: {first_few(changes)}. {advice}")
 
     def claim(self, config: Mapping[str, Any], data_fingerprints: Mapping[str, str]) -> None:
@@ -62,8 +94,18 @@ class Experiment:
                         f"--{name} has changed since the run in {self.folder} began. Choose another --output_dir; "
                         f"to go on from its weights, add --pretrained {self.folder}."
                     )
+        if not self.outputs.obstacle(self.config_path):
+            self.outputs.write(self.config_path, _CONFIG_HEADER + dump_yaml(dict(config)))
+        elif self._changes(config):  # an edited one stays, if it describes this run
+            self.outputs.check([self.config_path])
         write_file(self._data_path, json.dumps(data_fingerprints))
-        write_file(self.config_path, _CONFIG_HEADER + dump_yaml(dict(config)))
+
+    def _changes(self, config: Mapping[str, Any]) -> list[str]:
+        """How a config differs from the stored one, in settings that a run must keep."""
+        old = _flatten({"parallel": "ddp"} | migrated(read_yaml_mapping(self.config_path)))
+        new = _flatten(plain(dict(config)))
+        keys = [key for key in old if key not in FREE_ON_RESUME]
+        return [f"{key} was {old[key]} and is {new.get(key)}" for key in keys if old[key] != new.get(key)]
 
 
 def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:

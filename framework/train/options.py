@@ -22,6 +22,7 @@ DEFAULT_EPOCHS = 30
 class DataOptions:
     train_data: Sequence[str] = option((), str, "data directories to train on", nargs="+", metavar="DIR")
     valid_data: Sequence[str] = option((), str, "data directories to validate on", nargs="+", metavar="DIR")
+    allow_valid_in_train: bool = option(False, boolean, "go on although validation clips are in the training data")
     sample_rate: int = option(16000, sample_rate, "audio is resampled to this rate", metavar="HZ")
     use_preprocessor: bool = option(True, boolean, "apply the task's preprocess function")
     min_duration: float = option(0.05, positive_float, "shorter clips are dropped", metavar="SECONDS")
@@ -89,5 +90,5 @@ class TrainOptions:
 FREE_ON_RESUME = (
     *("output_dir", "train_data", "valid_data", "num_workers", "device", "precision", "gradient_checkpointing"),
     *("max_epoch", "max_steps", "max_bad_steps", "patience", "valid_interval", "save_interval", "log_interval"),
-    *("use_tensorboard", "use_wandb", "wandb_project", "compile"),
+    *("use_tensorboard", "use_wandb", "wandb_project", "compile", "allow_valid_in_train"),
 )

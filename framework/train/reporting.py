@@ -5,27 +5,31 @@ import logging
 import math
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from framework.train.curves import draw_curves
 from framework.train.options import TrainOptions
 from framework.utils.errors import UserError, first_line
-from framework.utils.files import read_lines, read_text, write_file, writing
+from framework.utils.files import read_text, write_file, writing
 from framework.utils.lazy import is_installed
+from framework.utils.outputs import Outputs
 
 logger = logging.getLogger(__name__)
+
+LOG_FILE, PICTURE_FILE, WANDB_ID_FILE = "log.jsonl", "curves.png", "wandb_id"
 
 
 class Reporter:
     """Made on rank 0 only. On a resume it forgets whatever was logged after ``step``, as those steps are redone."""
 
-    def __init__(self, folder: Path, options: TrainOptions, config: Mapping[str, Any], step: int) -> None:
-        self.folder = folder
-        self.log_path = folder / "log.jsonl"
-        self.records = [record for record in _read_log(self.log_path) if record["step"] <= step]
-        write_file(self.log_path, "".join(json.dumps(record) + "\n" for record in self.records))
+    def __init__(self, outputs: Outputs, options: TrainOptions, config: Mapping[str, Any], step: int) -> None:
+        self.outputs, folder = outputs, outputs.folder
+        self.log_path = folder / LOG_FILE
+        self.records = _rewind_log(self.log_path, step)
+        self.picture_path = folder / PICTURE_FILE
+        if obstacle := outputs.obstacle(self.picture_path):
+            logger.warning("the learning curves are not drawn: %s", obstacle)
         self.tensorboard = None
         if options.use_tensorboard or (options.use_tensorboard is None and is_installed("tensorboard")):
             from torch.utils.tensorboard import SummaryWriter
@@ -47,8 +51,9 @@ class Reporter:
             self.wandb.log({**scalars, "step": step})
 
     def draw(self) -> None:
-        if self.records:
-            draw_curves(self.records, self.folder / "curves.png")
+        if self.records and not self.outputs.obstacle(self.picture_path):
+            with self.outputs.replacing(self.picture_path) as partial:
+                draw_curves(self.records, partial)
 
     def close(self) -> None:
         self.draw()
@@ -62,18 +67,29 @@ def format_stats(stats: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in sorted(stats.items(), key=lambda item: item[0] != "loss"))
 
 
-def _read_log(path: Path) -> list[dict[str, Any]]:
-    records = []
-    for _, line in read_lines(path) if path.exists() else ():
-        with suppress(ValueError):  # a kill can cut the last line short
-            records.append(json.loads(line))
+def _rewind_log(path: Path, step: int) -> list[dict[str, Any]]:
+    """Take out the records after a step, and return the others. Lines that someone has added stay."""
+    records, kept = [], []
+    for line in path.read_bytes().splitlines(keepends=True) if path.exists() else ():
+        try:
+            record = json.loads(line)
+            is_record = {"phase", "epoch"} <= record.keys() and isinstance(record["step"], int)
+        except (ValueError, LookupError, AttributeError):
+            is_record = False
+        is_cut_short = not (is_record or line.endswith(b"\n")) and line.startswith(b'{"phase"'[: len(line)])
+        if is_cut_short or (is_record and record["step"] > step):
+            continue
+        kept.append(line.removesuffix(b"\n") + b"\n")
+        if is_record:
+            records.append(record)
+    write_file(path, b"".join(kept))
     return records
 
 
 def _start_wandb(folder: Path, project: str, config: Mapping[str, Any]) -> Any:
     import wandb
 
-    id_path = folder / "wandb_id"
+    id_path = folder / WANDB_ID_FILE
     if not id_path.exists():
         write_file(id_path, uuid.uuid4().hex[:12])
     try:

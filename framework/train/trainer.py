@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from framework.data.loader import Batch
-from framework.models.storage import Weights, write_weights
+from framework.models.storage import Weights
 from framework.train.checkpoints import Progress
 from framework.train.data import DataSplit
 from framework.train.engine import Engine
@@ -83,7 +83,7 @@ class Trainer:
     def run(self, config: Mapping[str, Any]) -> None:
         """Train, and leave the model with its final weights."""
         if self.world.is_main:
-            self.reporter = Reporter(self.experiment.folder, self.options, config, self.progress.step)
+            self.reporter = Reporter(self.experiment.outputs, self.options, config, self.progress.step)
         try:
             self._try_the_criterion()
             self._train()
@@ -198,7 +198,7 @@ class Trainer:
                 state.validated_step = state.step
         if state.step in state.best_steps:
             weights = self.engine.weights()
-            self.world.on_main(lambda: write_weights(self.checkpoints.weights_path(state.step), weights))
+            self.world.on_main(lambda: self.checkpoints.save_weights(state.step, weights))
         self.checkpoints.save(self.engine, state)
         if state.best_steps[:1] == [state.step]:
             self.world.on_main(lambda: self.publish(weights))

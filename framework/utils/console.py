@@ -1,18 +1,54 @@
-"""Logs and progress bars, all on standard error."""
+"""What reaches the terminal: logs and progress bars on standard error, and no raw control character anywhere."""
 
 import logging
+import re
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, TextIO
 
 from tqdm import tqdm
+
+# All but tab and newline; the two that reverse the text after them; and the bytes of a name that is not UTF-8.
+_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Write out what a terminal would act on, in JSON's way, so that JSON stays valid."""
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+class _Terminal:
+    """Standard output where a person reads it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        self.stream.write(printable(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+@contextmanager
+def guarded_terminal() -> Iterator[None]:
+    """Make whatever is printed to a terminal printable. Results in a file or a pipe are data, and stay exact."""
+    with redirect_stdout(_Terminal(sys.stdout) if sys.stdout.isatty() else sys.stdout):
+        yield
+
+
+def print_coloured(text: str) -> None:
+    """Print text with colour codes. The user's names and words in it must have been through ``printable``."""
+    print(text, end="", flush=True, file=sys.stdout.stream if isinstance(sys.stdout, _Terminal) else sys.stdout)
 
 
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         write = tqdm.write if sys.stderr.isatty() else print
-        write(prefix + record.getMessage(), file=sys.stderr)
+        write(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
 class _WholeLines:
@@ -34,4 +70,5 @@ def progress(items: Iterable[Any] | None, description: str, **options: Any) -> t
     """A progress bar that appears only for slow work, and updates rarely when redirected to a file."""
     interval, file = (0.5, sys.stderr) if sys.stderr.isatty() else (20.0, _WholeLines())
     options |= {"disable": not logging.getLogger("framework").isEnabledFor(logging.INFO), "file": file}
-    return tqdm(items, desc=description, mininterval=interval, maxinterval=60, delay=interval, leave=False, **options)
+    options |= {"desc": printable(description), "mininterval": interval, "maxinterval": 60, "delay": interval}
+    return tqdm(items, leave=False, **options)

@@ -9,6 +9,8 @@ import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from framework.utils.console import printable
+
 CRASH_STATUS = 70
 
 
@@ -72,5 +74,5 @@ def exit_on_error() -> Iterator[None]:
         sys.exit(130)
     except Exception:
         # Python's own status would be 1, which here means that the other inputs are done.
-        traceback.print_exc()
+        print(printable(traceback.format_exc()), end="", file=sys.stderr)
         sys.exit(CRASH_STATUS)

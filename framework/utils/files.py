@@ -11,6 +11,24 @@ from framework.utils.errors import UserError
 
 MAX_LINE = 4_000_000  # characters; a ten-hour transcript has 600,000
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+# How the files begin that people give in place of a list or a manifest.
+_BINARY_KINDS = {
+    rb"PAR1": "a Parquet file",
+    rb"ARROW1|FEA1|\xff{4}": "an Arrow file",
+    rb"PK\x03\x04.*(xl/|opendocument\.spreadsheet)": "a spreadsheet",
+    rb"PK\x03\x04.*(word/|opendocument\.text)": "a word processor's document",
+    rb"PK\x03\x04": "a zip archive",
+    rb"\xd0\xcf\x11\xe0": "an Excel or Word file",
+    rb"\x1f\x8b": "compressed with gzip",
+    rb"BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!": "a compressed archive",
+    rb".{257}ustar": "a tar archive",
+    rb"%PDF": "a PDF file",
+    rb"SQLite format": "an SQLite database",
+    rb"\x89HDF": "an HDF5 file",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb"RIFF|RF64|FORM|fLaC|OggS|ID3|\xff[\xf1-\xf3\xf9-\xfb]|NIST_1A|....ftyp|\x1a\x45\xdf\xa3": "audio or video",
+}
 
 
 def _pieces(path: Path) -> Iterator[tuple[int, str]]:
@@ -20,11 +38,21 @@ def _pieces(path: Path) -> Iterator[tuple[int, str]]:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             while piece := file.readline(MAX_LINE + 1):
                 if _NOT_TEXT.search(piece):
+                    if kind := _binary_kind(path):
+                        raise UserError(f"{path} is {kind}. Text is needed here; for a table, CSV, TSV or JSON Lines.")
                     raise UserError(f"{path}:{number}: not UTF-8 text. Save the file as UTF-8.")
                 yield number, piece
                 number += piece.endswith("\n")
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _binary_kind(path: Path) -> str | None:
+    if not path.is_file():  # a pipe cannot be read again
+        return None
+    with path.open("rb") as file:
+        head = file.read(1 << 16)
+    return next((kind for start, kind in _BINARY_KINDS.items() if re.match(start, head, re.DOTALL)), None)
 
 
 def read_text(path: Path) -> str:
@@ -69,23 +97,12 @@ def writing(path: Path) -> Iterator[None]:
         raise OSError(f"cannot write {path}: {error.strerror}") from None
 
 
-@contextmanager
-def exclusive(folder: Path, refusal: str) -> Iterator[None]:
-    """Keep other processes that ask out of a folder, which is made if need be."""
-    from filelock import FileLock, Timeout
-
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise UserError(refusal) from None
-    try:
-        yield
-    finally:
-        lock.release()
+def encode_text(content: str | bytes) -> bytes:
+    """As UTF-8, which a file's name within the text need not be."""
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
 
 
 def write_file(path: Path, content: str | bytes) -> None:
+    """For a path that is known to be free. ``framework.utils.outputs`` decides that for a user's folder."""
     with atomic_path(path) as partial:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.write_bytes(encode_text(content))

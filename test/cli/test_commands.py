@@ -1,3 +1,4 @@
+import io
 import shutil
 import sys
 
@@ -70,6 +71,38 @@ def test_one_file_a_clip_stays_in_its_folder_and_overwrites_nothing(tone_model, 
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["..%2Fup.srt", "b.srt"]
     assert "abc" in (tmp_path / "out/b.srt").read_text()
     run(*words).refused("--overwrite")
+
+
+def test_arguments_of_the_wrong_kind_are_named(tmp_path):
+    first, second = (write_wav(tmp_path / name, tone_speech("a")) for name in ("a.wav", "b.wav"))
+    manifest = write_files(tmp_path, **{"m.csv": "path\na.wav"}) / "m.csv"
+    run("transcribe", "--model", "m", manifest).refused("is a manifest", "speechtask prepare")
+    run("align", "--model", "m", "--text", "a", first, second).refused("one path more")
+    run("assess", "--model", "m", "--text", "ni3", "hao3", first).refused("no file hao3", "needs quotes")
+    outcome = run("assess", "--model", "mandarin-tutor", "--text", "啊", first, second, "--format", "json").check()
+    assert [result["id"] for result in outcome.json()] == ["a", "b"]
+
+
+def test_control_characters_reach_a_terminal_escaped_and_a_file_exactly(tone_model, tmp_path, monkeypatch):
+    name = "a\x1b]0;title\x07\x9b"
+    write_wav(tmp_path / f"{name}.wav", tone_speech("abc"))
+    write_files(tmp_path, **{f"{name}2.wav": "not audio"})
+    words = ["transcribe", "--model", tone_model, tmp_path]
+    assert run(*words).out == f"{name} abc\n"
+    monkeypatch.setattr(io, "StringIO", type("Terminal", (io.StringIO,), {"isatty": lambda self: True}))
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    assert run(*words, "--format", "json").json()[0]["id"] == name
+    for outcome in (run(*words), run("assess", "--model", "mandarin-tutor", "--text", "啊", tmp_path)):
+        assert all("a\\u001b]0;title\\u0007\\u009b" in text for text in (outcome.out, outcome.err))
+        assert not any(raw in outcome.out + outcome.err for raw in ("\x1b]", "\x07", "\x9b"))
+
+
+def test_a_tilde_is_the_home_folder_wherever_it_is_written(tones, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(write_files(tmp_path, **{"c.yaml": "output_dir: ~/data"}))
+    run("prepare", tones / "valid", "--config", "c.yaml").check()
+    run("evaluate", "--ref=~/data", "--hyp=~/data/text", "--report=~/r.html").check()
+    assert (tmp_path / "home/r.html").exists() and not (tmp_path / "~").exists()
 
 
 def test_a_crash_has_its_own_status(tone_model, monkeypatch):

@@ -43,7 +43,11 @@ def test_two_ranks_continue_what_one_process_began(tones, tone_model, tmp_path, 
     assert not (tmp_path / "hyp").exists()
     err = torchrun("-m", "framework", *words, "--output_file", tmp_path / "hyp").err
     assert "3 of 8 clips are done" in err and "s1_006" in err
-    assert (tmp_path / "hyp").read_text() == expected and sorted(tmp_path.iterdir()) == [data, tmp_path / "hyp"]
+    assert (tmp_path / "hyp").read_text() == expected
+    shutil.copy(tones / "valid/s1_006.wav", data)
+    assert "7 of 8 clips are done" in run(*words, "--output_file", tmp_path / "hyp").check().err
+    assert (tmp_path / "hyp").read_text() == (data / "text").read_text()
+    assert sorted(tmp_path.iterdir()) == [data, tmp_path / "hyp"]
     run(*words, "--output_file", tmp_path / "hyp").refused("exists", "--overwrite")
 
 
@@ -56,6 +60,30 @@ def test_only_what_is_missing_or_has_changed_is_done_again(tones, tone_model, tm
     run(*words).check()
     assert delivered[4:] == [f"s1_00{number}" for number in (1, 3, 4, 5, 6, 7)]
     assert len(list(out.iterdir())) == 8 and (out / "s1_001.txt").read_text() == "s1_001 cab\n"
+
+
+def test_a_corrected_result_is_never_reverted(tones, tone_model, tmp_path, delivered):
+    words = ["transcribe", "--model", tone_model, tones / "valid", "--output_dir", tmp_path, "--format", "srt"]
+    run(*words).refused(status=130)
+    write_files(tmp_path, **{"s1_000.srt": "corrected", "s1_001.txt": "typed"})
+    run(*words, "--format", "text").refused("s1_001.txt exists")
+    run(*words, "--pad_seconds", 1).refused("s1_000.srt has been changed")
+    assert "are kept" in run(*words).check().err
+    assert [(tmp_path / name).read_text() for name in ("s1_000.srt", "s1_001.txt")] == ["corrected", "typed"]
+
+
+def test_overwrite_spares_inputs_and_a_file_that_has_no_successor(tones, tone_model, tmp_path):
+    data, model = (
+        shutil.copytree(tones / "valid", tmp_path / "d"),
+        shutil.copytree(tone_model / "model", tmp_path / "m"),
+    )
+    words, good = ["transcribe", "--model", model, "--overwrite", "--output_file"], tmp_path / "good.txt"
+    good.write_text("mine")
+    run(*words, good, "typo.wav").refused("was not written", status=1)
+    assert good.read_text() == "mine"
+    os.link(data / "s1_000.wav", tmp_path / "link")
+    for path in (data / "s1_000.wav", tmp_path / "link", data / "wav.scp", data / "text", model / "tokens.txt"):
+        run(*words, path, data).refused("is one of the inputs")
 
 
 def test_other_settings_reuse_nothing(tones, tone_model, tmp_path, delivered):

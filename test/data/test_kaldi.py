@@ -39,6 +39,26 @@ def test_a_file_beside_wav_scp_wins_over_one_above_it(tmp_path):
     assert read_data_dir(write_files(tmp_path / "d", wav_scp="a a.wav"))[0].audio.location == str(beside)
 
 
+@pytest.mark.parametrize(
+    ("own", "listing", "written"),
+    [("b/wav/2.wav", "b", "wav/1.wav"), ("b/wav/2.wav", "b/data/train", "wav/1.wav"), ("b/2.wav", "b", "1.wav")]
+    + [("b/clips/2.wav", "b", "1.wav"), ("c/2.wav", "b/c/d/e", "wav/1.wav")],
+)
+def test_another_corpus_does_not_stand_in_for_a_missing_file(tmp_path, own, listing, written):
+    for name in (written, own):
+        write_wav(tmp_path / name, tone_speech("a"))
+    (clip,) = read_data_dir(write_files(tmp_path / listing, wav_scp=f"a {written}"))
+    assert clip.audio.location == str(tmp_path / listing / written)
+
+
+def test_check_names_a_clip_that_training_would_drop_for_its_length(tmp_path):
+    write_wav(tmp_path / "a.wav", np.tile(tone_speech("abcab"), 61))
+    write_files(tmp_path, wav_scp="a a.wav", text="a abc")
+    outcome = run("check", tmp_path)
+    assert outcome.status == 1 and "too long: 61.0 s, and --max_duration is 60" in outcome.out
+    run("check", tmp_path, "--max_duration", 100).check()
+
+
 def test_a_duplicate_id_is_an_error_with_file_and_line(tmp_path):
     with pytest.raises(UserError, match=r"text:3: duplicate id 'a', first on line 1"):
         read_data_dir(write_files(tmp_path, wav_scp="a a.wav", text="a x\n\na y\n"))

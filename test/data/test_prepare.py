@@ -1,4 +1,7 @@
 # ruff: noqa: E501
+import os
+import shutil
+
 import pytest
 
 from framework.data.kaldi import read_data_dir
@@ -62,6 +65,19 @@ def test_a_lone_quote_in_common_voice_swallows_no_row(corpus):
         ("m.csv", "path,text,Text\na.wav,x,y\n", "two columns"),
         ("m.csv", "path,text\na.wav,x\na.wav,y\n", "m.csv:3: duplicate id 'a'"),
         ("m.csv", "path,start,end\na.wav,0:01,2\n", "m.csv:2: start and end must be seconds"),
+        ("m.csv", "path,text,start,end\na.wav,x,1600,8000\n", "m.csv:2: 8000 cannot be seconds"),
+        ("m.csv", 'path,text,start_ms,end_ms\na.wav,x,0,"1,000"\n', "thousands or decimals"),
+        ("m.csv", "path,text,start_frame,end_frame\na.wav,x,10,40\n", "'start_frame' looks like a time"),
+        ("m.csv", "path,text,start,speech_end\na.wav,x,0.1,0.4\n", "'speech_end' looks like a time"),
+        ("m.csv", "id,path,text,Anfang,Ende\n1,a.wav,x,0,0.4\n2,a.wav,y,0.4,1\n", "looks like a time"),
+        ("m.csv", "id,path,text,von,bis\n1,a.wav,x,0,0.4\n2,a.wav,y,0.4,1\n", "times in 'von', 'bis'"),
+        ("m.csv", "path,text,start\na.wav,x,0\na.wav,y,0.4\n", "neither has an end"),
+        ("m.jsonl", '{"path": "a.wav", "text": "hi \\ud83d"}', "m.jsonl:1: the text holds half of a character"),
+        ("m.parquet", "PAR1\0", "Parquet"),
+        ("m.csv", "PAR1\x15\x04\n\0", "is a Parquet file"),
+        ("m.csv", "PK\x03\x04\0\0xl/workbook.xml", "is a spreadsheet"),
+        ("m.zip", "PK\x03\x04\0\0", "is a zip archive"),
+        ("m.dat", "RIFF\0\0", "is audio or video"),
         ("m.csv", "path,text\nx.wav,x\n", "none of its audio files"),
         ("m.jsonl", '{"path": "a.wav"}\n{"path": \n', "m.jsonl:2"),
         ("line_index.tsv", "a\tone\nb 2 two\n", "line_index.tsv:2"),
@@ -77,6 +93,59 @@ def test_segments_survive_and_a_missing_file_costs_only_its_row(corpus):
     prepare(corpus, "m.csv", content).refused("m.csv:3", "gone", status=1)
     spans = [(clip.text, clip.audio.start, clip.audio.end) for clip in read_data_dir(corpus.parent / "out")]
     assert spans == [("x", 0, 0.4), ("z", 0.4, 1), ("w", 0, None)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells"),
+    [
+        ("start,stop", "0.1,0.5"),
+        ("Start (s),End (s)", "0.1,0.5"),
+        ("start_ms,end_ms", "100,500"),
+        ("startTimeMs,durationMs", "100,400"),
+        ("start_sample,end_sample", "1600,8000"),
+        ("duration,start,stop", "0.4,1600,8000"),
+        ("duration,begin,end", "0.4,100,500"),
+        ("duration,start,end", "1.0,0.1,0.5"),
+        ("onset,offset", "0.1,0.5"),
+        ("offset,duration", "0.1,0.4"),
+        ("From,To", '"00:00:00,100",0:00.5'),
+    ],
+)
+def test_times_under_any_name_and_in_any_unit(corpus, columns, cells):
+    err = prepare(corpus, "m.csv", f"path,text,mood,{columns}\na.wav,x,calm,{cells}\n").check().err
+    assert [(clip.audio.start, clip.audio.end) for clip in read_data_dir(corpus.parent / "out")] == [(0.1, 0.5)]
+    assert "not used: mood\n" in err
+
+
+def test_a_name_that_wav_scp_cannot_hold_costs_only_its_clip(corpus):
+    for name in (os.fsdecode(b"caf\xe9.wav"), "two\nlines.wav"):
+        shutil.copy(corpus / "clips/a.wav", corpus / "clips" / name)
+    run("prepare", corpus, "--output_dir", corpus.parent / "out").refused("not UTF-8", "line break", status=1)
+    assert [row[0] for row in rows(corpus.parent / "out")] == ["a", "b_2"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--valid_share", 0.5], ["--shard_size", 1]], ids=str)
+@pytest.mark.parametrize("inside", ["data", "."])
+def test_an_earlier_output_within_a_corpus_is_not_read_for_it(corpus, inside, flags):
+    write_wav(corpus / "clips/a.wav", tone_speech("cab", 1))
+    write_files(corpus / "clips", **{"a.txt": "wrong", "b 2.txt": "two"})
+    run("prepare", corpus, "--output_dir", corpus / inside, *flags).check()
+    moved = corpus.rename(corpus.with_name("moved"))
+    write_files(moved / "clips", **{"a.txt": "right"})
+    run("prepare", moved, "--output_dir", corpus.parent / "out").check()
+    assert [row[2] for row in rows(corpus.parent / "out")] == ["right", "two"]
+
+
+def test_preparing_in_place_loses_no_transcript(corpus):
+    words, text = ["prepare", corpus, "--output_dir", corpus, "--overwrite"], "a one\ngone three\nb_2 two\n"
+    write_files(corpus, text=text)
+    run(*words).refused("text is one of the inputs")
+    run(*words, "--output_dir", corpus.parent / "out").check()
+    assert [row[2] for row in rows(corpus.parent / "out")] == ["one", "two"]
+    write_files(corpus, wav_scp="a clips/a.wav\ngone clips/gone.wav\nb_2 clips/b 2.wav\n")
+    run(*words).refused("is one of the inputs")
+    run("prepare", corpus / "clips", "--output_dir", corpus, "--overwrite").refused("text exists, and would not fit")
+    assert (corpus / "text").read_text() == text
 
 
 def test_a_plain_folder(corpus):
@@ -102,10 +171,11 @@ def test_manifests_one_level_down_are_found_and_the_last_output_is_not(corpus):
 
 
 def test_merging_capping_and_splitting_by_speaker(tmp_path):
+    seeds = iter(range(80))
     for group in ("clf", "clm"):
         names = [f"{group}_{speaker:05d}_{clip:011d}" for speaker in range(10) for clip in range(4)]
         for name in names:
-            write_wav(tmp_path / "slr" / group / f"{name}.wav", tone_speech("a"))
+            write_wav(tmp_path / "slr" / group / f"{name}.wav", tone_speech("a", next(seeds)))
         write_files(tmp_path / "slr" / group, **{"line_index.tsv": "".join(f"{name}\thola\n" for name in names)})
     words = ["prepare", tmp_path / "slr", "--output_dir", tmp_path / "out", "--valid_share", 0.2, "--max_per_source"]
     run(*words, 30).check()

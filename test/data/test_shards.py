@@ -80,6 +80,7 @@ def test_names_in_an_archive_lead_nowhere(tmp_path):
             tar.addfile(info, io.BytesIO(content))
     run("prepare", tmp_path / "0.tar", "--output_dir", tmp_path / "a/b", "--shard_size", 1).check()
     written = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
+    written = {name for name in written if not name.startswith("a/b/.speechtask-prepare/")}
     assert written == {"0.tar", "a/b/wav.scp", "a/b/utt2spk", "a/b/shard-000000.tar"}
 
 
@@ -94,7 +95,7 @@ def test_segments_odd_ids_and_further_files_survive_and_nothing_is_overwritten(t
         assert (old.id, old.extra) == (new.id, new.extra)
         assert (load_audio(old.audio, 16000, mono=False) == load_audio(new.audio, 16000, mono=False)).all()
     run("prepare", source, *words).refused("exists", "--overwrite")
-    run("prepare", tmp_path / "out", *words, "--overwrite").refused("is one of the sources")
+    run("prepare", tmp_path / "out", *words, "--overwrite").refused("is one of the inputs")
     run("check", tmp_path / "out").check()
 
 
@@ -170,18 +171,35 @@ def test_a_crop_of_a_long_recording_reads_little_of_its_shard(tmp_path, name):
     assert (crop == whole[100 * 16000 : 101 * 16000]).all() and peak < path.stat().st_size / 4
 
 
-def test_overwriting_shards_spares_what_they_link_to_and_leaves_no_stale_list(tones, tmp_path, monkeypatch):
-    words = ["prepare", tones / "valid", "--output_dir", tmp_path / "out", "--shard_size", 9, "--overwrite"]
-    run(*words).check()
+def test_overwriting_shards_spares_what_they_link_to_and_leaves_no_stale_shard(tones, tmp_path):
+    words = ["prepare", tones / "valid", "--output_dir", tmp_path / "out", "--overwrite", "--shard_size"]
+    run(*words, 3).check()
     link = tmp_path / "out/shard-000000.tar"
+    content = link.read_bytes()
     link.symlink_to(link.rename(tmp_path / "kept.tar"))
+    shutil.copy(link, tmp_path / "out/shard-000007.tar")
+    run(*words, 9).check()
+    assert (tmp_path / "kept.tar").read_bytes() == content
+    assert sorted(path.name for path in tmp_path.glob("out/*.tar")) == ["shard-000000.tar", "shard-000007.tar"]
 
-    def interrupt(*_):
-        raise KeyboardInterrupt
 
-    monkeypatch.setattr("framework.data.prepare.write_data_dirs", interrupt)
-    run(*words, "--seed", 1).refused(status=130)
-    assert (tmp_path / "kept.tar").exists() and not (tmp_path / "out/wav.scp").exists()
+def test_a_key_ends_at_the_first_dot(tmp_path):
+    audio = write_wav(tmp_path / "a.flac", tone_speech("abc")).read_bytes()
+    with webdataset.TarWriter(str(tmp_path / "0.tar")) as writer:
+        writer.write({"__key__": "v1.0/a", "audio.flac": audio, "txt": "one"})
+        writer.write({"__key__": "b", "flac": audio, "transcript.txt": "two", "meta.json": {"speaker": "ann"}})
+        writer.write({"__key__": "c", "1.flac": audio, "1.txt": "three", "2.flac": audio, "2.txt": "four"})
+        writer.write({"__key__": "d", "1.flac": audio, "2.txt": "of another clip"})
+    run("prepare", tmp_path / "0.tar", "--output_dir", tmp_path / "out", "--shard_size", 9).check()
+    expected = {"v1.0-a": "one", "b": "two", "c.1": "three", "c.2": "four", "d": None}
+    assert {clip.id: clip.text for clip in read_data_dir(tmp_path / "out")} == expected
+
+    ours = tmp_path / "out/shard-000000.tar"
+    assert [set(sample) >= {"flac", "json"} for sample in webdataset.WebDataset(str(ours), shardshuffle=False)] == [
+        True
+    ] * 5
+    run("prepare", ours, "--output_dir", tmp_path / "again").check()
+    assert {clip.id: clip.text for clip in read_data_dir(tmp_path / "again")} == expected
 
 
 def test_an_archive_does_not_take_the_place_of_a_manifest_beside_it(shards, tmp_path):

@@ -1,6 +1,7 @@
 """Every recipe, at toy size, on a miniature of its corpus's official layout."""
 
 import gzip
+import itertools
 import json
 import os
 import shutil
@@ -15,6 +16,13 @@ from framework.models.storage import read_weights
 from framework.tasks import PronunciationTask
 from framework.text.mandarin import Mandarin
 from helpers import ROOT, TINY, run, run_process, tone_speech, write_files, write_wav
+
+SEEDS = itertools.count(100)
+
+
+def distinct_speech(text="abcab", rate=16000):
+    """Another take at each call, since copies are kept out of held-out sets."""
+    return tone_speech(text, next(SEEDS), rate)
 
 
 def recipe(name, work_dir, *words):
@@ -48,7 +56,7 @@ def test_fsdd_downloads_and_keeps_test_takes_out_of_training(tmp_path):
         for take in range(10):  # only the test takes say "nine"
             write_wav(
                 tmp_path / f"fsdd/v1/recordings/{9 if take < 5 else 1}_{speaker}_{take}.wav",
-                tone_speech("ab", rate=8000),
+                distinct_speech("ab", 8000),
                 8000,
             )
     url = "file://" + shutil.make_archive(tmp_path / "fsdd", "zip", tmp_path / "fsdd")
@@ -125,7 +133,7 @@ def write_aishell(tmp_path):
     corpus, lines = tmp_path / "corpus/data_aishell", ""
     for speaker, part in {"S0002": "train", "S0724": "dev", "S0764": "test"}.items():
         for number in range(3):
-            write_wav(tmp_path / speaker / part / speaker / f"BAC009{speaker}W012{number}.wav", tone_speech("abcab"))
+            write_wav(tmp_path / speaker / part / speaker / f"BAC009{speaker}W012{number}.wav", distinct_speech())
             lines += f"BAC009{speaker}W012{number} 而 对 楼市  成交\n" if number else ""
         shutil.make_archive(corpus / "wav" / speaker, "gztar", tmp_path / speaker, part)
     write_files(corpus / "transcript", **{"aishell_transcript_v0.8.txt": lines})
@@ -144,7 +152,7 @@ def test_aishell_and_primewords(tmp_path):
     root = corpus / "primewords_md_2018_set1"
     rows = [{"id": "1", "file": f"0a{n}.wav", "user_id": "7", "text": "你好 世界", "length": "1.0"} for n in range(3)]
     for row in rows:
-        write_wav(root / "audio_files/0/0a" / row["file"], tone_speech("abcab"))
+        write_wav(root / "audio_files/0/0a" / row["file"], distinct_speech())
     write_files(root, **{"set1_transcript.json": json.dumps(rows)})
     outcome = recipe(
         "aishell_primewords/pronunciation", tmp_path / "w", "--corpus", corpus, "--", "--max_steps", 1
@@ -161,11 +169,11 @@ def test_aishell_and_primewords(tmp_path):
 def test_commonvoice_and_audio_cmn(tmp_path):
     for name, sentences in {"train": ["你好", "我用iPhone"], "dev": ["不要"], "test": ["一块"]}.items():
         for number in range(len(sentences)):
-            write_wav(tmp_path / f"zh/clips/{name}{number}.mp3", tone_speech("abcab"))
+            write_wav(tmp_path / f"zh/clips/{name}{number}.mp3", distinct_speech())
         rows = "".join(f"x\t{name}{number}.mp3\t{text}\n" for number, text in enumerate(sentences))
         write_files(tmp_path / "zh", **{f"{name}.tsv": "client_id\tpath\tsentence\n" + rows})
     for name in ("syllables/cmn-lv4", "syllables/cmn-ma1", "hsk/cmn-女儿"):
-        write_wav(tmp_path / f"cmn/{name}.mp3", tone_speech("abc"))
+        write_wav(tmp_path / f"cmn/{name}.mp3", distinct_speech("abc"))
     (tmp_path / "tiny.yaml").touch()
     flags = ["--corpus", tmp_path / "zh", "--audio_cmn", tmp_path / "cmn", "--config", tmp_path / "tiny.yaml"]
     outcome = recipe("commonvoice_zh/pronunciation", tmp_path / "w", *flags, "--", *TINY, "--max_steps", 2).check()
@@ -199,7 +207,7 @@ def test_chilean_spanish_and_another_language_in_its_layout(tmp_path, small_xlsr
     for folder, code in {"male": "clm", "female": "clf"}.items():
         names = [f"{code}_{speaker:05d}_{clip:011d}" for speaker in range(6) for clip in range(2)]
         for name in names:
-            write_wav(tmp_path / "corpus" / (prefix + folder) / f"{name}.wav", tone_speech("abcab", rate=48000), 48000)
+            write_wav(tmp_path / "corpus" / (prefix + folder) / f"{name}.wav", distinct_speech(rate=48000), 48000)
         write_files(
             tmp_path / "corpus" / (prefix + folder), **{"line_index.tsv": "".join(f"{n}\t¿Él, 7?\n" for n in names)}
         )
@@ -232,7 +240,7 @@ def test_chilean_spanish_and_another_language_in_its_layout(tmp_path, small_xlsr
 def test_asterisk_prompts_with_a_baseline_and_a_second_test_set(tmp_path, tone_model):
     usr, lines = tmp_path / "root/usr/share", ["; Core Asterisk Sounds", "", "beep: [tono simple]", "lost: Sin audio"]
     for number in range(30):
-        write_wav(usr / f"asterisk/sounds/es_MX_f_Allison/vm/{number}.wav", tone_speech("abcab" * 2, rate=8000), 8000)
+        write_wav(usr / f"asterisk/sounds/es_MX_f_Allison/vm/{number}.wav", distinct_speech("abcab" * 2, 8000), 8000)
         lines.append(f"vm/{number}: Marque {number // 2} (pausa)")
     write_wav(usr / "asterisk/sounds/es_MX_f_Allison/beep.wav", tone_speech("a"))
     (write_files(usr / "doc/asterisk-core-sounds-es") / "core-sounds-es.txt.gz").write_bytes(

@@ -9,7 +9,7 @@ import pytest
 from framework.data import loader
 from framework.models.storage import read_weights
 from framework.train.engine import Engine
-from helpers import assert_same_weights, last_checkpoint, read_log, run_process, train, train_words
+from helpers import assert_same_weights, last_checkpoint, read_log, run, run_process, train, train_words
 
 # Everything random is on. An epoch has seven steps.
 FLAGS = [
@@ -93,6 +93,28 @@ def test_another_config_or_other_data_overwrites_nothing(tones, undisturbed, tmp
 def test_a_users_own_config_in_the_output_dir_is_not_overwritten(tones, tmp_path):
     (tmp_path / "config.yaml").write_text("seed: 1  # mine\n")
     train(tones, tmp_path, "--config", tmp_path / "config.yaml").refused("would overwrite")
+
+
+def test_an_edited_config_stays_and_an_edited_model_is_not_replaced(tones, undisturbed, tmp_path):
+    exp = shutil.copytree(undisturbed, tmp_path / "exp")
+    edited = (exp / "config.yaml").read_text().replace("max_steps: 10", "max_steps: 11  # one more")
+    (exp / "config.yaml").write_text(edited)
+    words = ["train", "asr", "--config", exp / "config.yaml", "--output_dir", exp]
+    run(*words).check()
+    assert (exp / "config.yaml").read_text() == edited and last_checkpoint(exp)["progress"]["step"] == 11
+    (exp / "model/tokens.txt").write_text("mine")
+    run(*words).refused("tokens.txt has been changed")
+
+
+@pytest.mark.parametrize("deleted", [["checkpoints/best_*"], ["checkpoints/best_*", "model/*"]], ids=str)
+def test_a_run_goes_on_without_its_best_weights(tones, undisturbed, tmp_path, deleted):
+    exp = shutil.copytree(undisturbed, tmp_path / "exp")
+    for path in (path for pattern in deleted for path in list(exp.glob(pattern))):
+        path.unlink()
+    assert "no longer counted" in train(tones, exp, *FLAGS, "--noise_scp", tones / "valid").check().err
+    published = read_weights(undisturbed / "model/model.safetensors")
+    expected = last_checkpoint(exp)["model"] if "model/*" in deleted else published
+    assert_same_weights(read_weights(exp / "model/model.safetensors"), expected)
 
 
 def test_ctrl_c_saves_first(tones, undisturbed, tmp_path, monkeypatch):

@@ -27,6 +27,7 @@ def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
     (folder / "text").write_text("".join(f"{n:05d} {clip.text}\n" for n, clip in enumerate(setting.clips)))
     (folder / "tokens").write_text("\n".join(LETTERS))
     config |= dict(train_data=[setting.folder], valid_data=[setting.folder], output_dir=str(folder / "exp"))
+    config["allow_valid_in_train"] = True  # only speed is measured
     config |= dict(batch_size=work.batch_size, device=setting.device, compile=setting.compile, max_epoch=1000)
     config |= dict(token_list=str(folder / "tokens")) if task_name == "asr" else {}
     (folder / "train.yaml").write_text(json.dumps(config))

@@ -1,71 +1,66 @@
 """Readers for the layouts that corpora come in."""
 
 import logging
+import os
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from framework.data.kaldi import DATA_FILES, is_data_dir, read_data_dir
+from framework.data.kaldi import DATA_FILES, read_data_dir
+from framework.data.sources.finding import Source
 from framework.data.sources.folder import read_audio_folder
 from framework.data.sources.line_index import read_line_index
-from framework.data.sources.manifest import MANIFEST_SUFFIXES, read_manifest
+from framework.data.sources.manifest import OTHER_TABLES, read_manifest, refuse_other_table
 from framework.data.sources.shard import read_shard
+from framework.data.sources.split_names import split_in_name, splits_of_paths
 from framework.data.table import read_table
 from framework.data.utterance import LeaveOut, Utterance
-from framework.utils.errors import UserError, first_few
+from framework.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-# In order of preference. Common Voice's validated.tsv includes its test set, so train.tsv comes first.
-_USUAL_MANIFESTS = ("line_index.tsv", "train.tsv", "validated.tsv", "metadata.csv", "metadata.jsonl")
 
-
-def find_sources(path: Path, output_dir: Path | None = None) -> list[Path]:
-    """The data directories, manifests or audio folder that a path stands for."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist")
-    if path.name == "wav.scp":
-        return [path.parent]
-    if path.is_file() or is_data_dir(path):
-        return [path]
-    for name in _USUAL_MANIFESTS:
-        if (path / name).is_file():
-            return [path / name]
-    folders = sorted(folder for folder in path.glob("[!.]*/") if not (output_dir and _is_inside(folder, output_dir)))
-    manifests = (next(filter(Path.is_file, (folder / name for name in _USUAL_MANIFESTS)), None) for folder in folders)
-    if found := [*sorted(path.glob("line_index*.tsv")), *filter(None, manifests)]:
-        return found
-    candidates = [file for file in path.iterdir() if file.suffix.lower() in MANIFEST_SUFFIXES]
-    candidates = sorted(candidates + [folder for folder in folders if is_data_dir(folder)])
-    candidates = [file for file in candidates if not file.name.startswith(".")]
-    shards = sorted(path.glob("[!.]*.tar"))
-    if len(candidates) + bool(shards) > 1:
-        names = [file.name for file in candidates + shards]
-        raise UserError(f"{path} holds {first_few(names)}. Name the ones to read.")
-    return candidates or shards or [path]
-
-
-def _is_inside(folder: Path, output_dir: Path) -> bool:
-    """An earlier run's output is no source."""
-    return folder.resolve().is_relative_to(output_dir.resolve())
-
-
-def read_source(source: Path, leave_out: LeaveOut, allow_pipes: bool = False) -> list[Utterance]:
-    """Read one of the results of ``find_sources``."""
-    if is_data_dir(source):
-        utterances = read_data_dir(source, allow_pipes)
-        _add_further_files(source, utterances)
-    elif source.name.endswith((".tar", ".tar.gz", ".tgz")):
-        utterances = list(read_shard(source, leave_out))
-    elif source.is_dir():
-        utterances = read_audio_folder(source)
-    elif source.name.startswith("line_index"):
-        utterances = read_line_index(source)
+def read_source(source: Source, leave_out: LeaveOut, allow_pipes: bool = False) -> list[Utterance]:
+    """Read one of the results of ``find_sources``. Each clip has the split that the corpus gives it, if any."""
+    path = source.path
+    if source.is_data_dir:
+        utterances = read_data_dir(path, allow_pipes)
+        _add_further_files(path, utterances)
+    elif path.name.endswith((".tar", ".tar.gz", ".tgz")):
+        utterances = list(read_shard(path, leave_out))
+    elif path.is_dir():
+        utterances = read_audio_folder(path)
+    elif path.name.startswith("line_index"):
+        utterances = read_line_index(path)
     else:
-        utterances = read_manifest(source)
+        utterances = read_manifest(path, leave_out)
     if not utterances:
-        raise UserError(f"{source} holds no clips")
-    logger.info("%s: %d clips", source, len(utterances))
+        if table := next((file for file in sorted(path.rglob("*")) if file.suffix.lower() in OTHER_TABLES), None):
+            refuse_other_table(table)
+        raise UserError(f"{path} holds no clips")
+    _add_splits(source, utterances)
+    logger.info("%s: %d clips", path, len(utterances))
     return utterances
+
+
+def _add_splits(source: Source, utterances: list[Utterance]) -> None:
+    """A row's own split comes first, then the name of its list, the folders of its audio, and the source's folder."""
+    is_named_list = source.path.is_file() and split_in_name(source.path.name)
+    # A data directory is one set already, wherever its audio lies.
+    if source.is_data_dir or is_named_list:
+        by_folder: list[str | None] = [None] * len(utterances)
+    else:
+        by_folder = splits_of_paths(_paths_in_corpus(utterances))
+    for clip, split in zip(utterances, by_folder, strict=True):
+        clip.split = clip.split or split or source.split
+
+
+def _paths_in_corpus(utterances: list[Utterance]) -> list[PurePath]:
+    """Within their archive, or below the folder that they all share."""
+    if utterances[0].audio.member:
+        return [PurePath(clip.origin.rpartition(".tar:")[2]) for clip in utterances]
+    locations = [os.path.abspath(clip.audio.location) for clip in utterances]
+    root = os.path.commonpath([os.path.dirname(location) for location in locations])
+    return [PurePath(location[len(root) :]) for location in locations]
 
 
 def _add_further_files(folder: Path, utterances: list[Utterance]) -> None:

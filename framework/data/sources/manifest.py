@@ -1,25 +1,49 @@
 """Manifests with named columns: CSV, TSV (Common Voice among them) and JSON Lines."""
 
+import functools
 import logging
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from framework.data.audio_files import AudioLocator, file_ids, is_audio_name
-from framework.data.sources.tables import COLUMNS, read_delimited, read_json_lines
-from framework.data.utterance import AudioRef, Utterance, as_id, parse_span
-from framework.utils.errors import UserError
+from framework.data.sources.columns import COLUMNS, Columns, find_columns
+from framework.data.sources.spans import SpanReader, is_time_like
+from framework.data.sources.split_names import split_in_name
+from framework.data.sources.tables import read_delimited, read_json_lines
+from framework.data.utterance import AudioRef, LeaveOut, Utterance, as_id
+from framework.utils.errors import ClipError, UserError, first_few
 
 logger = logging.getLogger(__name__)
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl")
+OTHER_TABLES = {".parquet": "Parquet", ".arrow": "Arrow", ".xlsx": "Excel", ".xls": "Excel", ".ods": "OpenDocument"}
 
 
-def read_manifest(path: Path) -> list[Utterance]:
-    suffix = path.suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods") or is_audio_name(path.name):
-        raise UserError(f"{path}: expected a folder, or a manifest saved as CSV, TSV or JSON Lines")
-    rows = read_json_lines(path) if suffix in (".jsonl", ".json", ".ndjson") else read_delimited(path)
-    locator = AudioLocator(path.parent)
-    utterances = [_utterance(row, locator, f"{path}:{number}") for number, row in rows]
+def refuse_other_table(path: Path) -> None:
+    if kind := OTHER_TABLES.get(path.suffix.lower()):
+        raise UserError(
+            f"{path} is a table in {kind} format, which is not read. "
+            "Save it as CSV, TSV or JSON Lines, with a column of paths to audio files."
+        )
+
+
+def read_manifest(path: Path, leave_out: LeaveOut) -> list[Utterance]:
+    refuse_other_table(path)
+    if is_audio_name(path.name):
+        raise UserError(f"{path} is audio. Give its folder, or a manifest saved as CSV, TSV or JSON Lines.")
+    rows = read_json_lines(path) if path.suffix.lower() in (".jsonl", ".json", ".ndjson") else read_delimited(path)
+    reader, utterances = _RowReader(path.parent), []
+    for number, record in rows:
+        try:
+            utterances.append(reader.read(record, f"{path}:{number}"))
+        except ValueError as error:
+            raise UserError(f"{path}:{number}: {error}") from None
+        except ClipError as error:
+            leave_out(Utterance("the row", AudioRef(""), origin=f"{path}:{number}"), error)
 
     files = list(dict.fromkeys(Path(utterance.audio.location) for utterance in utterances if not utterance.id))
     names = dict(zip(files, file_ids(files), strict=True))
@@ -27,22 +51,63 @@ def read_manifest(path: Path) -> list[Utterance]:
         if not utterance.id:
             offset = f"-{round(utterance.audio.start * 1000):08d}" if utterance.audio.is_segment else ""
             utterance.id = names[Path(utterance.audio.location)] + offset
+    if reader.unused:
+        logger.info("%s: these columns are not used: %s", path, first_few(list(reader.unused), 20))
     if utterances and all(utterance.text is None for utterance in utterances):
         logger.warning("%s has no transcripts: no column is called %s", path, ", ".join(COLUMNS["text"]))
     return utterances
 
 
-def _utterance(row: dict[str, str], locator: AudioLocator, origin: str) -> Utterance:
-    written = row.get("audio")
-    if not written:
-        raise UserError(f"{origin}: the row names no audio file")
-    try:
-        start, end = parse_span(row.get("start", ""), row.get("end", ""))
-        # A duration alone only describes the file; beside an offset it ends a segment.
-        if end is None and row.get("start") and row.get("duration"):
-            start, end = parse_span(row["start"], str(round(start + float(row["duration"]), 6)))
-    except ValueError as error:
-        raise UserError(f"{origin}: {error}") from None
-    audio = AudioRef(locator.by_path_or_name(written) or locator.expected_path(written), start, end)
-    speaker = as_id(row.get("speaker", "")) or None
-    return Utterance(as_id(row.get("id", "")), audio, row.get("text"), speaker, origin=origin)
+class _RowReader:
+    def __init__(self, folder: Path) -> None:
+        self.unused: dict[str, None] = {}
+        self._locator, self._spans = AudioLocator(folder), SpanReader()
+        self._columns = functools.lru_cache(64)(find_columns)  # each line of JSON has its own
+        self._open_ended: dict[str, tuple[Utterance, dict[str, str]]] = {}
+
+    def read(self, record: Mapping[str, Any], origin: str) -> Utterance:
+        columns = self._columns(tuple(record))
+        self.unused |= dict.fromkeys(columns.unused)
+        cells = {name: "" if value is None else str(value).strip() for name, value in record.items()}
+        row = _fields(record, columns)
+        if not (written := row.get("audio")):
+            raise ValueError("the row names no audio file")
+        audio = AudioRef(self._locator.by_path_or_name(written) or self._locator.expected_path(written))
+        start, end = self._spans.read(cells, columns, audio)
+        speaker = as_id(row.get("speaker", "")) or None
+        clip = Utterance(as_id(row.get("id", "")), replace(audio, start=start, end=end), row.get("text"), speaker)
+        clip.origin, clip.split = origin, _split(row)
+        if end is None:
+            self._refuse_overlap(clip, {name: cells[name] for name in columns.unused if is_time_like(cells[name])})
+        return clip
+
+    def _refuse_overlap(self, clip: Utterance, unread_times: dict[str, str]) -> None:
+        """Two texts for audio that runs to the same end show that the rows' times were not understood."""
+        first, first_times = self._open_ended.setdefault(clip.audio.location, (clip, unread_times))
+        if first.text == clip.text:
+            return
+        differing = [f"'{name}'" for name, cell in unread_times.items() if first_times.get(name) != cell]
+        problem = f"the row gives {os.path.basename(clip.audio.location)} another text than {first.origin} does"
+        if first.audio.start != clip.audio.start:
+            raise ValueError(f"{problem}, and neither has an end. Add a column called end or duration.")
+        if differing:
+            raise ValueError(f"{problem}. If there are times in {first_few(differing)}, call them start and end.")
+
+
+def _fields(record: Mapping[str, Any], columns: Columns) -> dict[str, str]:
+    values = {field: record[name] for field, name in columns.names.items()}
+    if isinstance(values.get("audio"), dict):  # as Hugging Face datasets write it
+        values["audio"] = values["audio"].get("path")
+    for field, value in values.items():
+        if isinstance(value, list | dict) and field != "subset":
+            raise ValueError(f"the {field} must be a string or a number")
+        if half := re.search("[\ud800-\udfff]", str(value)):
+            raise ValueError(f"the {field} holds half of a character, {ascii(half[0])}, as when an emoji is cut in two")
+    return {field: str(value).strip() for field, value in values.items() if value is not None}
+
+
+def _split(row: Mapping[str, str]) -> str | None:
+    """A split with a name of its own keeps it, as far as a folder can."""
+    if name := row.get("split"):
+        return split_in_name(name) or re.sub(r"\W", "_", name.lower())[:50]
+    return split_in_name(row.get("subset", ""))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tarfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,28 +10,31 @@ from pathlib import Path
 
 from framework.data.audio import audio_duration
 from framework.data.audio_files import is_audio_name
-from framework.data.sources.tables import COLUMNS
+from framework.data.sources.columns import COLUMNS
 from framework.data.utterance import AudioRef, LeaveOut, Member, Utterance, as_id
 from framework.utils.errors import ClipError, UserError, first_line
 
 _MAX_LABEL_BYTES = 1 << 24
 
+Files = dict[str, tarfile.TarInfo]
+
 
 def read_shard(path: Path, leave_out: LeaveOut) -> Iterator[Utterance]:
-    """Files that differ only in their extension belong together."""
-    samples: dict[str, dict[str, tarfile.TarInfo]] = {}
+    """Files belong together if their names agree up to the first dot, as in WebDataset."""
+    samples: dict[str, Files] = {}
     try:
         with tarfile.open(path, "r:") as tar:
             for info in tar:
-                key, suffix = os.path.splitext(info.name.removeprefix("./"))
-                if info.isreg() and not os.path.basename(key).startswith("."):
-                    samples.setdefault(key, {})["audio" if is_audio_name(info.name) else suffix.lower()] = info
+                folder, slash, name = info.name.removeprefix("./").rpartition("/")
+                stem, dot, extension = name.partition(".")
+                if info.isreg() and stem:
+                    samples.setdefault(folder + slash + stem, {})[dot + extension] = info
             assert tar.fileobj is not None
             tar.fileobj.seek(tar.offset)
             if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile stops quietly at damage
                 raise tarfile.ReadError("it has no proper end")
-            for key, files in samples.items():
-                if "audio" in files:
+            for sample_key, sample in samples.items():
+                for key, files in _clips_of_sample(sample_key, sample):
                     clip = _labelled_clip(tar, key, files, os.path.abspath(path))
                     try:
                         assert clip.audio.member
@@ -42,7 +46,31 @@ def read_shard(path: Path, leave_out: LeaveOut) -> Iterator[Utterance]:
         raise UserError(f"{path} is damaged, or is not an uncompressed tar file: {first_line(error)}") from None
 
 
-def _labelled_clip(tar: tarfile.TarFile, key: str, files: dict[str, tarfile.TarInfo], location: str) -> Utterance:
+def _clips_of_sample(key: str, sample: Files) -> Iterator[tuple[str, Files]]:
+    """Each clip's name, and its files under "audio", ".txt" and ".json". ``sample`` is by whole extension."""
+    # What lies between the key and the last extension tells apart the clips of a sample, as in talk.1.wav.
+    audio = {_split_extension(extension)[0]: info for extension, info in sample.items() if is_audio_name(info.name)}
+    labels: dict[str, Files] = {".txt": {}, ".json": {}}
+    for extension, info in sample.items():
+        middle, suffix = _split_extension(extension)
+        labels.get(suffix, {})[middle] = info
+    for middle, info in audio.items():
+        files = {"audio": info}
+        for suffix, by_middle in labels.items():
+            whole = info.name[len(os.path.splitext(info.name)[0]) - len(middle) :]  # as in x.wav.txt
+            named = [other for other in by_middle if not re.search(r"\d", other)]  # as in x.transcript.txt
+            choices = [middle, whole, "", *(named if len(audio) == len(named) == 1 else [])]
+            if label := next(filter(None, map(by_middle.get, choices)), None):
+                files[suffix] = label
+        yield key + middle if len(audio) > 1 else key, files
+
+
+def _split_extension(extension: str) -> tuple[str, str]:
+    middle, dot, last = extension.rpartition(".")
+    return middle, dot + last.lower()
+
+
+def _labelled_clip(tar: tarfile.TarFile, key: str, files: Files, location: str) -> Utterance:
     def read(suffix: str) -> str | None:
         file = tar.extractfile(files[suffix]) if suffix in files else None
         return None if file is None else file.read(_MAX_LABEL_BYTES).decode("utf-8-sig").strip()

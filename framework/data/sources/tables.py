@@ -1,41 +1,23 @@
-"""Rows of CSV, TSV and JSON Lines files, with their columns found by name."""
+"""Rows of CSV, TSV and JSON Lines files."""
 
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from framework.data.audio_files import is_audio_name
+from framework.data.sources.columns import COLUMNS, find_columns, plain_name
 from framework.utils.errors import UserError
 from framework.utils.files import read_lines, read_text
 
-# The names that each field goes by, the likeliest first.
-COLUMNS = {
-    "audio": (
-        *("path", "audio", "audio_path", "audio_filepath", "audio_file", "wav", "wav_path", "wav_filename"),
-        *("file", "file_name", "filename", "file_path", "filepath", "source"),
-    ),
-    "text": ("text", "sentence", "transcript", "transcription", "txt", "wrd", "target"),
-    "id": ("id", "utt_id", "utterance_id", "uid", "key"),
-    "speaker": ("speaker", "speaker_id", "client_id", "spk", "spk_id"),
-    "start": ("start", "start_time", "offset"),
-    "end": ("end", "end_time"),
-    "duration": ("duration",),
-}
 _MAX_TITLE_LINES = 20
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _OPEN_QUOTE = re.compile(r'"(?:[^"]|"")*')
 _MAX_CELL_LINES = 20
 
-Row = tuple[int, dict[str, str]]  # line number, and cells by field
-
-
-def _find_columns(names: Iterable[str]) -> dict[str, list[int]]:
-    """For each field that is present, the positions of the columns with its likeliest name."""
-    plain = [re.sub(r"[\s-]+", "_", name.strip().lower()) for name in names]
-    found = {field: next((name for name in aliases if name in plain), None) for field, aliases in COLUMNS.items()}
-    return {field: [i for i, other in enumerate(plain) if other == name] for field, name in found.items() if name}
+Row = tuple[int, dict[str, Any]]  # line number, and cells by the name of their column
 
 
 def split_tabs(line: str) -> list[str]:
@@ -52,23 +34,15 @@ def read_json_lines(path: Path) -> Iterator[Row]:
             record = None
         if not isinstance(record, dict):
             raise UserError(f"{path}:{number}: expected one complete JSON object on each line")
-        values = list(record.values())
-        cells = {field: values[positions[0]] for field, positions in _find_columns(record).items()}
-        if isinstance(cells.get("audio"), dict):  # as Hugging Face datasets write it
-            cells["audio"] = cells["audio"].get("path")
-        for field, value in cells.items():
-            if isinstance(value, list | dict):
-                raise UserError(f"{path}:{number}: the {field} must be a string or a number")
-        yield number, {field: str(value).strip() for field, value in cells.items() if value is not None}
+        yield number, record
 
 
 def read_delimited(path: Path) -> Iterator[Row]:
     lines = read_text(path).split("\n")
     header_line, delimiter, header = _find_header(path, lines)
-    columns = _find_columns(header)
-    for positions in columns.values():
-        if len(positions) > 1:
-            raise UserError(f"{path}:{header_line}: two columns are called '{header[positions[0]]}'")
+    for name in find_columns(header).names.values():
+        if list(map(plain_name, header)).count(plain_name(name)) > 1:
+            raise UserError(f"{path}:{header_line}: two columns are called '{name}'")
     for number, cells in _split_rows(path, lines, header_line, delimiter):
         if not any(cells) or cells == header:
             continue
@@ -76,10 +50,7 @@ def read_delimited(path: Path) -> Iterator[Row]:
             raise UserError(
                 f"{path}:{number}: more cells than the header has. Text that holds a {delimiter!r} needs quotes."
             )
-        cells += [""] * (len(header) - len(cells))
-        row = {field: cells[positions[0]] for field, positions in columns.items()}
-        # Times are seconds, so a comma in one is a decimal mark.
-        yield number, row | {key: row[key].replace(",", ".") for key in ("start", "end", "duration") if key in row}
+        yield number, dict(zip(header, cells + [""] * len(header), strict=False))
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
@@ -88,7 +59,7 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines[:_MAX_TITLE_LINES], start=1):
         for delimiter in "\t,;|":
             cells = [cell.strip().strip('"') for cell in line.split(delimiter)]
-            if "audio" in _find_columns(cells):
+            if "audio" in find_columns(cells).names:
                 if sum(map(bool, cells)) > 1:
                     return number, delimiter, cells
                 lone_header = number, delimiter if len(cells) > 1 else "\t", cells

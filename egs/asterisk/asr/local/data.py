@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from framework.data.audio_files import list_audio_files
-from framework.data.prepare import split_off, write_data_dirs
+from framework.data.prepare import write_data_dirs
+from framework.data.splits import split_off
 from framework.data.utterance import AudioRef, Utterance, as_id
 from framework.text.cleaner import TextCleaner
 from framework.utils.console import show_logs

@@ -8,7 +8,8 @@ import numpy as np
 import soundfile
 
 from framework.data.audio_files import list_audio_files
-from framework.data.prepare import gather, split_off, write_data_dirs
+from framework.data.prepare import gather, write_data_dirs
+from framework.data.splits import split_off
 from framework.data.utterance import AudioRef, Utterance
 from framework.text.mandarin import Mandarin
 from framework.text.pinyin import parse_pinyin

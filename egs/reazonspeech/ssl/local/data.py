@@ -13,7 +13,7 @@ from framework.data.table import read_table
 from framework.data.utterance import Utterance
 from framework.utils.console import progress, show_logs
 from framework.utils.errors import UserError, exit_on_error, first_few
-from framework.utils.files import atomic_path
+from framework.utils.outputs import Outputs
 
 logger = logging.getLogger("framework.recipe")
 
@@ -41,9 +41,17 @@ def main() -> None:
     parser.add_argument("--valid_clips", type=int, required=True)
     args = parser.parse_args()
 
+    with Outputs(args.data, "reazonspeech", overwrite=True).locked() as outputs:
+        write_lists(outputs.new_staging_folder(), args)
+        outputs.publish(index_files=["wav.scp"])
+
+
+def write_lists(data: Path, args: argparse.Namespace) -> None:
+    for name in ("train", "labelled", "valid"):
+        (data / name).mkdir()
     with ExitStack() as stack:
         files = {
-            name: stack.enter_context(stack.enter_context(atomic_path(args.data / name)).open("w", encoding="utf-8"))
+            name: stack.enter_context((data / name).open("w", encoding="utf-8"))
             for name in ("train/wav.scp", "labelled/wav.scp", "labelled/text", "valid/wav.scp", "valid/text")
         }
 

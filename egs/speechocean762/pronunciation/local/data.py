@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from framework.data.kaldi import read_data_dir
-from framework.data.prepare import split_off, write_data_dirs
+from framework.data.prepare import write_data_dirs
 from framework.data.ratings import RATINGS_FILE, WORD_RATINGS
+from framework.data.splits import split_off
 from framework.utils.console import show_logs
 from framework.utils.errors import exit_on_error
-from framework.utils.files import read_text, write_file
+from framework.utils.files import read_text
 
 VALID_SHARE = 0.12
 
@@ -44,13 +45,10 @@ def main() -> None:
     completeness_scale = 10 if max(entry["completeness"] for entry in scores.values()) <= 1 else 1
     train, valid = split_off(read_data_dir(root / "train"), VALID_SHARE)
     sets = {args.data / "train": train, args.data / "valid": valid, args.data / "test": read_data_dir(root / "test")}
-    for folder, clips in sets.items():
+    for clips in sets.values():
         for clip in clips:
             clip.text = text_with_phones(scores[clip.id])
-        write_file(
-            folder / RATINGS_FILE,
-            "".join(f"{clip.id} {ratings(scores[clip.id], completeness_scale)}\n" for clip in clips),
-        )
+            clip.extra[RATINGS_FILE] = ratings(scores[clip.id], completeness_scale)
     write_data_dirs(sets, overwrite=True)
 
 

@@ -1,0 +1,92 @@
+"""The part of a recording that a manifest's row means."""
+
+import functools
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from framework.data.audio import audio_duration, audio_rate
+from framework.data.sources.columns import Columns, looks_like_span
+from framework.data.utterance import AudioRef, parse_span
+from framework.utils.errors import ClipError
+
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(\.\d+)?)")
+_TIME_LIKE = re.compile(r"[\[(]?\s*\d[\d.,:\s]*(m?s)?(\s*(-->|-)\s*\d[\d.,:]*)?[\])]?")
+_PER_SECOND = {"s": 1, "ms": 1000}
+_ROUNDING = 0.1  # seconds by which a stated duration may differ from the times
+_UNIT_ADVICE = "Say the unit in the columns' names: start_s, start_ms or start_samples, and the same for the end."
+
+
+def is_time_like(cell: str) -> bool:
+    return bool(_TIME_LIKE.fullmatch(cell))
+
+
+class SpanReader:
+    """Reads times in seconds, milliseconds, samples or as h:mm:ss. A ValueError says what is unclear in the row."""
+
+    def __init__(self) -> None:
+        # The rows of one recording lie together.
+        self._rate = functools.lru_cache(64)(audio_rate)
+        self._duration = functools.lru_cache(64)(audio_duration)
+
+    def read(self, cells: Mapping[str, str], columns: Columns, audio: AudioRef) -> tuple[float, float | None]:
+        written = {field: cells[columns.names[field]] for field in columns.units}
+        written = {field: cell for field, cell in written.items() if cell and (field, cell) != ("end", "-1")}
+        # A duration alone only describes the file; beside a start it ends a segment.
+        if "start" not in written or len(written) == 1:
+            _refuse_unread_times(cells, columns)
+        if not written.keys() - {"duration"}:
+            return 0.0, None
+        units = {field: columns.units[field] for field in written}
+        # One name may give the unit for both, as in `start_ms, end`.
+        unit = units.get("start") or units.get("end")
+        if "end" in written and (unit or not is_time_like(written.get("duration", ""))):
+            written.pop("duration", None)  # nothing depends on it
+        numbers = {field: _number(cell, units[field] or unit) for field, cell in written.items()}
+        try:
+            unit = unit or self._implied_unit(numbers, units.get("duration"), audio)
+            seconds = {field: numbers[field] / self._per_second(units[field] or unit, audio) for field in numbers}
+        except ClipError as error:
+            raise ClipError(f"its times need the recording's sample rate: {error}") from None
+        if "end" not in seconds and "start" in seconds and "duration" in seconds:
+            seconds["end"] = seconds["start"] + seconds["duration"]
+        return parse_span(*(str(round(seconds[field], 6)) if field in seconds else "" for field in ("start", "end")))
+
+    def _per_second(self, unit: str, audio: AudioRef) -> int:
+        return _PER_SECOND.get(unit) or self._rate(audio)
+
+    def _implied_unit(self, numbers: Mapping[str, float], duration_unit: str | None, audio: AudioRef) -> str:
+        """Seconds, unless the row's duration shows another unit, as SpeechBrain's shows samples."""
+        start, end = numbers.get("start", 0.0), numbers.get("end")
+        if end is not None and "duration" in numbers:
+            duration = numbers["duration"] / self._per_second(duration_unit or "s", audio)
+            for unit in ("s", "ms", "samples") if end > duration else ():  # otherwise it may be the file's duration
+                if abs((end - start) / self._per_second(unit, audio) - duration) <= _ROUNDING:
+                    return unit
+        last = end if end is not None else start + (0 if duration_unit else numbers.get("duration", 0))
+        with suppress(ClipError):
+            if last > 2 * (length := self._duration(audio)) + 1:
+                raise ValueError(f"{last:g} cannot be seconds in a recording of {length:.1f} s. {_UNIT_ADVICE}")
+        return "s"
+
+
+def _refuse_unread_times(cells: Mapping[str, str], columns: Columns) -> None:
+    for name in columns.unused:
+        if looks_like_span(name) and is_time_like(cells[name]):
+            raise ValueError(f"the column '{name}' looks like a time, and is not understood. {_UNIT_ADVICE}")
+
+
+def _number(cell: str, unit: str | None) -> float:
+    if unit in ("ms", "samples") and re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", cell):
+        raise ValueError(f"the comma in '{cell}' may mark thousands or decimals. Write the number without it.")
+    text = cell.replace(",", ".")
+    # 1:30 may be minutes or hours.
+    if (clock := _CLOCK.fullmatch(text)) and (clock[1] or clock[4]) and unit in (None, "s"):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
+    try:
+        number = float(text)
+    except ValueError:
+        raise ValueError(f"start and end must be seconds such as 1.25, or h:mm:ss; got '{cell}'") from None
+    if unit == "samples" and not number.is_integer():
+        raise ValueError(f"'{cell}' is not a whole number of samples")
+    return number

@@ -1,0 +1,38 @@
+"""The names that corpora give their own splits."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+
+TRAIN, VALID, TEST = "train", "valid", "test"
+_SPLITS = {
+    **dict.fromkeys(("train", "training", "trainset"), TRAIN),
+    **dict.fromkeys(("valid", "validation", "val", "dev", "devel", "development", "devset", "validset"), VALID),
+    **dict.fromkeys(("test", "testing", "testset", "eval", "evaluation", "evalset", "holdout", "heldout"), TEST),
+}
+
+
+def exact_split(name: str) -> str | None:
+    return _SPLITS.get(name.strip().lower())
+
+
+def split_in_name(name: str) -> str | None:
+    """The split that a name begins or ends with, as ``train-clean-100``, ``eval92`` and ``cv-valid-test.csv`` do."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"\.(csv|tsv|jsonl?|ndjson|tar)$", "", name.lower()))
+    if not words:
+        return None
+    # The last word first: Kaldi's train_dev is for validation.
+    return _SPLITS.get(words[-1]) or _SPLITS.get(words[0])
+
+
+def splits_of_paths(paths: Sequence[PurePath]) -> list[str | None]:
+    """For each relative path of a file, the split that its outermost such folder is named for.
+
+    A name that only hints at one, such as ``dev_kumar``, counts only beside the folder of another split.
+    """
+    folders = {path.parent for path in paths}
+    for read in (split_in_name, exact_split):
+        splits = {folder: next(filter(None, map(read, folder.parts)), None) for folder in folders}
+        if len(set(splits.values()) - {None}) > 1:
+            break
+    return [splits[path.parent] for path in paths]
