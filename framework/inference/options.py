@@ -3,7 +3,7 @@
 import os
 from argparse import ArgumentTypeError
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ class SearchOptions:
     search: str | None = option(
         None,
         str,
-        "by default greedy, or beam if a flag below needs it; rescore and joint need an attention decoder",
+        "by default rescore with an attention decoder, and otherwise greedy, or beam if a flag below needs it",
         choices=SEARCHES,
     )
     beam_size: int | None = option(None, positive_int, "by default 32, or 10 with rescore and joint")
@@ -56,7 +56,7 @@ class SearchOptions:
             if name != "beam_size" and not abs(getattr(self, name) or 0) <= MAX_WEIGHT:
                 raise UserError(f"--{name} can be at most {MAX_WEIGHT:g} in size")
         for name, needed, is_met in (
-            ("ctc_weight", "--search rescore or joint", self.needs_decoder),
+            ("ctc_weight", "--search rescore or joint", self.search is None or self.needs_decoder),
             ("hotword_weight", "--hotwords", self.hotwords is not None),
             ("lm_weight", "--lm", self.lm is not None),
             ("word_bonus", "--lm", self.lm is not None),
@@ -69,6 +69,14 @@ class SearchOptions:
         for name in keywords.keys() - option_names(cls):
             raise UserError(f"unknown setting '{name}'. {suggest(name, ('nbest', *option_names(cls)))}")
         return cls(**keywords)
+
+    def for_model(self, has_decoder: bool) -> "SearchOptions":
+        """Where no search is named, a model that has an attention decoder is decoded with it."""
+        if self.search is None and has_decoder:
+            return replace(self, search="rescore")
+        if self.search is None and self.ctc_weight != SearchOptions.ctc_weight:
+            raise UserError("--ctc_weight has no effect, since the model has no attention decoder")
+        return self
 
     @property
     def needs_decoder(self) -> bool:

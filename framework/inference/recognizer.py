@@ -63,8 +63,9 @@ class Recognizer:
 
         ``nbest`` adds a list of that many best texts. The settings are the fields of ``SearchOptions``.
         """
-        options, emitter = SearchOptions.from_keywords(settings), self.emitter
-        search = Search(self.codec, options, nbest, self.model.decoder if options.needs_decoder else None)
+        decoder, emitter = self.model.decoder, self.emitter
+        options = SearchOptions.from_keywords(settings).for_model(has_decoder=decoder is not None)
+        search = Search(self.codec, options, nbest, decoder)
         # A frame to spare, so that a clip of one window is never cut.
         segment_frames = min(emitter.window, _LONGEST_SEGMENT * emitter.rate) // emitter.stride + 1
         ids: deque[str] = deque()  # of the clips that the emitter has taken, which may come from a generator
