@@ -45,7 +45,9 @@ def complete_conf(cls: type, conf: Mapping[str, Any], label: str, supplied: tupl
             completed[key] = value
         else:
             raise UserError(f"{label}: {cls.__name__} has no key '{key}'. {suggest(str(key), settable)}")
-    return completed
+    # A class may have defaults that depend on its other keys. Being filled in here, they are stored like the rest.
+    implied = cls.implied_conf(completed) if hasattr(cls, "implied_conf") else {}
+    return completed | {key: value for key, value in implied.items() if key in settable and key not in conf}
 
 
 def _is_plain(value: Any) -> bool:

@@ -11,7 +11,8 @@ import configargparse
 
 from framework.config.argument_types import means_none
 from framework.config.plugins import import_user_module
-from framework.config.yaml_io import parse_yaml, read_yaml_mapping
+from framework.config.stored import read_config
+from framework.config.yaml_io import parse_yaml
 from framework.utils.errors import UserError, suggest
 
 # These run code, so a config from someone else must not be able to set them.
@@ -53,7 +54,7 @@ class _ConfigReader(configargparse.ConfigFileParser):
     def parse(self, stream: Any) -> dict[str, Any]:
         actions = {action.dest: action for action in self.parser.flags() if action.dest not in CALL_FLAGS}
         values: dict[str, Any] = {}
-        for key, value in read_yaml_mapping(Path(stream.name)).items():
+        for key, value in read_config(Path(stream.name)).items():
             if key in CALL_FLAGS:
                 raise UserError(f"{stream.name}: '{key}' is allowed only on the command line, as --{key}")
             if key not in actions:

@@ -21,7 +21,14 @@ def add_noise(speech: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarra
     noise = np.resize(noise, len(speech))
     if is_silent(noise):
         return speech
-    return speech + noise * np.float32(np.sqrt(_power(speech) / _power(noise) / 10 ** (snr_db / 10)))
+    return speech + noise * np.float32(np.sqrt(mean_power(speech) / mean_power(noise) / 10 ** (snr_db / 10)))
+
+
+def coloured_noise(samples: int) -> np.ndarray:
+    """Noise of power 1, with a random slope from white to brown. It repeats after a second or two."""
+    spectrum = np.fft.rfft(np.random.standard_normal(1 << 14))
+    noise = np.fft.irfft(spectrum * np.arange(32, 32 + len(spectrum)) ** -np.random.random())
+    return np.resize((noise / noise.std()).astype(np.float32), samples)
 
 
 def reverberate(speech: np.ndarray, response: np.ndarray) -> np.ndarray:
@@ -30,10 +37,10 @@ def reverberate(speech: np.ndarray, response: np.ndarray) -> np.ndarray:
     wet = np.fft.irfft(np.fft.rfft(speech, size) * np.fft.rfft(response, size), size)
     direct_path = int(np.abs(response).argmax())
     wet = wet[direct_path : direct_path + len(speech)]
-    return speech if is_silent(response) else (wet * np.sqrt(_power(speech) / _power(wet))).astype(np.float32)
+    return speech if is_silent(response) else (wet * np.sqrt(mean_power(speech) / mean_power(wet))).astype(np.float32)
 
 
-def _power(samples: np.ndarray) -> float:
+def mean_power(samples: np.ndarray) -> float:
     return float(np.mean(np.square(samples, dtype=np.float64))) + 1e-20
 
 

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from framework.data.audio import is_silent, load_audio
 from framework.data.corpus import Corpus
+from framework.data.joining import ClipJoiner, Example
 from framework.data.utterance import Utterance
 from framework.utils.errors import ClipError, ShardError, TrainingError, UserError
 from framework.utils.seeding import seed_everything
@@ -27,6 +28,15 @@ class Batch(NamedTuple):
     inputs: dict[str, Any]  # empty when there are no ids
     dropped: dict[str, str]  # why a planned clip is absent, by id
     seconds: float
+    joined: int = 0  # clips that lie inside another id's example
+
+
+class Job(NamedTuple):
+    """One batch to load."""
+
+    epoch: int
+    rows: np.ndarray
+    group_size: int = 1  # so many rows at a time are joined
 
 
 @dataclass
@@ -45,9 +55,9 @@ class BatchLoader(Dataset):
     num_workers: int = 0
     pin_memory: bool = False
     mono: bool = True
+    joiner: ClipJoiner | None = None
 
-    def batches(self, jobs: Iterable[tuple[int, np.ndarray]]) -> Iterator[Batch]:
-        """A job is an epoch and the rows of one batch."""
+    def batches(self, jobs: Iterable[Job]) -> Iterator[Batch]:
         loader = DataLoader(
             self,
             batch_size=None,
@@ -62,29 +72,40 @@ class BatchLoader(Dataset):
                 raise batch
             yield batch
 
-    def __getitem__(self, job: tuple[int, np.ndarray]) -> Batch | UserError:
-        epoch, rows = job
-        examples, dropped, seconds = [], {}, 0.0
+    def __getitem__(self, job: Job) -> Batch | UserError:
+        examples: list[Example] = []
+        dropped: dict[str, str] = {}
+        joiner = self.joiner if job.group_size > 1 else None
+        seconds, size = 0.0, job.group_size if joiner else max(len(job.rows), 1)
         try:
-            for row, (clip, duration) in zip(rows.tolist(), self.corpus.read(rows), strict=True):
-                seed_everything(self.seed, epoch, row)
-                kept = min(duration, self.corpus.crop_seconds or duration)
-                if kept < duration:
-                    start = clip.audio.start + np.random.uniform(0, duration - kept)
-                    clip.audio = replace(clip.audio, start=start, end=start + kept)
-                try:
-                    examples.append((clip.id, self._example(clip, kept)))
-                    seconds += kept
-                except ShardError as error:
-                    raise TrainingError(f"{error}. Restore it, and run the same command to resume.") from None
-                except ClipError as error:
-                    dropped[clip.id] = str(error)
+            for start in range(0, len(job.rows), size):
+                group, group_seconds = self._examples(job.epoch, job.rows[start : start + size], dropped)
+                examples += joiner(group) if joiner else group
+                seconds += group_seconds
             ids, inputs = self.collate(examples) if examples else ([], {})
             if get_worker_info():
                 _share(inputs)
         except UserError as error:
             return error  # raised in a worker, it would reach the user wrapped in a traceback
-        return Batch(list(ids), inputs, dropped, seconds)
+        return Batch(list(ids), inputs, dropped, seconds, len(job.rows) - len(dropped) - len(examples))
+
+    def _examples(self, epoch: int, rows: np.ndarray, dropped: dict[str, str]) -> tuple[list[Example], float]:
+        """The usable clips, with their seconds. The others are noted in ``dropped``."""
+        examples, seconds = [], 0.0
+        for row, (clip, duration) in zip(rows.tolist(), self.corpus.read(rows), strict=True):
+            seed_everything(self.seed, epoch, row)
+            kept = min(duration, self.corpus.crop_seconds or duration)
+            if kept < duration:
+                start = clip.audio.start + np.random.uniform(0, duration - kept)
+                clip.audio = replace(clip.audio, start=start, end=start + kept)
+            try:
+                examples.append((clip.id, self._example(clip, kept)))
+                seconds += kept
+            except ShardError as error:
+                raise TrainingError(f"{error}. Restore it, and run the same command to resume.") from None
+            except ClipError as error:
+                dropped[clip.id] = str(error)
+        return examples, seconds
 
     def _example(self, utterance: Utterance, seconds: float) -> dict[str, Any]:
         # A header can be wrong, and a file can be replaced during a run.

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from framework.layers.dropout import Dropout
-from framework.layers.padding import valid_mask
+from framework.layers.padding import masked_mean, valid_mask, zero_padding
 from framework.text.vocabulary import Vocabulary
+
+_LEAST_PRIOR = 1e-2
 
 
 class AbsCTC(nn.Module, ABC):
@@ -40,6 +42,24 @@ def ctc_losses(log_probs: Tensor, frame_lengths: Tensor, text: Tensor, text_leng
     return nn.functional.ctc_loss(
         log_probs.transpose(0, 1), targets, frame_lengths, text_lengths, blank, reduction="none", zero_infinity=True
     )
+
+
+def ctc_losses_with_priors(
+    log_probs: Tensor, frame_lengths: Tensor, text: Tensor, text_lengths: Tensor, blank: int, prior_weight: float
+) -> Tensor:
+    """The values of ``ctc_losses``, with the gradient of CTC with label priors (arXiv:2406.02560).
+
+    Each label's score is divided by its mean over the clip, so the blank cannot take nearly every frame, and tokens
+    settle on their own sounds instead of wherever the first steps happen to put them.
+    """
+    with torch.no_grad():
+        plain = ctc_losses(log_probs, frame_lengths, text, text_lengths, blank)
+        priors = masked_mean(log_probs.exp(), frame_lengths).clamp(min=_LEAST_PRIOR)
+    scores = log_probs - prior_weight * priors.log()
+    # PyTorch's gradient has a term, exp(scores), that cancels only where the scores are normalised.
+    excess = zero_padding(scores.exp(), frame_lengths).sum(dim=(1, 2)) * (plain != 0)
+    surrogate = ctc_losses(scores, frame_lengths, text, text_lengths, blank) - excess
+    return plain + (surrogate - surrogate.detach())
 
 
 def collapse(frame_labels: Tensor, blank: int) -> list[int]:

@@ -47,6 +47,7 @@ class ConformerLayer(nn.Module):
         dropout_rate: float,
         macaron_style: bool = True,
         norm: ConvolutionNorm = "layer",
+        norm_each_layer: bool = True,
     ) -> None:
         super().__init__()
         size = attention.output.out_features
@@ -54,9 +55,8 @@ class ConformerLayer(nn.Module):
         self.attention = attention
         self.convolution = ConvolutionModule(size, kernel_size, norm)
         self.last_feed_forward = FeedForward(size, linear_units, "swish", dropout_rate)
-        self.norms = nn.ModuleList(
-            nn.LayerNorm(size) if index or macaron_style else nn.Identity() for index in range(5)
-        )
+        has_norms = macaron_style, True, True, True, norm_each_layer  # before each of the four blocks, and after them
+        self.norms = nn.ModuleList(nn.LayerNorm(size) if has_norm else nn.Identity() for has_norm in has_norms)
         self.dropout = Dropout(dropout_rate)
         self.feed_forward_share = 0.5 if macaron_style else 1.0
 
@@ -71,11 +71,16 @@ class ConformerLayer(nn.Module):
 
 
 class ConformerEncoder(SubsamplingEncoder):
-    """Args:
-    macaron_style: a half-weight feed-forward block at each end of a layer, or else a whole one at its end.
-    classic: the published models' details: their input layer, their epsilon and one more norm after the last layer.
-    half_rate_blocks: this many layers in the middle see pairs of frames, as in Squeezeformer, and add what they find
-        to both. By default all but four of a stack of twelve or more that is not classic.
+    """Layers of attention and convolution between two feed-forward blocks.
+
+    Args:
+        macaron_style: a half-weight feed-forward block at each end of a layer, or else a whole one at its end.
+        classic: the published details: their input layer, their epsilon and one more norm after the last layer.
+        half_rate_blocks: this many layers in the middle see pairs of frames, as in Squeezeformer, and add what they
+            find to both.
+        attention_window: how many frames to either side attention reaches. 0, the default if classic, is no limit.
+        norm_each_layer: end each layer with a norm, as by default only a classic one does. Without it the input has a
+            direct path to the one norm at the end, and a high learning rate cannot wash it out.
     """
 
     def __init__(
@@ -84,7 +89,7 @@ class ConformerEncoder(SubsamplingEncoder):
         output_size: int = 144,
         attention_heads: int = 4,
         linear_units: int = 576,
-        num_blocks: int = 16,
+        num_blocks: int = 6,
         cnn_module_kernel: int = 15,
         input_layer: InputLayer = "conv2d",
         subsampling_channels: int = 32,
@@ -95,7 +100,9 @@ class ConformerEncoder(SubsamplingEncoder):
         macaron_style: bool = True,
         cnn_module_norm: ConvolutionNorm = "layer",
         classic: bool = False,
-        half_rate_blocks: int | None = None,
+        half_rate_blocks: int = 0,
+        attention_window: int = 16,
+        norm_each_layer: bool = False,
     ) -> None:
         super().__init__(input_layer, input_size, output_size, subsampling_channels, dropout_rate, classic)
         require_positive(attention_heads=attention_heads, linear_units=linear_units)
@@ -103,8 +110,6 @@ class ConformerEncoder(SubsamplingEncoder):
             raise ValueError(
                 f"output_size must be a multiple of {multiple}: even, and for rotary positions in each head"
             )
-        if half_rate_blocks is None:
-            half_rate_blocks = num_blocks - 4 if num_blocks >= 12 and not classic else 0
         if half_rate_blocks and not 0 < half_rate_blocks <= num_blocks - 2:
             raise ValueError("half_rate_blocks must leave a layer at each end")
         first = (num_blocks - half_rate_blocks) // 2
@@ -113,15 +118,30 @@ class ConformerEncoder(SubsamplingEncoder):
         self.positions = positions
         self.head_size = output_size // attention_heads
         attention_class = RelativeSelfAttention if positions.startswith("relative") else SelfAttention
-        attentions = (attention_class(output_size, attention_heads, attention_dropout_rate) for _ in range(num_blocks))
+        attentions = (
+            attention_class(output_size, attention_heads, attention_dropout_rate, window=attention_window)
+            for _ in range(num_blocks)
+        )
         layers = (
-            ConformerLayer(attention, linear_units, cnn_module_kernel, dropout_rate, macaron_style, cnn_module_norm)
+            ConformerLayer(
+                attention,
+                linear_units,
+                cnn_module_kernel,
+                dropout_rate,
+                macaron_style,
+                cnn_module_norm,
+                norm_each_layer,
+            )
             for attention in attentions
         )
         self.layers = LayerStack(layers, layer_drop_rate)
-        self.norm = nn.LayerNorm(output_size) if classic else nn.Identity()
+        self.norm = nn.LayerNorm(output_size) if classic or not norm_each_layer else nn.Identity()
         if classic:
             use_classic_epsilon(self)
+
+    @staticmethod
+    def implied_conf(conf: dict[str, Any]) -> dict[str, Any]:
+        return {"attention_window": 0, "norm_each_layer": True} if conf.get("classic") else {}
 
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
         if self.positions == "absolute":

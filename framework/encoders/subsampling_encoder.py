@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from framework.encoders.abs_encoder import LayeredEncoder
 from framework.layers.dropout import Dropout
+from framework.layers.padding import with_recurring_length
 from framework.layers.subsampling import InputLayer, Subsampling
 
 
@@ -25,5 +26,5 @@ class SubsamplingEncoder(LayeredEncoder):
         return self.size
 
     def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
-        x, lengths = self.input_layer(xs_pad, ilens)
+        x, lengths = self.input_layer(with_recurring_length(xs_pad), ilens)
         return x * math.sqrt(self.size) if self.input_norm is None else self.input_norm(x), lengths

@@ -1,4 +1,5 @@
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,8 +13,12 @@ from framework.layers.padding import zero_padding
 class LogMel(AbsFrontend):
     """Log mel energies. Lengths are in samples; the defaults are a 25 ms window every 10 ms at any rate.
 
-    ``floor`` is added before the logarithm. It lies near the noise of 16-bit audio, so digital silence is no outlier.
-    ``classic`` features have it as a lower limit instead, filters of equal area, and a reflection beyond each end.
+    Args:
+        dynamic_range: energies are taken relative to the clip's own level, so that volume changes nothing, and white
+            noise this many dB below it is added. None, the default if classic, leaves them as they are.
+        floor: added before the logarithm where there is no dynamic range. It lies near the noise of 16-bit audio, so
+            digital silence is no outlier.
+        classic: the floor is a lower limit, filters have equal area, and the clip is reflected beyond each end.
     """
 
     window: Tensor
@@ -30,6 +35,7 @@ class LogMel(AbsFrontend):
         fmax: float | None = None,
         floor: float = 1e-7,
         classic: bool = False,
+        dynamic_range: float | None = 50.0,
     ) -> None:
         super().__init__()
         win_length = min(sample_rate // 40, n_fft or sample_rate) if win_length is None else win_length
@@ -41,7 +47,10 @@ class LogMel(AbsFrontend):
             raise ValueError("win_length must fit in n_fft, and fmin and fmax lie between 0 and half the sample rate")
         if self.n_fft > 16384 or n_mels > 1024 or self.hop_length > 16384:
             raise ValueError("the limits are 16384 for n_fft and hop_length, and 1024 for n_mels")
+        if dynamic_range is not None and not 10 <= dynamic_range <= 200:
+            raise ValueError("dynamic_range must be from 10 to 200 dB, or none")
         self.floor = floor
+        self.dynamic_range = dynamic_range
         self.classic = classic
         self.reach = self.n_fft // 2, (self.n_fft + 1) // 2
         if classic:
@@ -50,6 +59,10 @@ class LogMel(AbsFrontend):
             filters = melscale_fbanks(self.n_fft // 2 + 1, fmin, fmax, n_mels, sample_rate, mel_scale="slaney")
         self.register_buffer("window", torch.hann_window(win_length), persistent=False)
         self.register_buffer("filters", filters, persistent=False)
+
+    @staticmethod
+    def implied_conf(conf: dict[str, Any]) -> dict[str, Any]:
+        return {"dynamic_range": None} if conf.get("classic") else {}
 
     def output_size(self) -> int:
         return self.filters.shape[1]
@@ -63,8 +76,20 @@ class LogMel(AbsFrontend):
             speech, self.n_fft, self.hop_length, len(self.window), self.window, center=False, return_complex=True
         ).transpose(1, 2)
         energies = (spectrum.real.square() + spectrum.imag.square()) @ self.filters
+        frames = lengths // self.hop_length + 1
+        if self.dynamic_range:
+            white_noise = self.filters.sum(dim=0) / self.filters.sum()
+            energies = energies / _level(energies, frames) + white_noise * 10 ** (-self.dynamic_range / 10)
+            return energies.log(), frames
         energies = energies.clamp(min=self.floor) if self.classic else energies + self.floor
-        return energies.log(), lengths // self.hop_length + 1
+        return energies.log(), frames
+
+
+def _level(energies: Tensor, lengths: Tensor) -> Tensor:
+    """(B, T, bands) to (B, 1, 1): a mean energy of each clip's frames, weighted so that its pauses hardly count."""
+    totals = energies.sum(dim=2, keepdim=True).clamp(min=1e-20)
+    weights = zero_padding(totals.sqrt(), lengths)
+    return ((weights * totals.log()).sum(dim=1, keepdim=True) / weights.sum(dim=1, keepdim=True)).exp()
 
 
 def _equal_area_filters(n_fft: int, fmin: float, fmax: float, n_mels: int, sample_rate: int) -> Tensor:

@@ -44,8 +44,8 @@ def _sinusoids_at(positions: Tensor, size: int) -> Tensor:
 
 
 class RelativeSelfAttention(SelfAttention):
-    def __init__(self, size: int, heads: int, dropout_rate: float = 0.0) -> None:
-        super().__init__(size, heads, dropout_rate)
+    def __init__(self, size: int, heads: int, dropout_rate: float = 0.0, window: int = 0) -> None:
+        super().__init__(size, heads, dropout_rate, window=window)
         self.position = nn.Linear(size, size, bias=False)
         self.content_bias = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, size // heads)))
         self.position_bias = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, size // heads)))

@@ -4,7 +4,10 @@ import torch
 from torch import Tensor
 
 from framework.config.conf import require_rate
+from framework.layers.padding import zero_padding
 from framework.layers.transform import AbsTransform
+
+_GAIN_KNOTS = 6
 
 
 class SpecAug(AbsTransform):
@@ -14,7 +17,10 @@ class SpecAug(AbsTransform):
         max_freq_mask_width, max_time_mask_width: a limit in bands or frames, to use instead of the ratio.
         time_warp_window: move a random frame by up to this many, stretching one side and squeezing the other.
         stack_frames: the front end's, so that the same bands are masked in each frame of a stack.
+        band_gain: the spread of a smooth random curve that is added across the bands, as another microphone would.
     """
+
+    regularization_share = 1.0  # of the masks' widths; the trainer raises this from 0 on every module that has it
 
     def __init__(
         self,
@@ -27,6 +33,7 @@ class SpecAug(AbsTransform):
         max_time_mask_width: int | None = None,
         time_warp_window: int = 0,
         stack_frames: int = 1,
+        band_gain: float = 0.3,
     ) -> None:
         super().__init__(input_size)
         require_rate(max_freq_mask_ratio=max_freq_mask_ratio, max_time_mask_ratio=max_time_mask_ratio)
@@ -38,24 +45,31 @@ class SpecAug(AbsTransform):
         self.time_masks = num_time_mask, max_time_mask_ratio, max_time_mask_width
         self.time_warp_window = time_warp_window
         self.stack_frames = stack_frames
+        self.band_gain = band_gain
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         if not self.training:
             return x, lengths
         if self.time_warp_window:
             x = _warped(x, lengths, self.time_warp_window)
-        frames = _random_spans(lengths, x.shape[1], *self.time_masks)
+        frames = _random_spans(lengths, x.shape[1], *self.time_masks, self.regularization_share)
         size = x.shape[2] // self.stack_frames
-        bands = _random_spans(torch.full_like(lengths, size), size, *self.freq_masks).repeat(1, self.stack_frames)
-        return x.masked_fill(frames[:, :, None] | bands[:, None, :], 0), lengths
+        bands = _random_spans(torch.full_like(lengths, size), size, *self.freq_masks, self.regularization_share)
+        if self.band_gain:
+            knots = torch.randn(len(x), 1, _GAIN_KNOTS, device=x.device) * (self.band_gain * self.regularization_share)
+            curve = torch.nn.functional.interpolate(knots, size, mode="linear", align_corners=True)
+            x = zero_padding(x + curve.repeat(1, 1, self.stack_frames), lengths)
+        return x.masked_fill(frames[:, :, None] | bands.repeat(1, self.stack_frames)[:, None, :], 0), lengths
 
 
-def _random_spans(lengths: Tensor, size: int, count: int, max_ratio: float, max_width: int | None) -> Tensor:
+def _random_spans(
+    lengths: Tensor, size: int, count: int, max_ratio: float, max_width: int | None, share: float
+) -> Tensor:
     """(B, size), True inside ``count`` random spans within each length."""
     width_draw, start_draw = torch.rand(2, len(lengths), count, 1, device=lengths.device)
     lengths = lengths[:, None, None]
     widest = (lengths * max_ratio).floor() if max_width is None else lengths.clamp(max=max_width)
-    widths = (width_draw * (widest + 1)).long()
+    widths = (width_draw * share * (widest + 1)).long()
     starts = (start_draw * (lengths - widths + 1)).long()
     positions = torch.arange(size, device=lengths.device)
     return ((positions >= starts) & (positions < starts + widths)).any(dim=1)

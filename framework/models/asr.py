@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from framework.config.conf import require_rate
 from framework.decoders.abs_decoder import AbsDecoder
-from framework.decoders.ctc import AbsCTC, collapse, ctc_losses, frames_needed
+from framework.decoders.ctc import AbsCTC, collapse, ctc_losses, ctc_losses_with_priors, frames_needed
 from framework.layers.padding import valid_mask
 from framework.metrics.error_rate import METRIC_NAMES, add_up, choose_unit, count_errors, split_units
 from framework.models.abs_model import AbsModel, Dropped, LossResult, Stats
@@ -16,6 +16,7 @@ from framework.models.acoustic import AcousticModel
 from framework.text.codec import TextCodec
 
 _IGNORED = -1
+_PRIORS_END = 0.2  # of the regularisation warm-up
 
 
 class ASRModel(AbsModel):
@@ -26,6 +27,8 @@ class ASRModel(AbsModel):
         ``decoder_mean`` sums CTC's, and averages the decoder's over all the batch's tokens.
     interctc_layers, interctc_weight: encoder layers, counted from 1, that take this share of the CTC loss.
     """
+
+    regularization_share = 1.0  # the trainer raises this from 0, and label priors fade out meanwhile
 
     def __init__(
         self,
@@ -105,7 +108,11 @@ class ASRModel(AbsModel):
         if self.loss_reduction == "mean":
             shares = shares / text_lengths.clamp(min=1)
 
-        loss = (ctc_losses(log_probs, lengths, text, text_lengths, blank) * shares).sum()
+        if self.training and (prior_weight := 1 - self.regularization_share / _PRIORS_END) > 0:
+            losses = ctc_losses_with_priors(log_probs, lengths, text, text_lengths, blank, prior_weight)
+        else:
+            losses = ctc_losses(log_probs, lengths, text, text_lengths, blank)
+        loss = (losses * shares).sum()
         stats: Stats = {}
         if intermediate:
             lower = torch.stack([ctc_losses(each, lengths, text, text_lengths, blank) for each in intermediate])

@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from framework.config.stored import migrated
 from framework.config.yaml_io import dump_yaml, read_yaml_mapping
 from framework.utils.errors import UserError, first_few, first_line
 from framework.utils.files import atomic_path, write_file
@@ -139,15 +140,6 @@ def read_model_config(path: Path) -> dict[str, Any]:
 
 def _number(value: Any) -> float:
     return value if isinstance(value, int | float) else math.nan
-
-
-def migrated(config: dict[str, Any]) -> dict[str, Any]:
-    """A stored config has every key that existed then. Add those whose default would now build another model."""
-    if config.get("pretrained") and "token_type" in config:
-        config = {"keep_tokens": False} | config
-    if config.get("encoder") == "conformer" and isinstance(conf := config.get("encoder_conf"), dict):
-        return config | {"encoder_conf": {"half_rate_blocks": 0} | conf}
-    return config
 
 
 def read_model_folder(path: Path) -> StoredModel:

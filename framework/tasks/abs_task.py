@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework.config.options import add_options
 from framework.config.parser import CALL_FLAGS, ArgumentParser, ConfAction
+from framework.config.stored import begun_run
 from framework.config.yaml_io import dump_yaml
 from framework.train import optim_choices, scheduler_choices
 from framework.train.options import DataOptions, TrainOptions
@@ -20,6 +21,7 @@ from framework.utils.process import limit_thread_spinning
 
 if TYPE_CHECKING:
     from framework.data.corpus import Corpus
+    from framework.data.joining import ClipJoiner
     from framework.data.loader import CollateFn, PreprocessFn
     from framework.models.abs_model import AbsModel
     from framework.models.storage import StoredModel
@@ -85,6 +87,11 @@ class AbsTask(ABC):
         return
 
     @classmethod
+    def build_joiner(cls, args: argparse.Namespace, model: "AbsModel") -> "ClipJoiner | None":
+        """Optional: what joins short training clips into longer examples."""
+        return None
+
+    @classmethod
     def finish_model(cls, model: "AbsModel", valid_batches: Iterable[dict[str, Any]]) -> None:
         """Optional: adjust the final model on a sample of the validation data, just before it is written."""
         return
@@ -112,12 +119,24 @@ class AbsTask(ABC):
             return parser.parse(words)
 
         args = parse({})
-        if not (defaults := cls.adjust_defaults(args)):
+        if not (defaults := cls._defaults_of_run(args) or cls.adjust_defaults(args)):
             return args
         args = parse(defaults)
-        # A default conf suits only the class that it came with.
+        # A default conf suits only the class that it came with, but a learning rate any optimiser.
         unsuited = defaults.keys() & {f"{name}_conf" for name in defaults if vars(args).get(name) != defaults[name]}
+        unsuited = {name for name in unsuited if defaults[name].keys() != {"lr"}}
         return parse({name: defaults[name] for name in defaults.keys() - unsuited}) if unsuited else args
+
+    @classmethod
+    def _defaults_of_run(cls, args: argparse.Namespace) -> dict[str, Any]:
+        """What the user does not give comes from the run to resume, which may have begun under other defaults."""
+        settings = begun_run(Path(args.output_dir)) if args.output_dir else {}
+        # Another task's run has other keys, and is refused later.
+        settings = {key: value for key, value in settings.items() if key in args}
+        if args.max_epoch or args.max_steps:  # a new length replaces the old, in either unit
+            settings = {key: value for key, value in settings.items() if key not in ("max_epoch", "max_steps")}
+        stored = cls.get_parser().from_stored(settings, args.output_dir)
+        return {key: getattr(stored, key) for key in settings}
 
     @classmethod
     def main(cls, args: argparse.Namespace | None = None, cmd: Sequence[str] | None = None) -> None:

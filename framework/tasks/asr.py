@@ -6,19 +6,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from framework.config.argument_types import optional, positive_int
+from framework.config.argument_types import non_negative_float, optional, positive_int
 from framework.config.options import add_options, option_names, read_options
 from framework.decoders import ctc_choices, decoder_choices
 from framework.encoders import encoder_choices
 from framework.interop.dialects.command_line import add_dialect_argument, translate_command
 from framework.models import asr_model_choices
 from framework.tasks.abs_task import AbsTask
-from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model, waveform_defaults
+from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
+from framework.tasks.defaults import acoustic_defaults
 from framework.tasks.pretrained import (
     add_pretrained_argument,
     drop_unused_ctc_weight,
     load_pretrained,
-    pretrained_defaults,
 )
 from framework.tasks.pretrained_tokens import DEFAULT_NBPE, add_keep_tokens_argument, continue_token_files
 from framework.tasks.text import TextOptions, check_training_language
@@ -26,6 +26,7 @@ from framework.utils.errors import UserError
 
 if TYPE_CHECKING:
     from framework.data.corpus import Corpus
+    from framework.data.joining import ClipJoiner
     from framework.data.loader import CollateFn, PreprocessFn
     from framework.models.asr import ASRModel
 
@@ -35,7 +36,7 @@ class ASRTask(AbsTask):
 
     name = "asr"
     data_files = ("text",)
-    training_only_flags = (*option_names(AugmentOptions), "nbpe", "pretrained", "keep_tokens")
+    training_only_flags = (*option_names(AugmentOptions), "nbpe", "pretrained", "keep_tokens", "join_seconds")
 
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
@@ -50,7 +51,14 @@ class ASRTask(AbsTask):
             "--nbpe", type=optional(positive_int), default=DEFAULT_NBPE, metavar="N", help="most BPE units to train"
         )
         add_keep_tokens_argument(group)
-        add_options(parser, AugmentOptions, "augmentation")
+        group = add_options(parser, AugmentOptions, "augmentation")
+        group.add_argument(
+            "--join_seconds",
+            type=non_negative_float,
+            default=0.0,
+            metavar="SECONDS",
+            help="in half the batches, join short clips into stretches of up to this length; 12 for a new model",
+        )
 
     @classmethod
     def translate_command(cls, words: list[str]) -> tuple[list[str], dict[str, Any]]:
@@ -59,7 +67,7 @@ class ASRTask(AbsTask):
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
         check_training_language(args)
-        return waveform_defaults(args) | pretrained_defaults(args, cls.name)
+        return acoustic_defaults(args, cls.name)
 
     @classmethod
     def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:
@@ -92,6 +100,15 @@ class ASRTask(AbsTask):
             return None
         options = asdict(read_options(TextOptions, args)) | asdict(read_options(AugmentOptions, args))
         return CommonPreprocessor(train, sample_rate=args.sample_rate, reference_name="reference", **options)
+
+    @classmethod
+    def build_joiner(cls, args: argparse.Namespace, model: Any) -> "ClipJoiner | None":
+        from framework.data.joining import ClipJoiner
+        from framework.models.asr import ASRModel
+
+        if not (args.join_seconds and isinstance(model, ASRModel)):
+            return None
+        return ClipJoiner(args.join_seconds, model.codec, model.eval().acoustic.samples_per_frame())
 
     @classmethod
     def build_collate_fn(cls, args: argparse.Namespace, train: bool) -> "CollateFn":

@@ -40,7 +40,7 @@ def pretrained_defaults(args: argparse.Namespace, task: str | None) -> dict[str,
     if defaults.get("encoder") == "wav2vec2":
         defaults["encoder_conf"] = defaults["encoder_conf"] | {"freeze_feature_encoder": task != "ssl"}
     defaults = {key: value for key, value in defaults.items() if key in args}
-    return defaults | {"optim_conf": {"lr": _FINE_TUNING_LR}}
+    return defaults | {"optim": "adamw", "optim_conf": {"lr": _FINE_TUNING_LR}}
 
 
 def _output_defaults(config: dict[str, Any]) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from framework.config.options import add_options, option_names, read_options
 from framework.decoders import ctc_choices
 from framework.models import pronunciation_model_choices
 from framework.tasks.abs_task import AbsTask
-from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model, waveform_defaults
-from framework.tasks.pretrained import add_pretrained_argument, load_pretrained, pretrained_defaults
+from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
+from framework.tasks.defaults import acoustic_defaults
+from framework.tasks.pretrained import add_pretrained_argument, load_pretrained
 from framework.tasks.pretrained_tokens import add_keep_tokens_argument, continue_units
 from framework.utils.errors import UserError
 from framework.utils.files import write_file
@@ -53,7 +54,7 @@ class PronunciationTask(AbsTask):
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
-        defaults = waveform_defaults(args) | pretrained_defaults(args, cls.name)
+        defaults = acoustic_defaults(args, cls.name)
         if args.token_type != "pinyin" and defaults.get("token_type") == "pinyin":  # its layer is for other units
             defaults = {key: value for key, value in defaults.items() if key not in ("token_type", "ctc", "ctc_conf")}
         return {"ctc": "syllable" if defaults.get("token_type", args.token_type) == "pinyin" else "linear"} | defaults

@@ -10,8 +10,9 @@ from framework.config.options import add_options, option_names, read_options
 from framework.encoders import WAVEFORM_NORM
 from framework.models import ssl_model_choices
 from framework.tasks.abs_task import AbsTask
-from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model, waveform_defaults
-from framework.tasks.pretrained import add_pretrained_argument, load_pretrained, pretrained_defaults
+from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
+from framework.tasks.defaults import acoustic_defaults
+from framework.tasks.pretrained import add_pretrained_argument, load_pretrained
 
 if TYPE_CHECKING:
     from framework.data.loader import CollateFn, PreprocessFn
@@ -43,7 +44,7 @@ class SSLTask(AbsTask):
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
-        return {"optim_conf": {"lr": 5e-4}} | waveform_defaults(args) | pretrained_defaults(args, cls.name)
+        return acoustic_defaults(args, cls.name)
 
     @classmethod
     def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:

@@ -32,7 +32,7 @@ from framework.train.trainer import Trainer, total_steps
 from framework.utils.errors import UserError, first_few
 from framework.utils.lazy import require_extra
 from framework.utils.outputs import private_folder
-from framework.utils.process import reuse_freed_memory
+from framework.utils.process import keep_compiled_kernels, reuse_freed_memory
 from framework.utils.seeding import seed_everything
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,6 @@ _SPLITS = {"train_data": "training", "valid_data": "validation"}
 
 def train(task: type[AbsTask], args: argparse.Namespace) -> None:
     args = copy.copy(args)
-    Experiment(Path(args.output_dir)).adopt_settings(args)
     config = task.full_config(args)
     with explained_memory_errors(), open_run(task, args) as trainer:
         trainer.run(config)
@@ -68,6 +67,7 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         if getattr(options, f"use_{extra}"):
             require_extra(extra)
     reuse_freed_memory()
+    keep_compiled_kernels()
     checkpoints = Checkpoints
     if options.parallel == "fsdp":
         from framework.train.sharded_checkpoints import ShardedCheckpoints as checkpoints
@@ -96,6 +96,7 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         if not isinstance(model, AbsModel):
             raise UserError(f"{task.__name__}.build_model must return an AbsModel, not {type(model).__name__}")
         model.to(world.device)
+        train_split.loader.joiner = joiner = task.build_joiner(args, model)
         is_new = not experiment.checkpoints.existing()
         if is_new:
             task.initialize_model(args, model)
@@ -120,7 +121,8 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         if getattr(schedule, "warmup_steps", 0) > steps:
             logger.warning("the warm-up is longer than the run's %d steps; see --scheduler_conf warmup_steps", steps)
         model_config = task.model_config(args)
-        model_config["longest_training_clip"] = round(corpora["train_data"].longest, 2)
+        longest = max(corpora["train_data"].longest, joiner.max_seconds if joiner else 0)
+        model_config["longest_training_clip"] = round(longest, 2)
 
         def publish(weights: Weights) -> None:
             experiment.publish_model(StoredModel(model_config, weights))

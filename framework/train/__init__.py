@@ -5,13 +5,14 @@ from framework.config.class_choices import ClassChoices
 optim_choices = ClassChoices(
     "optim",
     classes=dict(
+        muon="framework.train.muon:Muon",
         adamw="framework.train.optimizers:AdamW",
         adam="framework.train.optimizers:Adam",
         adadelta="framework.train.optimizers:Adadelta",
         sgd="framework.train.optimizers:SGD",
     ),
     type_check="torch.optim:Optimizer",
-    default="adamw",
+    default="muon",
     supplied=("params",),
 )
 scheduler_choices = ClassChoices(

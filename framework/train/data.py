@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from framework.data.batching import CorpusPlan
-from framework.data.loader import Batch, BatchLoader, to_device
+from framework.data.loader import Batch, BatchLoader, Job, to_device
 from framework.train.distributed import World
 from framework.train.health import DroppedClips
 from framework.train.options import DEFAULT_BATCH_SECONDS, DataOptions
@@ -40,7 +40,7 @@ class DataSplit:
         skip = skipped * accumulation
         # One stream for all epochs, so that workers start once and read ahead across an epoch's end.
         batches = self._load(
-            (epoch, rows)
+            Job(epoch, rows, self._group_size(epoch, rows))
             for epoch in itertools.count(first_epoch)
             for rows in self.plan.shuffled(self.loader.seed, epoch, skip if epoch == first_epoch else 0)
         )
@@ -49,13 +49,13 @@ class DataSplit:
                 yield list(itertools.islice(batches, min(accumulation, count - done)))
 
     def in_order(self) -> Iterator[Batch]:
-        return self._load((0, rows) for rows in self.plan.in_order())
+        return self._load(Job(0, rows) for rows in self.plan.in_order())
 
     def sample(self, like: "DataSplit") -> Iterator[dict[str, Any]]:
         """About a thousand clips in whole batches, preprocessed as ``like``'s are, and the same on every rank."""
         jobs, clips = [], 0
         for rows in self.plan.shuffled(seed=0, epoch=0):
-            jobs.append((0, rows))
+            jobs.append(Job(0, rows))
             if (clips := clips + len(rows)) >= _STATISTICS_CLIPS:
                 break
         loader = replace(like.loader, corpus=self.loader.corpus)
@@ -64,7 +64,7 @@ class DataSplit:
     def one_clip(self) -> Batch:
         """The first usable clip, the same on every rank."""
         batches = replace(self.loader, num_workers=0).batches(
-            (0, np.array([row])) for row in range(len(self.loader.corpus))
+            Job(0, np.array([row])) for row in range(len(self.loader.corpus))
         )
         for batch in batches:
             if batch.ids:
@@ -72,9 +72,21 @@ class DataSplit:
         ((uid, reason),) = batch.dropped.items()
         raise TrainingError(f"none of the {self.dropped.name} clips is usable. For example, {uid}: {reason}.")
 
-    def _load(self, jobs: Iterable[tuple[int, np.ndarray]]) -> Iterator[Batch]:
-        for batch in self.loader.batches((epoch, rows[self.world.rank :: self.world.size]) for epoch, rows in jobs):
-            self.dropped.count(len(batch.ids) + len(batch.dropped))
+    def _group_size(self, epoch: int, rows: np.ndarray) -> int:
+        """Chosen for the whole batch, so that the same clips are joined with any number of ranks that it can feed."""
+        if self.loader.joiner is None:
+            return 1
+        ((_, seconds),) = self.loader.corpus.read(rows[:1])
+        random = np.random.default_rng([self.loader.seed, epoch, rows[0]])
+        return self.loader.joiner.group_size(len(rows), seconds, self.world.size, random)
+
+    def _own_share(self, job: Job) -> Job:
+        groups = np.arange(len(job.rows)) // job.group_size
+        return job._replace(rows=job.rows[groups % self.world.size == self.world.rank])
+
+    def _load(self, jobs: Iterable[Job]) -> Iterator[Batch]:
+        for batch in self.loader.batches(map(self._own_share, jobs)):
+            self.dropped.count(len(batch.ids) + batch.joined + len(batch.dropped))
             for uid, reason in batch.dropped.items():
                 self.dropped.note(uid, reason)
             yield batch

@@ -1,22 +1,20 @@
 """An experiment folder, and the guard that keeps one run from overwriting another."""
 
 import json
-from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from framework.config.yaml_io import dump_yaml, plain, read_yaml_mapping
-from framework.models.storage import CONFIG_FILE, STORED_FILES, WEIGHTS_FILE, StoredModel, migrated, write_model_folder
+from framework.config.stored import RUN_CONFIG_HEADER, begun_run, is_run_config
+from framework.config.yaml_io import dump_yaml, plain
+from framework.models.storage import CONFIG_FILE, STORED_FILES, WEIGHTS_FILE, StoredModel, write_model_folder
 from framework.train.checkpoints import Checkpoints
 from framework.train.options import FREE_ON_RESUME
 from framework.train.reporting import LOG_FILE, PICTURE_FILE, WANDB_ID_FILE
 from framework.utils.errors import UserError, first_few
 from framework.utils.files import read_text, write_file
 from framework.utils.outputs import Outputs
-
-_CONFIG_HEADER = "# Written by speechtask train. Pass it to --config to repeat or resume the run.\n"
 
 # What a run adds to or makes anew, whatever it then holds.
 _WORKING_FILES = (
@@ -40,15 +38,6 @@ class Experiment:
     def lock(self) -> AbstractContextManager[Outputs]:
         return self.outputs.locked(f"another run is training in {self.folder}. Choose another --output_dir.")
 
-    def adopt_settings(self, args: Namespace) -> None:
-        """A resumed run keeps its architecture, where it began before some key existed and that key is not given."""
-        if not (self.checkpoints.existing() and self.config_path.exists() and "encoder_conf" in args):
-            return
-        if (old := read_yaml_mapping(self.config_path)) != (new := migrated(old)):
-            added = {key: value for key, value in new["encoder_conf"].items() if key not in old["encoder_conf"]}
-            args.encoder_conf = added | args.encoder_conf
-            vars(args).update({key: new[key] for key in new.keys() - old.keys()})
-
     def reserve_files(self) -> None:
         """Refuse now if the run would have to replace a file that is not its own."""
         working_files = [self.folder / name for name in _WORKING_FILES]
@@ -71,7 +60,7 @@ class Experiment:
             self.outputs.move_in(staged[path], path)
 
     def _has_run_config(self) -> bool:
-        return self.config_path.is_file() and read_text(self.config_path).startswith(_CONFIG_HEADER)
+        return self.config_path.is_file() and is_run_config(self.config_path)
 
     def check_config(self, config: Mapping[str, Any]) -> None:
         """Refuse unless the folder is free, or holds this same run."""
@@ -95,14 +84,14 @@ class Experiment:
                         f"to go on from its weights, add --pretrained {self.folder}."
                     )
         if not self.outputs.obstacle(self.config_path):
-            self.outputs.write(self.config_path, _CONFIG_HEADER + dump_yaml(dict(config)))
+            self.outputs.write(self.config_path, RUN_CONFIG_HEADER + dump_yaml(dict(config)))
         elif self._changes(config):  # an edited one stays, if it describes this run
             self.outputs.check([self.config_path])
         write_file(self._data_path, json.dumps(data_fingerprints))
 
     def _changes(self, config: Mapping[str, Any]) -> list[str]:
         """How a config differs from the stored one, in settings that a run must keep."""
-        old = _flatten({"parallel": "ddp"} | migrated(read_yaml_mapping(self.config_path)))
+        old = _flatten({"parallel": "ddp"} | begun_run(self.folder))
         new = _flatten(plain(dict(config)))
         keys = [key for key in old if key not in FREE_ON_RESUME]
         return [f"{key} was {old[key]} and is {new.get(key)}" for key in keys if old[key] != new.get(key)]

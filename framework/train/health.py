@@ -42,9 +42,12 @@ class DroppedClips:
         self._failed += 1
 
     def note_rows(self, ids: list[str], rows: Any) -> None:
-        """What a model left out. It is read later, so that the host need not wait for a GPU."""
+        """What a model left out. On a GPU it is read later, so that the host need not wait.
+
+        On a CPU, small tensors kept from each batch would split the freed blocks that the next one is to reuse.
+        """
         self._unread.append((ids, rows))
-        if len(self._unread) >= _MAX_UNREAD:
+        if self.world.device.type == "cpu" or len(self._unread) >= _MAX_UNREAD:
             self._read_rows()
 
     def _read_rows(self) -> None:
@@ -100,6 +103,13 @@ class Watchdog:
         self._since_step: int | None = None
         self._validations = 0
         self._has_warned = self._was_healthy = False
+        self._troubles_told: set[str] = set()
+
+    def warn_once(self, trouble: tuple[str, str] | None) -> None:
+        """``trouble`` is a kind, and the words for it."""
+        if trouble and trouble[0] not in self._troubles_told:
+            self._troubles_told.add(trouble[0])
+            logger.warning("%s", trouble[1])
 
     def observe(self, diagnosis: str | None, step: int, is_validation: bool) -> None:
         if diagnosis is None:

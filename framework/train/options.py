@@ -31,7 +31,8 @@ class DataOptions:
     batch_seconds: float | None = option(
         None,
         positive_float,
-        f"most padded audio in a batch, over all ranks; {DEFAULT_BATCH_SECONDS:g} if --batch_size is not given either",
+        "most padded audio in a batch, over all ranks; if --batch_size is not given either, 30 a rank for a new "
+        f"recogniser or scorer, and otherwise {DEFAULT_BATCH_SECONDS:g}",
         metavar="SECONDS",
     )
     num_workers: int | None = option(None, non_negative_int, "loader processes; by default 4 for a GPU, 0 for a CPU")
@@ -50,7 +51,8 @@ class TrainOptions:
     precision: str = option(
         "auto",
         str,
-        "auto is bf16 on a GPU that has it, and otherwise fp32; fastest also takes bf16 on a CPU that has it",
+        "auto is bf16 on a GPU that has it, and otherwise fp32; fastest, the default for a new model, also takes "
+        "bf16 on a CPU that has it",
         choices=("auto", "fastest", "fp32", "bf16", "fp16"),
     )
     parallel: str = option(
@@ -61,6 +63,12 @@ class TrainOptions:
     max_steps: int | None = option(None, positive_int, "optimiser steps")
     accum_grad: int = option(1, positive_int, "batches in one optimiser step")
     grad_clip: float = option(5.0, non_negative_float, "largest gradient norm; 0 for no clipping")
+    regularization_warmup: int = option(
+        0,
+        non_negative_int,
+        "steps over which SpecAugment grows to its full strength, and in whose first fifth CTC's label priors fade "
+        "out; 1500 for a new model",
+    )
     gradient_checkpointing: bool = option(False, boolean, "recompute activations to save memory")
     max_bad_steps: int = option(25, positive_int, "stop after this many non-finite gradients in a row")
     init_param: Sequence[str] = option(

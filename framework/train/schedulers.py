@@ -5,11 +5,13 @@ from abc import ABC, abstractmethod
 
 
 class AbsScheduler(ABC):
-    """A linear warm-up, by default over a tenth of the run, and then ``after_warmup``."""
+    """A linear warm-up, by default over a tenth of the run or ``max_warmup_steps``, and then ``after_warmup``."""
 
-    def __init__(self, total_steps: int, warmup_steps: int | None = None) -> None:
+    def __init__(self, total_steps: int, warmup_steps: int | None = None, max_warmup_steps: int | None = None) -> None:
         self.total_steps = total_steps
-        self.warmup_steps = total_steps // 10 if warmup_steps is None else warmup_steps
+        if warmup_steps is None:
+            warmup_steps = min(total_steps // 10, total_steps if max_warmup_steps is None else max_warmup_steps)
+        self.warmup_steps = warmup_steps
         if self.warmup_steps < 0:
             raise ValueError("warmup_steps cannot be negative")
 

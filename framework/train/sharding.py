@@ -34,6 +34,13 @@ def whole(tensor: Tensor) -> Tensor:
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
+def own_share(tensor: Tensor, like: Tensor) -> Tensor:
+    """This rank's part of a tensor that every rank has whole."""
+    if not isinstance(like, DTensor):
+        return tensor
+    return distribute_tensor(tensor, like.device_mesh, like.placements, src_data_rank=None)
+
+
 def gather_weights(model: nn.Module, world: World) -> Weights:
     """All of the weights in rank 0's main memory; the other ranks get none."""
     tensors = ((name, whole(tensor)) for name, tensor in model.state_dict().items())
@@ -44,6 +51,4 @@ def scatter_weights(model: nn.Module, weights: Iterable[tuple[str, Tensor]]) -> 
     """Each rank copies its share of weights that it has read in full."""
     own = model.state_dict()
     for name, tensor in weights:
-        if isinstance(target := own[name], DTensor):
-            tensor = distribute_tensor(tensor, target.device_mesh, target.placements, src_data_rank=None)
-        target.copy_(tensor)
+        own[name].copy_(own_share(tensor, like=own[name]))

@@ -21,6 +21,7 @@ from framework.train.options import DEFAULT_EPOCHS, TrainOptions
 from framework.train.ranking import Criterion
 from framework.train.reporting import Reporter, format_stats
 from framework.train.stats import Tally
+from framework.train.trend import judge_trend
 from framework.utils.console import progress
 from framework.utils.errors import TrainingError
 from framework.utils.seeding import seed_everything
@@ -170,6 +171,8 @@ class Trainer:
                 self.reporter.draw()
                 self._drawn_at = time.monotonic()
         self.watchdog.observe(self.model.diagnose(stats), step, is_validation=phase == "valid")
+        if self.reporter and phase == "valid":
+            self.watchdog.warn_once(judge_trend(self.reporter.records, self.criterion, self.total_steps))
 
     def _must_stop(self) -> bool:
         return self.world.any(self._interrupted.is_set())[0]

@@ -15,6 +15,11 @@ def limit_thread_spinning() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
+def keep_compiled_kernels() -> None:
+    """Make room for every shape of a training run. oneDNN keeps 1,024 kernels, and would compile them over and over."""
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
+
+
 def reuse_freed_memory() -> None:
     """Stop glibc from handing large blocks back to the system, which zeroes them again for every batch."""
     if platform.libc_ver()[0] == "glibc":

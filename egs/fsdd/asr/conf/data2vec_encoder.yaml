@@ -13,7 +13,4 @@ encoder_conf:
   position_groups: 8
   attention_dropout_rate: 0
 
-speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
-batch_seconds: 40
-max_epoch: 16
-optim_conf: {lr: 2e-3}
+max_epoch: 12

@@ -4,7 +4,4 @@ frontend_conf: {n_mels: 40, n_fft: 256}
 encoder: rnn
 encoder_conf: {output_size: 128, hidden_size: 128, num_blocks: 3}
 
-speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
-batch_seconds: 40
-max_epoch: 16
-optim_conf: {lr: 2e-3}
+max_epoch: 12

@@ -6,7 +6,4 @@ specaug_conf: {stack_frames: 7}
 encoder: sanm
 encoder_conf: {output_size: 128, linear_units: 384, num_blocks: 5}
 
-speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
-batch_seconds: 40
-max_epoch: 16
-optim_conf: {lr: 2e-3}
+max_epoch: 12

@@ -17,7 +17,4 @@ encoder_conf:
   conv_norm: layer
   mask_time_length: 2
 
-speed_perturb: [0.9, 0.95, 1.0, 1.05, 1.1]
-batch_seconds: 40
-max_epoch: 16
-optim_conf: {lr: 2e-3}
+max_epoch: 12
