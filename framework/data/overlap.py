@@ -82,7 +82,8 @@ def _clues(clip: Utterance, seconds: float, shift: float = 0.0) -> Iterator[tupl
     """What a copy would have too, each with its weight. None proves anything: other speakers read the same text."""
     length = math.floor((seconds + shift) / LENGTH_SLACK)
     yield f"about {length}", 1
-    yield f"exactly {seconds:.3f}", 2
+    yield f"to the millisecond {seconds:.3f}", 1
+    yield f"to the sample {seconds:.6f}", 1
     name = clip.id if clip.audio.member else os.path.splitext(os.path.basename(clip.audio.location))[0]
     yield f"name {length} {name!a}", 4
     if words := re.sub(r"\W", "", clip.text or "").casefold():

@@ -71,6 +71,7 @@ def test_a_lone_quote_in_common_voice_swallows_no_row(corpus):
         ("m.csv", "path,text,start,speech_end\na.wav,x,0.1,0.4\n", "'speech_end' looks like a time"),
         ("m.csv", "id,path,text,Anfang,Ende\n1,a.wav,x,0,0.4\n2,a.wav,y,0.4,1\n", "looks like a time"),
         ("m.csv", "id,path,text,von,bis\n1,a.wav,x,0,0.4\n2,a.wav,y,0.4,1\n", "times in 'von', 'bis'"),
+        ("m.jsonl", '{"path": "a.wav", "timestamp": [0.1, 0.4]}', "'timestamp' looks like a time"),
         ("m.csv", "path,text,start\na.wav,x,0\na.wav,y,0.4\n", "neither has an end"),
         ("m.jsonl", '{"path": "a.wav", "text": "hi \\ud83d"}', "m.jsonl:1: the text holds half of a character"),
         ("m.parquet", "PAR1\0", "Parquet"),
@@ -107,6 +108,7 @@ def test_segments_survive_and_a_missing_file_costs_only_its_row(corpus):
         ("duration,begin,end", "0.4,100,500"),
         ("duration,start,end", "1.0,0.1,0.5"),
         ("onset,offset", "0.1,0.5"),
+        ("t0,length", "0.1,0.4"),
         ("offset,duration", "0.1,0.4"),
         ("From,To", '"00:00:00,100",0:00.5'),
     ],
@@ -115,6 +117,13 @@ def test_times_under_any_name_and_in_any_unit(corpus, columns, cells):
     err = prepare(corpus, "m.csv", f"path,text,mood,{columns}\na.wav,x,calm,{cells}\n").check().err
     assert [(clip.audio.start, clip.audio.end) for clip in read_data_dir(corpus.parent / "out")] == [(0.1, 0.5)]
     assert "not used: mood\n" in err
+
+
+def test_columns_that_only_sound_like_times_are_no_obstacle(corpus):
+    prepare(
+        corpus, "m.csv", "path,from,to,start_date,age_range,timestamp\na.wav,en,de,2020-01-31,20-29,1580428800"
+    ).check()
+    assert not (corpus.parent / "out/segments").exists()
 
 
 def test_a_name_that_wav_scp_cannot_hold_costs_only_its_clip(corpus):

@@ -17,9 +17,9 @@ COLUMNS = {
     "subset": ("subset", "set", "fold", "dataset"),  # a split only where its values are named like one
 }
 _TIME_WORDS = {
-    "start": ("start", "begin", "beginning", "onset", "from", "tmin", "xmin", "offset"),
-    "end": ("end", "stop", "finish", "to", "tmax", "xmax"),
-    "duration": ("duration", "dur"),
+    "start": ("start", "begin", "beginning", "onset", "from", "tmin", "xmin", "t0", "offset"),
+    "end": ("end", "stop", "finish", "to", "tmax", "xmax", "t1"),
+    "duration": ("duration", "dur", "length"),
 }
 _UNIT_WORDS = {
     "s": ("s", "sec", "secs", "second", "seconds"),
@@ -27,7 +27,6 @@ _UNIT_WORDS = {
     "samples": ("sample", "samples"),
 }
 _FILLER_WORDS = {"time", "timestamp", "t", "at", "in", "segment", "seg", "utterance", "utt", "clip", "audio"}
-_SPAN_WORD = re.compile("(^|_)(start|begin|onset|offset|end|stop)")
 
 
 @dataclass(frozen=True)
@@ -59,10 +58,6 @@ def find_columns(names: Iterable[str]) -> Columns:
             found[field] = min(matching, key=lambda name: words.index(times[name][0]))
             units[field] = times[found[field]][1]
     return Columns(found, units, [name for name in plain if name and name not in found.values()])
-
-
-def looks_like_span(name: str) -> bool:
-    return bool(_SPAN_WORD.search(plain_name(name)))
 
 
 def _read_time_name(plain: str) -> tuple[str, str | None] | None:

@@ -2,16 +2,19 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from framework.data.audio import audio_duration, audio_rate
-from framework.data.sources.columns import Columns, looks_like_span
+from framework.data.sources.columns import Columns, plain_name
 from framework.data.utterance import AudioRef, parse_span
 from framework.utils.errors import ClipError
 
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(\.\d+)?)")
 _TIME_LIKE = re.compile(r"[\[(]?\s*\d[\d.,:\s]*(m?s)?(\s*(-->|-)\s*\d[\d.,:]*)?[\])]?")
+_TIME_RANGE = re.compile(r"[\[(][\d.:]+,\s*[\d.:]+[\])]|[\d.,:]+\s*(-->|-)\s*[\d.,:]+")
+_EDGE_NAME = re.compile("(^|_)(start|begin|onset|offset|end|stop|from_|to_)")
+_RANGE_NAME = re.compile("time|span|interval|^(range|segment)$")
 _PER_SECOND = {"s": 1, "ms": 1000}
 _ROUNDING = 0.1  # seconds by which a stated duration may differ from the times
 _UNIT_ADVICE = "Say the unit in the columns' names: start_s, start_ms or start_samples, and the same for the end."
@@ -30,8 +33,7 @@ class SpanReader:
         self._duration = functools.lru_cache(64)(audio_duration)
 
     def read(self, cells: Mapping[str, str], columns: Columns, audio: AudioRef) -> tuple[float, float | None]:
-        written = {field: cells[columns.names[field]] for field in columns.units}
-        written = {field: cell for field, cell in written.items() if cell and (field, cell) != ("end", "-1")}
+        written = dict(_written_times(cells, columns))
         # A duration alone only describes the file; beside a start it ends a segment.
         if "start" not in written or len(written) == 1:
             _refuse_unread_times(cells, columns)
@@ -48,7 +50,7 @@ class SpanReader:
             seconds = {field: numbers[field] / self._per_second(units[field] or unit, audio) for field in numbers}
         except ClipError as error:
             raise ClipError(f"its times need the recording's sample rate: {error}") from None
-        if "end" not in seconds and "start" in seconds and "duration" in seconds:
+        if seconds.keys() == {"start", "duration"}:
             seconds["end"] = seconds["start"] + seconds["duration"]
         return parse_span(*(str(round(seconds[field], 6)) if field in seconds else "" for field in ("start", "end")))
 
@@ -70,9 +72,18 @@ class SpanReader:
         return "s"
 
 
+def _written_times(cells: Mapping[str, str], columns: Columns) -> Iterator[tuple[str, str]]:
+    for field in columns.units:
+        name = columns.names[field]
+        is_other_use = plain_name(name) in ("from", "to") and not is_time_like(cells[name])  # such as languages
+        if cells[name] and not is_other_use and (field, cells[name]) != ("end", "-1"):
+            yield field, cells[name]
+
+
 def _refuse_unread_times(cells: Mapping[str, str], columns: Columns) -> None:
     for name in columns.unused:
-        if looks_like_span(name) and is_time_like(cells[name]):
+        is_edge = is_time_like(cells[name]) and _EDGE_NAME.search(plain_name(name))
+        if is_edge or (_TIME_RANGE.fullmatch(cells[name]) and _RANGE_NAME.search(plain_name(name))):
             raise ValueError(f"the column '{name}' looks like a time, and is not understood. {_UNIT_ADVICE}")
 
 
