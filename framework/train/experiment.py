@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from framework.config.stored import RUN_CONFIG_HEADER, begun_run, is_run_config
+from framework.config.stored import RUN_CONFIG_HEADER, is_run_config, read_config
 from framework.config.yaml_io import dump_yaml, plain
 from framework.models.storage import CONFIG_FILE, STORED_FILES, WEIGHTS_FILE, StoredModel, write_model_folder
 from framework.train.checkpoints import Checkpoints
@@ -91,7 +91,7 @@ class Experiment:
 
     def _changes(self, config: Mapping[str, Any]) -> list[str]:
         """How a config differs from the stored one, in settings that a run must keep."""
-        old = _flatten({"parallel": "ddp"} | begun_run(self.folder))
+        old = _flatten({"parallel": "ddp"} | read_config(self.config_path))
         new = _flatten(plain(dict(config)))
         keys = [key for key in old if key not in FREE_ON_RESUME]
         return [f"{key} was {old[key]} and is {new.get(key)}" for key in keys if old[key] != new.get(key)]

@@ -95,6 +95,11 @@ def test_a_users_own_config_in_the_output_dir_is_not_overwritten(tones, tmp_path
     train(tones, tmp_path, "--config", tmp_path / "config.yaml").refused("would overwrite")
 
 
+def test_a_copied_config_that_would_misdescribe_a_new_run_is_refused(tones, undisturbed, tmp_path):
+    shutil.copy(undisturbed / "config.yaml", tmp_path)
+    train(tones, tmp_path, "--max_steps", 1).refused("config.yaml exists")
+
+
 def test_an_edited_config_stays_and_an_edited_model_is_not_replaced(tones, undisturbed, tmp_path):
     exp = shutil.copytree(undisturbed, tmp_path / "exp")
     edited = (exp / "config.yaml").read_text().replace("max_steps: 10", "max_steps: 11  # one more")

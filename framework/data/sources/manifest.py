@@ -4,6 +4,7 @@ import functools
 import logging
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -108,6 +109,6 @@ def _fields(record: Mapping[str, Any], columns: Columns) -> dict[str, str]:
 
 def _split(row: Mapping[str, str]) -> str | None:
     """A split with a name of its own keeps it, as far as a folder can."""
-    if name := row.get("split"):
+    if name := unicodedata.normalize("NFKC", row.get("split", "")):
         return split_in_name(name) or re.sub(r"\W", "_", name.lower())[:50]
     return split_in_name(row.get("subset", ""))
