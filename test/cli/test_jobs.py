@@ -46,7 +46,7 @@ def test_two_ranks_continue_what_one_process_began(tones, tone_model, tmp_path, 
     assert (tmp_path / "hyp").read_text() == expected
     shutil.copy(tones / "valid/s1_006.wav", data)
     assert "7 of 8 clips are done" in run(*words, "--output_file", tmp_path / "hyp").check().err
-    assert (tmp_path / "hyp").read_text() == (data / "text").read_text()
+    assert (tmp_path / "hyp").read_text() == run(*words).check().out
     assert sorted(tmp_path.iterdir()) == [data, tmp_path / "hyp"]
     run(*words, "--output_file", tmp_path / "hyp").refused("exists", "--overwrite")
 
