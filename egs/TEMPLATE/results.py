@@ -39,7 +39,7 @@ def hardware(ngpu: str) -> str:
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     name = model[1] if model else platform.machine()
-    return f"{cores} CPU cores, {name} ({torch.backends.cpu.get_cpu_capability()})"
+    return f"{cores} CPU {'core' if cores == 1 else 'cores'}, {name} ({torch.backends.cpu.get_cpu_capability()})"
 
 
 def shown_command(words: list[str]) -> str:

@@ -21,7 +21,7 @@ flag ngpu auto "GPUs to train on; 0 for the CPU; auto takes one if there is one"
 flag corpus "" "the corpus folder; without it, the corpus is downloaded"
 flag config "$recipe/conf/train.yaml" "the training config"
 flag tag "" "the experiment's name; by default the config's"
-flag work_dir "$recipe" "where data/, exp/ and RESULTS.md go"
+flag work_dir "$recipe" "where data/ and exp/ go"
 
 test_sets=(test)  # folders under $data
 check_sets=(train valid) # checked in stage 2, with the test sets
@@ -177,8 +177,11 @@ score() {
 }
 
 write_results() {
+    # The recipe's own RESULTS.md records its published figures, which a run must not replace.
+    local results=$work_dir/RESULTS.md
+    [ ! "$work_dir" -ef "$recipe" ] || results=$work_dir/exp/RESULTS.md
     "$python" "$template/results.py" --task "$task" --exp "$exp" --data "$data" --sets "${test_sets[@]}" --baseline "$baseline" \
-        --ngpu "$ngpu" --output "$work_dir/RESULTS.md" -- "$@"
+        --ngpu "$ngpu" --output "$results" -- "$@"
 }
 
 begin() { # NUMBER TITLE: true if that stage is to run

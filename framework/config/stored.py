@@ -13,7 +13,6 @@ _LATER_CONF_KEYS: dict[tuple[str, str], dict[str, Any]] = {
     ("encoder", "conformer"): {"half_rate_blocks": 0, "attention_window": 0, "norm_each_layer": True},
     ("encoder", "transformer"): {"attention_window": 0, "positions": "absolute"},
     ("frontend", "log_mel"): {"dynamic_range": None},
-    ("specaug", "specaug"): {"band_gain": 0.0},
 }
 
 

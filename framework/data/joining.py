@@ -50,7 +50,7 @@ class ClipJoiner:
         speech = _with_pauses([clip["speech"] for clip in clips])
         text, reference = self._joined_text(clips), " ".join(clip["reference"] for clip in clips)
         if np.random.random() < _SPEECHLESS_SHARE:
-            speech = coloured_noise(len(speech)) * mean_power(speech) ** 0.5 * 10 ** np.random.uniform(-2, 0)
+            speech = coloured_noise(len(speech)) * np.float32(speech.std() * 10 ** np.random.uniform(-2, 0))
             text, reference = text[:0], ""
         elif np.random.random() < _NOISY_SHARE:
             speech = add_noise(speech, coloured_noise(len(speech)), np.random.uniform(*_NOISE_DB))

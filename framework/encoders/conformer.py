@@ -90,7 +90,7 @@ class ConformerEncoder(SubsamplingEncoder):
         attention_heads: int = 4,
         linear_units: int = 576,
         num_blocks: int = 6,
-        cnn_module_kernel: int = 15,
+        cnn_module_kernel: int = 7,
         input_layer: InputLayer = "conv2d",
         subsampling_channels: int = 32,
         dropout_rate: float = 0.1,
@@ -101,7 +101,7 @@ class ConformerEncoder(SubsamplingEncoder):
         cnn_module_norm: ConvolutionNorm = "layer",
         classic: bool = False,
         half_rate_blocks: int = 0,
-        attention_window: int = 16,
+        attention_window: int = 4,
         norm_each_layer: bool = False,
     ) -> None:
         super().__init__(input_layer, input_size, output_size, subsampling_channels, dropout_rate, classic)
@@ -141,7 +141,7 @@ class ConformerEncoder(SubsamplingEncoder):
 
     @staticmethod
     def implied_conf(conf: dict[str, Any]) -> dict[str, Any]:
-        return {"attention_window": 0, "norm_each_layer": True} if conf.get("classic") else {}
+        return {"attention_window": 0, "norm_each_layer": True, "cnn_module_kernel": 15} if conf.get("classic") else {}
 
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
         if self.positions == "absolute":

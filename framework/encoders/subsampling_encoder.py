@@ -1,12 +1,13 @@
 """What the Conformer and the Transformer share: their input layer."""
 
 import math
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from framework.encoders.abs_encoder import LayeredEncoder
+from framework.encoders.abs_encoder import LayeredEncoder, MaskFn
 from framework.layers.dropout import Dropout
-from framework.layers.padding import with_recurring_length
 from framework.layers.subsampling import InputLayer, Subsampling
 
 
@@ -26,5 +27,29 @@ class SubsamplingEncoder(LayeredEncoder):
         return self.size
 
     def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
-        x, lengths = self.input_layer(with_recurring_length(xs_pad), ilens)
+        x, lengths = self.input_layer(xs_pad, ilens)
         return x * math.sqrt(self.size) if self.input_norm is None else self.input_norm(x), lengths
+
+    def forward(self, xs_pad: Tensor, ilens: Tensor, prev_states: Any = None) -> tuple[Tensor, Tensor, None]:
+        padded = _with_recurring_length(xs_pad)
+        x, lengths, _ = super().forward(padded, ilens)
+        return x if padded is xs_pad else x[:, : self.input_layer.output_frames(xs_pad.shape[1])], lengths, None
+
+    def layer_outputs(
+        self, xs_pad: Tensor, ilens: Tensor, mask_fn: MaskFn | None = None
+    ) -> tuple[list[Tensor], Tensor]:
+        if mask_fn:  # its masks are to fit the outputs
+            return super().layer_outputs(xs_pad, ilens, mask_fn)
+        layers, lengths = super().layer_outputs(_with_recurring_length(xs_pad), ilens)
+        return [x[:, : self.input_layer.output_frames(xs_pad.shape[1])] for x in layers], lengths
+
+
+def _with_recurring_length(x: Tensor) -> Tensor:
+    """For training on a CPU, pad (B, T, ...) by at most an eighth, to one of a few lengths.
+
+    Its library compiles kernels for each new shape, which takes a third of a step where none recurs.
+    """
+    if x.device.type != "cpu" or not torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return x
+    multiple = min(1 << max(x.shape[1].bit_length() - 4, 0), 64)
+    return nn.functional.pad(x, (0, 0) * (x.ndim - 2) + (0, -x.shape[1] % multiple))

@@ -20,8 +20,9 @@ def why_not_streamable(model: Any) -> str | None:
         return "only the encoder sanm_chunk_opt can"
     if not hasattr(acoustic.frontend, "reach"):
         return "only the front ends kaldi_fbank and log_mel can"
-    if getattr(acoustic.frontend, "dynamic_range", None):
-        return "its front end's dynamic_range needs the whole clip"
+    for part, key in ((acoustic.frontend, "dynamic_range"), (acoustic.normalize, "adaptation_frames")):
+        if getattr(part, key, None):
+            return f"its {key} needs the whole clip"
     for name in ("normalize", "preencoder", "postencoder"):
         if not isinstance(part := getattr(acoustic, name), GlobalMVN | LinearProjection | None):
             return f"its {name}, {type(part).__name__}, needs the whole clip"

@@ -5,19 +5,28 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from framework.config.conf import require_positive
 from framework.layers.padding import masked_mean, valid_mask, zero_padding
 from framework.layers.transform import AbsTransform
 
 
 class GlobalMVN(AbsTransform):
-    """Uses the training set's statistics, which are stored with the weights."""
+    """Uses the training set's statistics, which are stored with the weights.
+
+    Args:
+        adaptation_frames: also take out the clip's own spectral shape, which is mostly its microphone and its room.
+            So many frames of speech take out half of it, so a single word keeps its sounds.
+    """
 
     mean: Tensor
     std: Tensor
     frames_seen: Tensor
 
-    def __init__(self, input_size: int, norm_vars: bool = True) -> None:
+    def __init__(self, input_size: int, norm_vars: bool = True, adaptation_frames: int | None = None) -> None:
         super().__init__(input_size)
+        if adaptation_frames is not None:
+            require_positive(adaptation_frames=adaptation_frames)
+        self.adaptation_frames = adaptation_frames
         self.norm_vars = norm_vars
         self.register_buffer("mean", torch.zeros(input_size))
         self.register_buffer("std", torch.ones(input_size))
@@ -40,6 +49,12 @@ class GlobalMVN(AbsTransform):
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x = x - self.mean
+        if self.adaptation_frames:
+            x = zero_padding(x, lengths)
+            # Frames that are louder than the average one count as speech, so pauses of any length change nothing.
+            weights = zero_padding(torch.sigmoid(4 * (x / self.std).mean(dim=2, keepdim=True)), lengths)
+            shape = (weights * x).sum(dim=1, keepdim=True) / (weights.sum(dim=1, keepdim=True) + self.adaptation_frames)
+            x = x - (shape - shape.mean(dim=2, keepdim=True))
         return zero_padding(x / self.std if self.norm_vars else x, lengths), lengths
 
 

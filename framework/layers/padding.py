@@ -15,17 +15,6 @@ def zero_padding(x: Tensor, lengths: Tensor) -> Tensor:
     return torch.where(mask.view(*mask.shape, *[1] * (x.ndim - 2)), x, 0)
 
 
-def with_recurring_length(x: Tensor) -> Tensor:
-    """Pad (B, T, D) to one of a few lengths, by at most an eighth.
-
-    A CPU's library compiles its kernels anew for each shape, which takes a third of a step where none recurs.
-    """
-    if x.device.type != "cpu" or not torch.is_grad_enabled() or torch.compiler.is_compiling():
-        return x
-    multiple = min(1 << max(x.shape[1].bit_length() - 4, 0), 64)
-    return torch.nn.functional.pad(x, (0, 0, 0, -x.shape[1] % multiple))
-
-
 def masked_mean(x: Tensor, lengths: Tensor) -> Tensor:
     """(B, T, D) to (B, 1, D): the mean over each clip's own frames."""
     return zero_padding(x, lengths).sum(dim=1, keepdim=True) / lengths[:, None, None]

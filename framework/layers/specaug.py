@@ -33,7 +33,7 @@ class SpecAug(AbsTransform):
         max_time_mask_width: int | None = None,
         time_warp_window: int = 0,
         stack_frames: int = 1,
-        band_gain: float = 0.3,
+        band_gain: float = 0.0,
     ) -> None:
         super().__init__(input_size)
         require_rate(max_freq_mask_ratio=max_freq_mask_ratio, max_time_mask_ratio=max_time_mask_ratio)

@@ -44,6 +44,12 @@ class Subsampling(nn.Module):
         for kernel, stride, _ in reversed(self.shapes):
             self.fewest_frames = (self.fewest_frames - 1) * stride + kernel
 
+    def output_frames(self, frames: int) -> int:
+        frames = frames if self.padded else torch.sym_max(frames, self.fewest_frames)
+        for kernel, stride, padding in self.shapes:
+            frames = (frames + 2 * padding - kernel) // stride + 1
+        return frames
+
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(B, T, F) to (B, T', D), with the new lengths."""
         if not self.padded:

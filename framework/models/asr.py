@@ -16,7 +16,7 @@ from framework.models.acoustic import AcousticModel
 from framework.text.codec import TextCodec
 
 _IGNORED = -1
-_PRIORS_END = 0.2  # of the regularisation warm-up
+_PRIORS_END = 0.3  # of the regularisation warm-up
 
 
 class ASRModel(AbsModel):

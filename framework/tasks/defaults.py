@@ -1,14 +1,12 @@
 """Defaults that depend on what is trained. docs/training.md gives the measurements behind them."""
 
 import argparse
-import os
 from typing import Any
 
 from framework.encoders import encoder_choices
 from framework.tasks.acoustic import waveform_defaults
 from framework.tasks.pretrained import pretrained_defaults
 
-_BATCH_SECONDS_PER_RANK = 30.0
 # A user's own encoder, which is registered later, need not be written for half precision.
 _BUILT_IN_ENCODERS = frozenset(encoder_choices.classes)
 
@@ -23,13 +21,15 @@ def acoustic_defaults(args: argparse.Namespace, task: str | None) -> dict[str, A
     if task == "ssl":
         return defaults | {"optim": "adamw", "optim_conf": {"lr": 5e-4}}
 
-    defaults |= {"regularization_warmup": 1500}
+    defaults |= {"regularization_warmup": 1000}
     if args.optim == "muon":
         defaults |= {"scheduler": "linear", "scheduler_conf": {"max_warmup_steps": 100}}
-    if args.batch_size is None:
-        defaults["batch_seconds"] = _BATCH_SECONDS_PER_RANK * int(os.environ.get("WORLD_SIZE", 1))
     if args.encoder in _BUILT_IN_ENCODERS:
         defaults["precision"] = "fastest"
+    if _reads_spectra(args) and args.normalize is not None:  # the gain is in standard deviations
+        defaults |= {"specaug": "specaug", "specaug_conf": {"band_gain": 0.3}}
+    if _reads_spectra(args) and not _depends_on_volume(args):  # then speech can be told by its loudness
+        defaults |= {"normalize": "global_mvn", "normalize_conf": {"adaptation_frames": 100}}
     if not getattr(args, "cache_features", False):
         defaults["speed_perturb"] = [0.9, 1.0, 1.1]
         if _depends_on_volume(args):
@@ -37,8 +37,12 @@ def acoustic_defaults(args: argparse.Namespace, task: str | None) -> dict[str, A
     return defaults | ({"join_seconds": 12.0} if "join_seconds" in args else {})
 
 
+def _reads_spectra(args: argparse.Namespace) -> bool:
+    return args.encoder != "wav2vec2" and args.frontend not in (None, "pretrained")
+
+
 def _depends_on_volume(args: argparse.Namespace) -> bool:
-    if args.encoder == "wav2vec2" or args.frontend in (None, "pretrained"):
+    if not _reads_spectra(args):
         return False
     if args.frontend != "log_mel":
         return True

@@ -12,6 +12,7 @@ from framework.config.argument_types import optional
 from framework.config.options import option
 from framework.config.yaml_io import read_yaml_mapping
 from framework.text.languages import check_language
+from framework.text.scripts import is_spaced_letter
 from framework.utils.console import progress
 from framework.utils.errors import UserError, first_few
 from framework.utils.files import write_file
@@ -58,7 +59,7 @@ def derive_token_files(
     from framework.text.cleaner import TextCleaner
     from framework.text.codec import read_symbols
     from framework.text.tokenizers import build_tokenizer, train_bpe
-    from framework.text.vocabulary import Vocabulary
+    from framework.text.vocabulary import SPACE, Vocabulary
 
     cleaner = TextCleaner(options.cleaner, options.language, read_symbols(options.non_linguistic_symbols))
 
@@ -88,6 +89,8 @@ def derive_token_files(
             "%d transcripts keep their digits, such as %s. `speechtask check` lists them all.",
             *(with_unread, cleaner.describe_unread(examples)),
         )
+    if options.token_type == "char" and known is None and any(map(is_spaced_letter, counts)):
+        counts.setdefault(SPACE, 0)  # a model that learns from single words still has to part them in a recording
     if known is None or options.token_list is None:
         vocabulary = known.extended(counts, cleaner.enabled) if known else Vocabulary.from_tokens_seen(counts)
         flags["token_list"] = str(folder / "tokens.txt")

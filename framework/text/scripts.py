@@ -17,6 +17,10 @@ _WORD = re.compile(f"[{HAN_KANA}]|[^\\s{HAN_KANA}]+")
 _SPACE_BETWEEN_CHARACTERS = re.compile(f"(?<=[{HAN_KANA}\u3001\u3002\uff01-\uff1f]) (?=[{HAN_KANA}])")
 
 
+def is_spaced_letter(text: str) -> bool:
+    return text.isalpha() and not re.match(f"[{UNSPACED}]", text)
+
+
 def drop_idle_spaces(text: str) -> str:
     """Remove the spaces that only reflect how someone segmented an unspaced script."""
     return _IDLE_SPACE.sub("", text)

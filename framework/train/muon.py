@@ -45,7 +45,7 @@ class Muon(torch.optim.Optimizer):
         self,
         params: Any,
         lr: float = 3e-3,
-        momentum: float = 0.9,
+        momentum: float = 0.95,
         betas: tuple[float, float] = (0.9, 0.98),
         eps: float = 1e-8,
         weight_decay: float = 0.1,

@@ -31,8 +31,7 @@ class DataOptions:
     batch_seconds: float | None = option(
         None,
         positive_float,
-        "most padded audio in a batch, over all ranks; if --batch_size is not given either, 30 a rank for a new "
-        f"recogniser or scorer, and otherwise {DEFAULT_BATCH_SECONDS:g}",
+        f"most padded audio in a batch, over all ranks; {DEFAULT_BATCH_SECONDS:g} if --batch_size is not given either",
         metavar="SECONDS",
     )
     num_workers: int | None = option(None, non_negative_int, "loader processes; by default 4 for a GPU, 0 for a CPU")
@@ -66,8 +65,8 @@ class TrainOptions:
     regularization_warmup: int = option(
         0,
         non_negative_int,
-        "steps over which SpecAugment grows to its full strength, and in whose first fifth CTC's label priors fade "
-        "out; 1500 for a new model",
+        "steps over which SpecAugment grows to its full strength, and in whose first 30%% CTC's label priors fade "
+        "out; 1000 for a new model",
     )
     gradient_checkpointing: bool = option(False, boolean, "recompute activations to save memory")
     max_bad_steps: int = option(25, positive_int, "stop after this many non-finite gradients in a row")

@@ -129,6 +129,38 @@ def test_reazonspeech_from_archives_to_four_japanese_test_sets(corpora, tmp_path
     assert set(sets["jsut_book"][0].text) <= set(written) - set("[|]")  # the readings are gone
 
 
+def test_librispeech_from_its_archives_in_each_setting(tmp_path):
+    parts = ["dev-clean", "dev-other", "test-clean", "test-other", "train-clean-100"]
+    for number, part in enumerate(parts):
+        for speaker in range(10 * number, 10 * number + 3):
+            chapter, uid = tmp_path / part / "LibriSpeech" / part / str(speaker) / "7", f"{speaker}-7-0000"
+            write_wav(chapter / f"{uid}.flac", distinct_speech())
+            write_files(chapter, **{f"{speaker}-7.trans.txt": f"{uid} A CAB\n"})
+        shutil.make_archive(tmp_path / "site" / part, "gztar", tmp_path / part)
+    flags = ["--url", f"file://{tmp_path}/site"]
+    outcome = recipe("librispeech/asr", tmp_path / "w", *flags, "--", "--max_steps", 1).check()
+    assert "| test_clean | trained | 3 |" in outcome.out
+    assert {path.name for path in (tmp_path / "w/downloads").iterdir()} == {"dev-clean", "test-clean"}
+
+    def speakers(folder):
+        return sorted(int(clip.speaker) for clip in read_data_dir(tmp_path / "w/data" / folder))
+
+    assert (speakers("train"), speakers("valid")) == ([1, 2], [0])
+    recipe("librispeech/asr", tmp_path / "w", *flags, "--setting", 100, "--stop_stage", 1).check()
+    assert (speakers("100h/train"), speakers("100h/valid")) == ([40, 41, 42], [0, 1, 2, 10, 11, 12])
+    recipe("librispeech/asr", tmp_path / "x", "--corpus", tmp_path, "--setting", 960).refused("no train-clean-360")
+
+
+def test_a_run_in_the_recipes_own_folder_leaves_its_published_results(tmp_path):
+    for name in ("egs/TEMPLATE", "egs/demo", "tools"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("exp", "data"))
+    folder, settings = tmp_path / "egs/demo/asr", os.environ | {"SPEECHTASK_PYTHON": sys.executable}
+    before = {path: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    run_process(folder / "run.sh", "--ngpu", 0, "--", "--max_steps", 1, env=settings).check()
+    assert {path: path.read_bytes() for path in folder.iterdir() if path.is_file()} == before
+    assert "| test | trained | 72 |" in (folder / "exp/RESULTS.md").read_text()
+
+
 def write_aishell(tmp_path):
     corpus, lines = tmp_path / "corpus/data_aishell", ""
     for speaker, part in {"S0002": "train", "S0724": "dev", "S0764": "test"}.items():

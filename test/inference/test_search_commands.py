@@ -105,3 +105,15 @@ spans, _ = Search(codec, SearchOptions(hotwords=["丁"]))((second.copy() for _ i
 assert [(span.token, span.start) for span in spans] == [(3, 5 + 25 * index) for index in range({0})]
 """
     assert peak_megabytes(code.format(1800)) < peak_megabytes(code.format(60)) + 30
+
+
+def test_a_model_with_a_decoder_is_decoded_with_it_by_default(joint_model, tone_model):
+    audio, model = (tone_speech("ab ca"), RATE), load(joint_model)
+    scores = {
+        search: model.transcribe(audio, nbest=2, search=search)["nbest"][0]["score"]
+        for search in (None, "rescore", "beam")
+    }
+    assert scores[None] == scores["rescore"] != scores["beam"]
+    assert model.transcribe(audio, nbest=2, ctc_weight=0.1)["nbest"][0]["score"] != scores[None]
+    with pytest.raises(UserError, match="no attention decoder"):
+        load(tone_model).transcribe(audio, ctc_weight=0.1)

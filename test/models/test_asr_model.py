@@ -1,11 +1,12 @@
 import itertools
 
+import numpy as np
 import pytest
 import torch
 
-from framework.decoders.ctc import collapse, ctc_losses, frames_needed
+from framework.decoders.ctc import collapse, ctc_losses, ctc_losses_with_priors, frames_needed
 from framework.tasks import ASRTask
-from helpers import TINY
+from helpers import TINY, tone_speech
 
 
 def build(*flags):
@@ -69,3 +70,31 @@ def test_references_are_scored_as_written():
     model = build()
     model.ctc.output.bias.data[1] = 100  # it always says <unk>, which is what "xyz" becomes in this vocabulary
     assert model(**batch([1]), reference=["xyz"])[1]["wer"] == (1, 1)
+
+
+@pytest.mark.parametrize("weight", [0.3, 1.0])
+def test_label_priors_change_the_gradient_as_enumeration_says_and_not_the_loss(weight):
+    logits = torch.randn(2, 5, 3, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    log_probs = logits.log_softmax(-1)
+    # The first clip has a frame of padding, and the second's text does not fit.
+    rest = torch.tensor([4, 1]), torch.tensor([[1, 2], [1, 2]]), torch.tensor([2, 2]), 0
+    losses = ctc_losses_with_priors(log_probs, *rest, weight)
+    torch.testing.assert_close(losses, ctc_losses(log_probs, *rest))
+
+    scores = log_probs[0, :4] - weight * log_probs[0, :4].detach().exp().mean(dim=0).log()
+    paths = [p for p in itertools.product(range(3), repeat=4) if [k for k, _ in itertools.groupby(p) if k] == [1, 2]]
+    expected = -torch.stack([scores[range(4), path].sum() for path in paths]).logsumexp(0)
+    torch.testing.assert_close(*(torch.autograd.grad(x, logits, retain_graph=True) for x in (losses.sum(), expected)))
+
+
+@pytest.mark.parametrize("gain_db", [-60, -30, 20])
+def test_volume_changes_no_logit(gain_db):
+    speech = torch.from_numpy(np.pad(tone_speech("ab ca"), 4000))[None]
+    model, lengths = build(), torch.tensor([speech.shape[1]])
+    expected = model.logits(speech, lengths)[0]
+    torch.testing.assert_close(model.logits(speech * 10 ** (gain_db / 20), lengths)[0], expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("flags", [["--frontend", "kaldi_fbank"], ["--encoder", "sanm_chunk_opt"]])
+def test_features_that_depend_on_volume_are_trained_at_many(flags):
+    assert ASRTask.parse_args(flags).gain_db_range == [-30, 10] and not any(ASRTask.parse_args([]).gain_db_range)

@@ -24,6 +24,7 @@ from helpers import (
 
 # SGD, because Adam would hide a wrongly scaled gradient.
 NOTHING_RANDOM = ["--specaug", "none", "--encoder_conf", "dropout_rate=0", "--optim", "sgd", "--grad_clip", 0]
+NOTHING_RANDOM += ["--join_seconds", 0, "--precision", "fp32"]
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +140,7 @@ def spy(self, batches, step, *rest):
     if step == 5 and self.world.rank == 1:
         batches[0].inputs["speech"][0, 0] = float("nan")
     result = real(self, batches, step, *rest)
-    moments = [state["exp_avg"].sum() for state in self.optimizer.state.values()]
+    moments = [value.sum() for state in self.optimizer.state.values() for value in state.values()]
     history.append((step, {k: v.clone() for k, v in self.model.state_dict().items()}, moments))
     torch.save(history, f"{self.options.output_dir}/rank{self.world.rank}.pt")
     return result

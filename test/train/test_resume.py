@@ -81,7 +81,7 @@ def test_another_config_or_other_data_overwrites_nothing(tones, undisturbed, tmp
     exp = shutil.copytree(undisturbed, tmp_path / "exp")
     flags = [*FLAGS, "--noise_scp", tones / "valid"]
     before = {path: path.read_bytes() for path in exp.rglob("*") if path.is_file() and "cache" not in path.parts}
-    train(tones, exp, *flags, "--optim_conf", "lr=0.5").refused("optim_conf.lr was 0.001 and is 0.5")
+    train(tones, exp, *flags, "--optim_conf", "lr=0.5").refused("optim_conf.lr was 0.003 and is 0.5")
     moved = shutil.copytree(tones, tmp_path / "data")
     (moved / "train/text").write_text((tones / "train/text").read_text().replace(" a", " b"))
     train(moved, exp, *flags).refused("--train_data has changed")

@@ -26,6 +26,7 @@ from helpers import (
 )
 
 NOTHING_RANDOM = ["--specaug", "none", "--encoder_conf", "dropout_rate=0", "--optim", "sgd", "--scheduler", "none"]
+NOTHING_RANDOM += ["--join_seconds", 0, "--precision", "fp32"]
 
 
 def test_a_model_learns_and_leaves_its_records(tone_model):
@@ -175,7 +176,7 @@ def test_bad_clips_affect_only_themselves(tones, tmp_path):
     with (folder / "wav.scp").open("a") as scp, (folder / "text").open("a") as text:
         scp.writelines(f"{name} {name}.wav\n" for name in names)
         text.writelines(f"{name} aaaa\n" for name in names[:-1])  # seven frames, where "wordy" has six
-    outcome = train(data, tmp_path / "exp", "--max_epoch", 2, "--batch_size", 1).check()
+    outcome = train(data, tmp_path / "exp", "--max_epoch", 2, "--batch_size", 1, "--speed_perturb", 1).check()
     assert all(outcome.err.count(f"dropped {name}:") == 1 for name in names) and "dropped 8 of 48" in outcome.err
     assert len((tmp_path / "exp/dropped_train.txt").read_text().splitlines()) == 8
     assert "not finite" not in outcome.err
@@ -203,7 +204,7 @@ def test_without_the_preprocessor_text_is_token_ids(tones, tone_model, tmp_path)
     for path in data.glob("*/text"):
         path.write_text("".join(line[:7] + line[7:].translate(ids) for line in path.read_text().splitlines(True)))
     train(data, tmp_path / "ids", "--use_preprocessor", "false", "--token_list", tokens, "--max_steps", 2).check()
-    train(tones, tmp_path / "text", "--max_steps", 2).check()
+    train(tones, tmp_path / "text", "--max_steps", 2, "--speed_perturb", 1, "--join_seconds", 0).check()
     assert_same_weights(*(last_checkpoint(tmp_path / name)["model"] for name in ("ids", "text")))
 
 

@@ -1,4 +1,4 @@
-"""Our side: the trainer and the recogniser with their defaults, as the commands run them."""
+"""Our side: the trainer and the recogniser as the commands run them, with the peers' optimiser and augmentation."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ reuse_freed_memory()
 # Each side's function sets a work up, and yields what does one round of it and returns any transcripts.
 Rounds = Iterator[Callable[[], list[str] | None]]
 SPECAUG = dict(num_freq_mask=MASKS["count"], num_time_mask=MASKS["count"])
-SPECAUG |= dict(max_freq_mask_width=MASKS["bands"], max_time_mask_width=MASKS["frames"])
+SPECAUG |= dict(max_freq_mask_width=MASKS["bands"], max_time_mask_width=MASKS["frames"], band_gain=0)
 
 
 def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
@@ -29,7 +29,8 @@ def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
     config |= dict(train_data=[setting.folder], valid_data=[setting.folder], output_dir=str(folder / "exp"))
     config["allow_valid_in_train"] = True  # only speed is measured
     config |= dict(batch_size=work.batch_size, device=setting.device, compile=setting.compile, max_epoch=1000)
-    config |= dict(token_list=str(folder / "tokens")) if task_name == "asr" else {}
+    config |= dict(optim="adamw", precision="auto", speed_perturb=[], gain_db_range=[0, 0], regularization_warmup=0)
+    config |= dict(join_seconds=0, token_list=str(folder / "tokens")) if task_name == "asr" else {}
     (folder / "train.yaml").write_text(json.dumps(config))
     task = task_choices.get_class(task_name)
     with open_run(task, task.parse_args(["--config", folder / "train.yaml"])) as trainer:
@@ -47,17 +48,19 @@ def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
 def classic(setting: Setting) -> Rounds:
     conf = setting.work.shape | dict(classic=True, positions="relative", cnn_module_norm="batch")
     conf["subsampling_channels"] = conf["output_size"]
-    return _training(setting, "asr", encoder_conf=conf, normalize="utterance_mvn", specaug_conf=SPECAUG)
-
-
-def default(setting: Setting) -> Rounds:
-    return _training(setting, "asr")
+    features = dict(frontend_conf=dict(dynamic_range=None), normalize="utterance_mvn", specaug_conf=SPECAUG)
+    return _training(setting, "asr", encoder_conf=conf, **features)
 
 
 def sanm(setting: Setting) -> Rounds:
     frontend = dict(frontend="kaldi_fbank", frontend_conf=dict(stack_frames=7, stack_stride=6))
     return _training(
-        setting, "asr", encoder="sanm", encoder_conf=setting.work.shape, specaug_conf=dict(stack_frames=7), **frontend
+        setting,
+        "asr",
+        encoder="sanm",
+        encoder_conf=setting.work.shape,
+        specaug_conf=dict(stack_frames=7, band_gain=0),
+        **frontend,
     )
 
 

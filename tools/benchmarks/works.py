@@ -39,9 +39,6 @@ WORKS = {
         "conformer": Work(
             "train a 9M Conformer-CTC, same architecture", "ESPnet", "classic", "espnet", CONFORMER_9M, 3
         ),
-        "default": Work(
-            "train our default Conformer, as deep and wide", "ESPnet", "default", "espnet", CONFORMER_9M, 3
-        ),
         "sanm": Work("train a 9M SANM", "FunASR", "sanm", "funasr", SANM_9M, 5),
         "finetune": Work(
             "fine-tune wav2vec2-base, CNN frozen, three epochs", "transformers", "finetune", "finetune", BASE, 1, 16, 3

@@ -15,8 +15,7 @@ configure() {
     esac
     if [ "$setting" != small ]; then
         valid_parts=(dev-clean dev-other) test_parts=(test-clean test-other) variant=${setting}h
-        [ "$config" != "$recipe/conf/train.yaml" ] || config=$recipe/conf/train_$variant.yaml
-        tag=${tag:-$(basename "$config" .yaml | sed "s/_$variant\$//")_$variant}
+        [ "$config" != "$recipe/conf/train.yaml" ] || config=$recipe/conf/train_$variant.yaml tag=${tag:-train_$variant}
     fi
     test_sets=("${test_parts[@]/-/_}")
 }

@@ -84,7 +84,7 @@ def translate_specaug(config: Section, features: Flags) -> Flags:
         conf.ignore("the same bands are masked in each frame that the front end stacks", "lfr_rate")
     if features["frontend"] == "log_mel" and features["normalize"]:
         config.note("specaug", "masks are set after normalising, to the mean; theirs are zeros set before it")
-    return {"specaug": "specaug", "specaug_conf": ours | {"band_gain": 0.0}}
+    return {"specaug": "specaug", "specaug_conf": ours}
 
 
 def _upper_end(conf: Section, key: str) -> float | None:

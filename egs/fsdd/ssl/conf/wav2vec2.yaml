@@ -1,5 +1,5 @@
 sample_rate: 8000
-frontend_conf: {n_mels: 40, n_fft: 256}
+frontend_conf: {n_mels: 40, n_fft: 256, dynamic_range: none}
 encoder: data2vec_encoder
 encoder_conf:
   output_size: 96
