@@ -13,4 +13,5 @@ encoder_conf:
   position_groups: 8
   attention_dropout_rate: 0
 
+batch_seconds: 30
 max_epoch: 12

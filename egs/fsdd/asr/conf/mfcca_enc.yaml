@@ -4,4 +4,5 @@ frontend_conf: {n_mels: 40, n_fft: 256}
 encoder: mfcca_enc
 encoder_conf: {output_size: 96, linear_units: 384, num_blocks: 4}
 
+batch_seconds: 30
 max_epoch: 12

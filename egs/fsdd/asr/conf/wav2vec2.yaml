@@ -17,4 +17,5 @@ encoder_conf:
   conv_norm: layer
   mask_time_length: 2
 
+batch_seconds: 30
 max_epoch: 12
