@@ -27,9 +27,9 @@ _COMPANION_SUFFIXES = {
     *(".txt", ".lab", ".srt", ".vtt", ".ctm", ".textgrid", ".json", ".jsonl", ".csv", ".tsv", ".scp", ".md"),
     *(".yaml", ".xml", ".html", ".pdf", ".jpg", ".jpeg", ".png"),
 }
-_MAX_LEVELS_UP = (
-    3  # from a list to its corpus's root, as from dump/raw/train; more only for a path that leads back down
-)
+_COMPANION_NAMES = ("text", "segments", "utt2spk", "spk2utt")
+# From a list to its corpus's root, as from dump/raw/train; more only for a path that leads back down.
+_MAX_LEVELS_UP = 3
 _FIRST_FOLDER = re.compile(r"((?:\.\.?/)*)(?:([^/]+)/)?")
 
 
@@ -47,7 +47,7 @@ def list_audio_files(folder: Path, with_unreadable: bool = False) -> list[Path]:
     for path, is_hidden in _walk(folder, errors.append):
         if is_audio_name(path.name) and not is_hidden:
             files.append(path)
-        elif is_audio_name(path.name) or not (is_hidden or path.suffix.lower() in _COMPANION_SUFFIXES):
+        elif is_audio_name(path.name) or not (is_hidden or _is_companion(path)):
             skipped.append(str(path.relative_to(folder)))
     if skipped:
         advice = "Give a file by its own name to have it read."
@@ -58,6 +58,10 @@ def list_audio_files(folder: Path, with_unreadable: bool = False) -> list[Path]:
         else:
             logger.warning("cannot read %s: %s", error.filename, error.strerror)
     return sorted(files)
+
+
+def _is_companion(path: Path) -> bool:
+    return path.suffix.lower() in _COMPANION_SUFFIXES or path.name in _COMPANION_NAMES
 
 
 def _walk(folder: Path, on_error: Callable[[OSError], None] | None = None) -> Iterator[tuple[Path, bool]]:

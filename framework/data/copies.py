@@ -107,7 +107,10 @@ def _spectrogram(samples: np.ndarray) -> np.ndarray:
 
 def _signature(audio: AudioRef, seconds: float) -> np.ndarray:
     """A unit vector that neither a delay nor a change of volume or timbre moves much."""
-    if (samples := _opening(audio, min(seconds, _SIGNATURE_SECONDS))) is None:
+    samples = _opening(audio, min(seconds, _SIGNATURE_SECONDS))
+    if samples is None and seconds > _SIGNATURE_SECONDS:  # it may open with silence
+        samples = _opening(audio, min(seconds, _COMPARED_SECONDS))
+    if samples is None:
         return np.zeros(_BAND.stop - _BAND.start - 1)
     power = np.square(np.abs(_spectrogram(samples))).mean(axis=0)
     slopes = np.diff(np.log(power + 1e-6 * power.max() + 1e-20))

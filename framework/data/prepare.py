@@ -144,7 +144,8 @@ def _stale_files(outputs: PreparedFolder) -> list[Path]:
 def _input_files(sets: Mapping[Path, Sequence[Utterance]], sources: Sequence[Path]) -> set[str | Path]:
     """The audio, and the lists that it and its labels were read from."""
     inputs: set[str | Path] = set(sources)
-    inputs.update(path for source in sources if (path := transcripts_of_folder(source)))
+    in_place = [folder for folder, clips in sets.items() if _is_part_of_corpus(folder, clips[0], sources)]
+    inputs.update(path for folder in [*sources, *in_place] if (path := transcripts_of_folder(folder)))
     lists, labels = set(), set(DATA_FILES)
     for clips in sets.values():
         for clip in clips:
@@ -154,3 +155,9 @@ def _input_files(sets: Mapping[Path, Sequence[Utterance]], sources: Sequence[Pat
     for path in map(Path, lists):
         inputs |= {path.with_name(name) for name in labels} if path.name in ("wav.scp", "segments") else {path}
     return inputs
+
+
+def _is_part_of_corpus(folder: Path, clip: Utterance, sources: Sequence[Path]) -> bool:
+    """Whether an output folder lies within a source and holds its clips' audio, as a split's own folder does."""
+    holds_audio = Path(clip.audio.location).parent.resolve().is_relative_to(folder.resolve())
+    return holds_audio and any(folder.resolve().is_relative_to(source.resolve()) for source in sources)

@@ -16,7 +16,8 @@ class PreparedFolder(Outputs):
 
     def note_origin(self, sources: Sequence[Path], is_split: bool) -> None:
         here = self.folder.resolve()
-        self.note(sources=[os.path.relpath(source.resolve(), here) for source in sources], is_split=is_split)
+        relative = [os.path.relpath(source.resolve(), here) for source in sources]
+        self.note(sources=relative, is_split=is_split, is_text_a_source=self.is_input(self.folder / "text"))
 
     @property
     def is_split(self) -> bool:
@@ -28,4 +29,6 @@ class PreparedFolder(Outputs):
         return any(source.is_relative_to(corpus.resolve()) for source in sources)
 
     def edited_files(self) -> list[Path]:
-        return [path for name in DATA_FILES if (path := self.folder / name).exists() and not self.is_own(path)]
+        """A hand-made ``text`` that the folder was prepared from is no output, and may change."""
+        names = [name for name in DATA_FILES if not (name == "text" and self.notes.get("is_text_a_source"))]
+        return [path for name in names if (path := self.folder / name).exists() and not self.is_own(path)]

@@ -39,9 +39,10 @@ def divide(
 
     logger.info("The corpus has its own splits, which are kept. To have one set, pass --merge_splits.")
     kept = _without_shared_audio(sets)
-    if valid_share and (VALID in kept or TRAIN not in kept):
-        reason = "has its own validation set" if VALID in kept else "has no training set to take it from"
-        logger.warning("--valid_share is not used, as the corpus %s", reason)
+    if TRAIN not in kept:
+        logger.warning("the corpus has no training set. To train on one of its splits, give that alone as the source.")
+    elif valid_share and VALID in kept:
+        logger.warning("--valid_share is not used, as the corpus has its own validation set")
     elif valid_share:
         kept[TRAIN], kept[VALID] = split_off(kept[TRAIN], valid_share, seed, split_by)
     return kept

@@ -71,6 +71,8 @@ def test_a_lone_quote_in_common_voice_swallows_no_row(corpus):
         ("m.csv", "path,text,start,speech_end\na.wav,x,0.1,0.4\n", "'speech_end' looks like a time"),
         ("m.csv", "id,path,text,Anfang,Ende\n1,a.wav,x,0,0.4\n2,a.wav,y,0.4,1\n", "looks like a time"),
         ("m.csv", "id,path,text,von,bis\n1,a.wav,x,0,0.4\n2,a.wav,y,0.4,1\n", "times in 'von', 'bis'"),
+        ("m.csv", "path,text,start_ms,duration\na.wav,x,100,0.4\n", "'duration' cannot be in ms"),
+        ("m.csv", "path,text,offset,num_samples\na.wav,x,0.1,6400\n", "'num_samples' looks like a time"),
         ("m.jsonl", '{"path": "a.wav", "timestamp": [0.1, 0.4]}', "'timestamp' looks like a time"),
         ("m.csv", "path,text,start\na.wav,x,0\na.wav,y,0.4\n", "neither has an end"),
         ("m.jsonl", '{"path": "a.wav", "text": "hi \\ud83d"}', "m.jsonl:1: the text holds half of a character"),
@@ -108,6 +110,10 @@ def test_segments_survive_and_a_missing_file_costs_only_its_row(corpus):
         ("duration,begin,end", "0.4,100,500"),
         ("duration,start,end", "1.0,0.1,0.5"),
         ("onset,offset", "0.1,0.5"),
+        ("t1,t2", "0.1,0.5"),
+        ("startms,endms", "100,500"),
+        ("clipstart,len", "0.1,0.4"),
+        ("Start (hh:mm:ss),End (hh:mm:ss)", "0:00:00.1,0:00:00.5"),
         ("t0,length", "0.1,0.4"),
         ("offset,duration", "0.1,0.4"),
         ("From,To", '"00:00:00,100",0:00.5'),
@@ -124,6 +130,24 @@ def test_columns_that_only_sound_like_times_are_no_obstacle(corpus):
         corpus, "m.csv", "path,from,to,start_date,age_range,timestamp\na.wav,en,de,2020-01-31,20-29,1580428800"
     ).check()
     assert not (corpus.parent / "out/segments").exists()
+
+
+@pytest.mark.parametrize(
+    ("columns", "within", "other"),
+    [("in,out", "0,1.5", "0,3"), ("time,duration", "1.0,1.0", "3.0,3.0"), ("inicio", "0:00:01", "10:30:00")],
+)
+def test_a_column_of_unclear_name_is_a_time_if_it_lies_within_the_recording(corpus, columns, within, other):
+    write_wav(corpus / "talk.wav", tone_speech("abc" * 5))
+    prepare(corpus, "m.csv", f"path,text,{columns}\ntalk.wav,x,{within}\n").refused("looks like a time")
+    prepare(corpus, "m.csv", f"path,text,{columns}\ntalk.wav,x,{other}\n").check()
+
+
+def test_a_folder_prepared_from_its_own_text_is_read_anew(tmp_path):
+    for count in (1, 2):
+        write_wav(tmp_path / f"{count}.wav", tone_speech("abc", count))
+        write_files(tmp_path, text="".join(f"{number + 1} abc\n" for number in range(count)))
+        assert "skipped" not in run("prepare", tmp_path, "--output_dir", tmp_path, "--overwrite").check().err
+        assert len(read_data_dir(tmp_path)) == count
 
 
 def test_a_name_that_wav_scp_cannot_hold_costs_only_its_clip(corpus):

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import soxr
 from hypothesis import given, settings
@@ -26,7 +27,7 @@ def write_corpus(root, layout):
     seeds, everything = iter(range(99)), []
     for split, words in zip(("train", "dev", "test"), SETS.values(), strict=True):
         folder = {"folders": split.upper(), "deep": f"wav/{split}-clean/speaker"}.get(layout, split)
-        in_one_folder = layout in ("column", "lists", "common voice")
+        in_one_folder = layout in ("column", "lists", "common voice", "beside metadata")
         paths = [f"clips/{word}.wav" if in_one_folder else f"{folder}/{n}.wav" for n, word in enumerate(words)]
         for path, word in zip(paths, words, strict=True):
             write_wav(root / path, tone_speech("abc", next(seeds))).with_suffix(".txt").write_text(word)
@@ -40,6 +41,15 @@ def write_corpus(root, layout):
             write_files(root / split, wav_scp=scp, text=text)
         elif layout == "inner lists":
             write_files(root / split, **{"list.tsv": rows})
+        elif layout in ("inner metadata", "mixed"):
+            name = "list.csv" if (layout, split) == ("mixed", "test") else "metadata.csv"
+            write_files(root / split, **{name: rows})
+        elif layout == "inner text":
+            for path in paths:
+                (root / path).with_suffix(".txt").unlink()
+            write_files(root / split, text="".join(f"{n} {word}\n" for n, word in enumerate(words)))
+        elif layout == "beside metadata":
+            write_files(root, **{"metadata.csv" if split == "train" else f"metadata_{split}.csv": rows})
         elif layout in ("lists", "common voice"):
             write_files(root, **{f"my_{split}.tsv" if layout == "lists" else f"{split}.tsv": rows, "other.tsv": rows})
     if layout in ("column", "one list"):
@@ -47,12 +57,51 @@ def write_corpus(root, layout):
     return root
 
 
+INNER_LAYOUTS = ["inner lists", "inner metadata", "inner text", "mixed"]
+
+
 @pytest.mark.parametrize(
-    "layout", ["folders", "deep", "kaldi", "inner lists", "lists", "common voice", "column", "one list"]
+    "layout",
+    ["folders", "deep", "kaldi", "lists", "common voice", "column", "one list", "beside metadata", *INNER_LAYOUTS],
 )
 def test_a_corpus_keeps_its_own_splits(tmp_path, layout):
     run("prepare", write_corpus(tmp_path / "c", layout), "--output_dir", tmp_path / "out", "--valid_share", 0.5).check()
     assert texts(tmp_path / "out") == SETS
+
+
+@pytest.mark.parametrize("layout", INNER_LAYOUTS)
+def test_a_corpus_that_was_prepared_in_place_keeps_its_transcripts(tmp_path, layout):
+    corpus = write_corpus(tmp_path / "c", layout)
+    for sidecar in corpus.rglob("*.txt"):
+        sidecar.unlink()
+    for folder in (corpus, corpus, tmp_path / "out"):
+        run("prepare", corpus, "--output_dir", folder, "--overwrite").check()
+        assert texts(folder) == SETS
+
+
+def test_overwrite_spares_the_hand_made_text_of_a_split(tmp_path):
+    corpus = write_corpus(tmp_path / "c", "inner text")
+    write_files(corpus / "train", text="0 a\n1 b\n2 c\n3 its audio is missing\n")
+    run("prepare", corpus, "--output_dir", corpus, "--overwrite").refused("one of the inputs")
+
+
+def test_the_name_of_a_corpus_with_splits_is_no_split(tmp_path):
+    corpus = write_corpus(tmp_path / "speech_test", "column")
+    (corpus / "metadata.csv").write_text((corpus / "metadata.csv").read_text().replace("Train", ""))
+    run("prepare", corpus, "--output_dir", tmp_path / "out").check()
+    assert texts(tmp_path / "out") == SETS
+
+
+def test_a_corpus_with_no_training_set_says_so(tmp_path):
+    shutil.rmtree(write_corpus(tmp_path / "c", "folders") / "TRAIN")
+    assert "no training set" in run("prepare", tmp_path / "c", "--output_dir", tmp_path / "out").check().err
+
+
+def test_a_copy_that_opens_with_silence_is_found(tmp_path):
+    takes = [np.pad(tone_speech("abc", seed), (6 * 16000, 0)) for seed in (0, 0, 1)]
+    clips = [AudioRef(str(write_wav(tmp_path / f"{number}.wav", take))) for number, take in enumerate(takes)]
+    groups = find_copies(clips, list(map(audio_duration, clips)))
+    assert groups.find(0) == groups.find(1) != groups.find(2)
 
 
 def test_validation_comes_from_the_training_split_and_no_earlier_split_is_left(tmp_path):

@@ -11,7 +11,7 @@ from framework.data.sources.folder import read_audio_folder
 from framework.data.sources.line_index import read_line_index
 from framework.data.sources.manifest import OTHER_TABLES, read_manifest, refuse_other_table
 from framework.data.sources.shard import read_shard
-from framework.data.sources.split_names import split_in_name, splits_of_paths
+from framework.data.sources.split_names import TRAIN, split_in_name, splits_of_paths
 from framework.data.table import read_table
 from framework.data.utterance import LeaveOut, Utterance
 from framework.utils.errors import UserError
@@ -50,8 +50,10 @@ def _add_splits(source: Source, utterances: list[Utterance]) -> None:
         by_folder: list[str | None] = [None] * len(utterances)
     else:
         by_folder = splits_of_paths(_paths_in_corpus(utterances))
+    # A corpus that has splits within it is not itself one, even if its folder is called speech_test.
+    has_splits = not is_named_list and (TRAIN in by_folder or any(clip.split for clip in utterances))
     for clip, split in zip(utterances, by_folder, strict=True):
-        clip.split = clip.split or split or source.split
+        clip.split = clip.split or split or (None if has_splits else source.split)
 
 
 def _paths_in_corpus(utterances: list[Utterance]) -> list[PurePath]:

@@ -17,9 +17,9 @@ COLUMNS = {
     "subset": ("subset", "set", "fold", "dataset"),  # a split only where its values are named like one
 }
 _TIME_WORDS = {
-    "start": ("start", "begin", "beginning", "onset", "from", "tmin", "xmin", "t0", "offset"),
-    "end": ("end", "stop", "finish", "to", "tmax", "xmax", "t1"),
-    "duration": ("duration", "dur", "length"),
+    "start": ("start", "begin", "beg", "beginning", "onset", "from", "tmin", "xmin", "t0", "offset"),
+    "end": ("end", "stop", "finish", "to", "tmax", "xmax", "t1", "t2"),
+    "duration": ("duration", "dur", "length", "len"),
 }
 _UNIT_WORDS = {
     "s": ("s", "sec", "secs", "second", "seconds"),
@@ -27,6 +27,7 @@ _UNIT_WORDS = {
     "samples": ("sample", "samples"),
 }
 _FILLER_WORDS = {"time", "timestamp", "t", "at", "in", "segment", "seg", "utterance", "utt", "clip", "audio"}
+_RUN_TOGETHER = re.compile("(clip|segment|seg|utt|t)?(start|begin|end|stop)(time)?(ms|secs?|seconds|samples?)?")
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ def find_columns(names: Iterable[str]) -> Columns:
     times = {name: time for name, words in plain.items() if (time := _read_time_name(words))}
     if any(word == "onset" for word, _ in times.values()):  # as in lists of sound events, where an offset is the end
         times = {name: ("end" if word == "offset" else word, unit) for name, (word, unit) in times.items()}
+    if "t2" in plain.values():  # the times are counted from 1
+        times = {name: ("start" if word == "t1" else word, unit) for name, (word, unit) in times.items()}
     units = {}
     for field, words in _TIME_WORDS.items():
         if matching := [name for name, (word, _) in times.items() if word in words]:
@@ -62,7 +65,9 @@ def find_columns(names: Iterable[str]) -> Columns:
 
 def _read_time_name(plain: str) -> tuple[str, str | None] | None:
     """The word that says which time a column holds, and its unit."""
-    words = [word.removesuffix("time") for word in plain.split("_") if word not in _FILLER_WORDS]
+    match = _RUN_TOGETHER.fullmatch(plain)
+    parts = filter(None, match.groups()) if match else re.sub("_hh?_mm_ss$", "", plain).split("_")
+    words = [word.removesuffix("time") for word in parts if word not in _FILLER_WORDS]
     unit = next((unit for unit, spellings in _UNIT_WORDS.items() if set(words) & set(spellings)), None)
     rest = [word for word in words if not (unit and word in _UNIT_WORDS[unit])]
     return (rest[0], unit) if len(rest) == 1 and any(rest[0] in known for known in _TIME_WORDS.values()) else None

@@ -15,6 +15,9 @@ _TIME_LIKE = re.compile(r"[\[(]?\s*\d[\d.,:\s]*(m?s)?(\s*(-->|-)\s*\d[\d.,:]*)?[
 _TIME_RANGE = re.compile(r"[\[(][\d.:]+,\s*[\d.:]+[\])]|[\d.,:]+\s*(-->|-)\s*[\d.,:]+")
 _EDGE_NAME = re.compile("(^|_)(start|begin|onset|offset|end|stop|from_|to_)")
 _RANGE_NAME = re.compile("time|span|interval|^(range|segment)$")
+# These have other uses too, such as the time of day.
+_POSSIBLE_EDGE_NAME = re.compile("time|^(in|out|st|et|fin|t|ts|tc|pos|position)(_(s|sec|in|out|point))?$")
+_COUNT_NAME = re.compile("samples|frames")
 _PER_SECOND = {"s": 1, "ms": 1000}
 _ROUNDING = 0.1  # seconds by which a stated duration may differ from the times
 _UNIT_ADVICE = "Say the unit in the columns' names: start_s, start_ms or start_samples, and the same for the end."
@@ -36,7 +39,7 @@ class SpanReader:
         written = dict(_written_times(cells, columns))
         # A duration alone only describes the file; beside a start it ends a segment.
         if "start" not in written or len(written) == 1:
-            _refuse_unread_times(cells, columns)
+            self._refuse_unread_times(cells, columns, audio, has_start="start" in written)
         if not written.keys() - {"duration"}:
             return 0.0, None
         units = {field: columns.units[field] for field in written}
@@ -52,7 +55,28 @@ class SpanReader:
             raise ClipError(f"its times need the recording's sample rate: {error}") from None
         if seconds.keys() == {"start", "duration"}:
             seconds["end"] = seconds["start"] + seconds["duration"]
+        is_unit_assumed = unit != "s" and None in units.values() and any(units.values())
+        if is_unit_assumed and "end" in seconds and seconds["end"] - seconds.get("start", 0) < _ROUNDING:
+            name = next(columns.names[field] for field in units if not units[field])
+            raise ValueError(f"'{name}' cannot be in {unit}, as the row's other time is. {_UNIT_ADVICE}")
         return parse_span(*(str(round(seconds[field], 6)) if field in seconds else "" for field in ("start", "end")))
+
+    def _refuse_unread_times(
+        self, cells: Mapping[str, str], columns: Columns, audio: AudioRef, has_start: bool
+    ) -> None:
+        for name in columns.unused:
+            cell, plain = cells[name], plain_name(name)
+            is_range = _TIME_RANGE.fullmatch(cell) and _RANGE_NAME.search(plain)
+            is_edge = _EDGE_NAME.search(plain) or (has_start and _COUNT_NAME.search(plain))
+            is_possible_edge = _POSSIBLE_EDGE_NAME.search(plain) or _CLOCK.fullmatch(cell)
+            if is_range or (is_edge and is_time_like(cell)) or (is_possible_edge and self._lies_within(cell, audio)):
+                raise ValueError(f"the column '{name}' looks like a time, and is not understood. {_UNIT_ADVICE}")
+
+    def _lies_within(self, cell: str, audio: AudioRef) -> bool:
+        """Whether it could be a time in the recording, other than its length cut down to whole seconds."""
+        with suppress(ValueError, ClipError):
+            return 0 < _number(cell, None) < self._duration(audio) - 1
+        return False
 
     def _per_second(self, unit: str, audio: AudioRef) -> int:
         return _PER_SECOND.get(unit) or self._rate(audio)
@@ -78,13 +102,6 @@ def _written_times(cells: Mapping[str, str], columns: Columns) -> Iterator[tuple
         is_other_use = plain_name(name) in ("from", "to") and not is_time_like(cells[name])  # such as languages
         if cells[name] and not is_other_use and (field, cells[name]) != ("end", "-1"):
             yield field, cells[name]
-
-
-def _refuse_unread_times(cells: Mapping[str, str], columns: Columns) -> None:
-    for name in columns.unused:
-        is_edge = is_time_like(cells[name]) and _EDGE_NAME.search(plain_name(name))
-        if is_edge or (_TIME_RANGE.fullmatch(cells[name]) and _RANGE_NAME.search(plain_name(name))):
-            raise ValueError(f"the column '{name}' looks like a time, and is not understood. {_UNIT_ADVICE}")
 
 
 def _number(cell: str, unit: str | None) -> float:

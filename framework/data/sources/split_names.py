@@ -12,7 +12,7 @@ _SPLITS = {
 }
 
 
-def exact_split(name: str) -> str | None:
+def _exact_split(name: str) -> str | None:
     return _SPLITS.get(name.strip().lower())
 
 
@@ -31,7 +31,7 @@ def splits_of_paths(paths: Sequence[PurePath]) -> list[str | None]:
     A name that only hints at one, such as ``dev_kumar``, counts only beside the folder of another split.
     """
     folders = {path.parent for path in paths}
-    for read in (split_in_name, exact_split):
+    for read in (split_in_name, _exact_split):
         splits = {folder: next(filter(None, map(read, folder.parts)), None) for folder in folders}
         if len(set(splits.values()) - {None}) > 1:
             break
