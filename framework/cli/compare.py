@@ -21,7 +21,7 @@ from framework.config.parser import ArgumentParser
 from framework.inference.options import DECODER_SEARCHES, NO_DECODER
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
-from framework.utils.files import write_file
+from framework.utils.files import encode_text, write_file
 from framework.utils.outputs import Outputs
 
 logger = logging.getLogger(__name__)
@@ -56,8 +56,8 @@ def run(argv: Sequence[str]) -> int:
     sets = {}
     for folder in args.data:
         audio, references = read_audio_list(folder, args.allow_pipes), read_values(folder / "text")
-        sets[str(folder)] = [(clip.id, clip.audio) for clip in audio if clip.id in references], references
-        if not sets[str(folder)][0]:
+        sets[label := _label(folder)] = [(clip.id, clip.audio) for clip in audio if clip.id in references], references
+        if not sets[label][0]:
             raise UserError(f"{folder}: no clip has both audio and a transcript")
     languages = {}
     for name in args.models:  # a misnamed model should not come to light after an hour of decoding
@@ -93,7 +93,7 @@ def run(argv: Sequence[str]) -> int:
             if missing := evaluations[label].missing:
                 logger.warning("%s: %d clips have no hypothesis and count as deletions", label, len(missing))
                 failures += len(missing)
-        rows.append(summarize(name, languages[name], evaluations))
+        rows.append(summarize(_label(name), languages[name], evaluations))
         del recognizer  # before the next one is loaded
 
     table, lines = format_table(rows), "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
@@ -106,3 +106,8 @@ def run(argv: Sequence[str]) -> int:
             draw_chart(rows, folder / "compare.png")
             outputs.publish()
     return 1 if failures else 0
+
+
+def _label(path: str | Path) -> str:
+    """A name that is not UTF-8 cannot be drawn as it is."""
+    return encode_text(str(path)).decode()

@@ -6,19 +6,19 @@ import json
 import logging
 import os
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from framework.cli.shared import input_files, model_files
+from framework.cli.shared import input_files, model_files, named_paths
 from framework.data.table import Table
 from framework.data.utterance import Utterance
 from framework.train.distributed import World, join_world
 from framework.utils.console import print_coloured, show_logs
 from framework.utils.errors import first_few
 from framework.utils.files import encode_text
-from framework.utils.outputs import Outputs
+from framework.utils.outputs import Outputs, record_names
 
 logger = logging.getLogger(__name__)
 
@@ -41,12 +41,13 @@ class Job:
         inputs = self._inputs(args)
         self.outputs: Outputs | None = None
         if paths:
-            self.outputs = Outputs(args.output_dir, "unfinished", args.overwrite, inputs, rank=world.rank)
+            name = world.on_main(lambda: _record_name(args.output_dir, paths.values()))
+            self.outputs = Outputs(args.output_dir, name, args.overwrite, inputs, rank=world.rank)
         elif file := self.output_file:
             advice = "Choose another --output_file, or pass --overwrite."
             self.outputs = Outputs(file.parent, f"{file.name}.unfinished", args.overwrite, inputs, advice, world.rank)
         settings = {name: value for name, value in vars(args).items() if name not in _FREE}
-        files = [*model_files(args.model), *(value for value in settings.values() if isinstance(value, str | Path))]
+        files = [*model_files(args.model), *(path for _, path in named_paths(settings))]
         self._settings = repr([settings, *map(_stamp, files)])
         # Rank 0 collects the results by these, and another rank may see other times on the same files.
         self._keys = world.on_main(lambda: {clip.id: self._key(clip) for clip in clips if self.outputs})
@@ -106,7 +107,8 @@ class Job:
         if self.outputs and self.output_file:
             self._write_output_file(self.outputs, self.output_file)
         if self.outputs and not has_failures:
-            self.outputs.forget()
+            # This call may have had only some of the clips of an unfinished job.
+            self.outputs.forget(but=set(self.outputs.own_files()) - {self.output_file, *self.paths.values()})
         return int(has_failures)
 
     def _write_output_file(self, outputs: Outputs, path: Path) -> None:
@@ -127,6 +129,15 @@ class Job:
     def _key(self, clip: Utterance) -> str:
         identity = self._settings, clip.id, clip.audio, clip.text, _stamp(clip.audio.location)
         return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+
+
+def _record_name(folder: Path, paths: Collection[Path]) -> str:
+    """That of the unfinished job that wrote some of these files, or a new one, so that jobs can share a folder."""
+    for name in record_names(folder, "unfinished-"):
+        with suppress(FileNotFoundError):  # it has just finished
+            if any(map(Outputs(folder, name).has_written, paths)):
+                return name
+    return "unfinished-" + hashlib.sha256(os.fsencode(min(paths).name)).hexdigest()[:12]
 
 
 def _read_journal(outputs: Outputs) -> Table:

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 MODEL_HELP = "an experiment or model folder, a bundled model or a Hugging Face name"
 _OUTPUT_FLAGS = ("output_file", "output_dir", "report", "report_dir")
+# Their values are words, even where a file has the same name, as `text` often has.
+_WORD_FLAGS = ("format", "text", "device", "search", "method", "unit", "cleaner", "language")
 
 
 @dataclass(frozen=True)
@@ -58,16 +60,21 @@ def add_overwrite_argument(parser: ArgumentParser) -> None:
 
 def input_files(args: argparse.Namespace) -> Iterator[Path]:
     """The files that a command's arguments name, with those of each data directory and model among them."""
-    for name, value in vars(args).items():
-        for item in () if name in _OUTPUT_FLAGS else value if isinstance(value, list) else [value]:
-            if not isinstance(item, str | Path):
-                continue
-            if os.path.isfile(item):
-                yield Path(item)
-            elif name in ("model", "models"):
-                yield from model_files(item)
-            elif os.path.isfile(os.path.join(item, "wav.scp")) or name == "ref":
-                yield from (Path(item, file) for file in (*DATA_FILES, "ratings"))
+    for name, path in named_paths(vars(args)):
+        if os.path.isfile(path):
+            yield path
+        elif name in ("model", "models"):
+            yield from (*model_files(path), path / "config.yaml")
+        elif os.path.isfile(path / "wav.scp") or name == "ref":
+            yield from (path / file for file in (*DATA_FILES, "ratings"))
+
+
+def named_paths(flags: Mapping[str, Any]) -> Iterator[tuple[str, Path]]:
+    """Each value that may be the path of an input, with its flag."""
+    for name, value in flags.items():
+        if name not in _OUTPUT_FLAGS + _WORD_FLAGS:
+            items = value if isinstance(value, list) else [value]
+            yield from ((name, Path(item)) for item in items if isinstance(item, str | Path))
 
 
 def model_files(name: str | Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """An experiment folder, and the guard that keeps one run from overwriting another."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -27,6 +28,8 @@ _MODEL_FILES = (CONFIG_FILE, WEIGHTS_FILE, *STORED_FILES.values())
 
 class Experiment:
     def __init__(self, folder: Path, checkpoints: type[Checkpoints] = Checkpoints) -> None:
+        if re.search("[\udc80-\udcff]", str(folder)):  # safetensors would write there, and not read
+            raise UserError(f"the name of {folder} is not UTF-8. Choose another --output_dir.")
         self.folder = folder
         self.config_path = folder / "config.yaml"
         self.model_folder = folder / "model"

@@ -88,6 +88,10 @@ class Outputs:
     def own_files(self) -> list[Path]:
         return [path for name in sorted(self._record.checksums) if self.is_own(path := self.folder / name)]
 
+    def has_written(self, path: Path) -> bool:
+        """Whatever has become of the file since."""
+        return self._name(path) in self._record.checksums
+
     def is_own(self, path: Path) -> bool:
         """Whether the path exists, and is as this command left it."""
         checksums = self._record.checksums.get(self._name(path), ())
@@ -114,8 +118,7 @@ class Outputs:
             return None
         if is_own:
             return f"{path} exists, from an earlier run. {self.advice}"
-        was_own = self._name(path) in self._record.checksums
-        reason = "has been changed since it was written" if was_own else "exists"
+        reason = "has been changed since it was written" if self.has_written(path) else "exists"
         if deleting:
             return f"{path} {reason}, and would not fit the new files. Move it, or write the results somewhere else."
         return f"{path} {reason}. {self.advice}"
@@ -171,11 +174,12 @@ class Outputs:
             path.unlink(missing_ok=True)
         self._add([{"file": self._name(path), "sha256": None}])
 
-    def forget(self) -> None:
+    def forget(self, but: Iterable[Path] = ()) -> None:
         """Hand the files over to the user: from now on they are replaced only with ``--overwrite``."""
         for path in self.state_folder.glob("written.*"):
             path.unlink()
         vars(self).pop("_record", None)
+        self.adopt(but)
 
     # Writing several files that belong together
 
@@ -285,6 +289,12 @@ class Publication:
 def private_folder(parent: Path, name: str) -> Path:
     """A folder that by its name is no user's, so that all in it may be replaced or deleted."""
     return parent / f".speechtask-{name}"
+
+
+def record_names(folder: Path, prefix: str) -> list[str]:
+    """The names under which commands have kept records in a folder, among those that begin so."""
+    start = private_folder(folder, prefix).name
+    return sorted(prefix + path.name.removeprefix(start) for path in folder.glob(f"{start}*"))
 
 
 def file_identity(path: str | Path) -> tuple[int, int] | None:

@@ -86,6 +86,29 @@ def test_overwrite_spares_inputs_and_a_file_that_has_no_successor(tones, tone_mo
         run(*words, path, data).refused("is one of the inputs")
 
 
+def test_jobs_share_a_folder_at_once_and_each_can_continue(tone_model, tmp_path, monkeypatch):
+    first, second, third = (write_wav(tmp_path / f"{name}.wav", tone_speech(name)) for name in "abc")
+    words = ["transcribe", "--model", tone_model, "--output_dir", tmp_path / "out"]
+    finish = Job.finish
+
+    def finish_after_another_job(job, failures):
+        monkeypatch.setattr(Job, "finish", finish)
+        run(*words, third).check()
+        return finish(job, failures)
+
+    monkeypatch.setattr(Job, "finish", finish_after_another_job)
+    run(*words, tmp_path / "0.wav", first, second).refused("0.wav", status=1)
+    run(*words, first).check()
+    assert "1 of 1 clips are done" in run(*words, second).check().err
+    assert sorted(os.listdir(tmp_path / "out")) == ["a.txt", "b.txt", "c.txt"]
+
+
+def test_a_file_named_like_the_format_is_no_input(tones, tone_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_files(tmp_path, text="old"))
+    run("transcribe", "--model", tone_model, tones / "valid/s1_000.wav", "--output_file", "text", "--overwrite").check()
+    assert (tmp_path / "text").read_text().startswith("s1_000")
+
+
 def test_other_settings_reuse_nothing(tones, tone_model, tmp_path, delivered):
     words = ["transcribe", "--model", tone_model, tones / "valid", "--output_file", tmp_path / "hyp"]
     run(*words).refused(status=130)

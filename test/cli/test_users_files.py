@@ -12,7 +12,7 @@ import pytest
 from framework.cli.main import COMMANDS
 from framework.data.kaldi import read_data_dir
 from framework.utils.files import write_file
-from helpers import TINY, run, write_files
+from helpers import TINY, run, train, write_files
 
 # A user's files in the output folder. They are named like the commands' own, but no command here writes these.
 BYSTANDERS = [
@@ -196,3 +196,18 @@ def test_a_report_is_written_again_unless_it_was_changed(workplace):
     run(*words, "--unit", "char").check()
     Path("out/errors.html").write_text("with my remarks")
     run(*words).refused("has been changed since it was written")
+
+
+def test_an_export_never_replaces_the_config_of_its_experiment(workplace, monkeypatch):
+    workplace(["config.yaml"])
+    shutil.copytree("model", "out/model")
+    monkeypatch.setattr(
+        "framework.api.onnx_export.export_onnx", lambda _, folder, *rest: write_file(folder / "config.yaml", "") or []
+    )
+    run("export", "--model", "out", "--format", "onnx", "--output_dir", "out", "--overwrite").refused("the inputs")
+
+
+def test_a_folder_whose_name_is_not_utf8_fails_no_command_at_its_end(inputs, tones, tmp_path):
+    folder = shutil.copytree(inputs / "data", tmp_path / os.fsdecode(b"caf\xe9"))
+    run("compare", "--models", inputs / "model", "--data", folder, "--output_dir", folder).check()
+    assert "Training" not in train(tones, folder).refused("not UTF-8").err
