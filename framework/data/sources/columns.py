@@ -66,7 +66,7 @@ def find_columns(names: Iterable[str]) -> Columns:
 def _read_time_name(plain: str) -> tuple[str, str | None] | None:
     """The word that says which time a column holds, and its unit."""
     match = _RUN_TOGETHER.fullmatch(plain)
-    parts = filter(None, match.groups()) if match else re.sub("_hh?_mm_ss$", "", plain).split("_")
+    parts = list(filter(None, match.groups())) if match else re.sub("_hh?_mm_ss$", "", plain).split("_")
     words = [word.removesuffix("time") for word in parts if word not in _FILLER_WORDS]
     unit = next((unit for unit, spellings in _UNIT_WORDS.items() if set(words) & set(spellings)), None)
     rest = [word for word in words if not (unit and word in _UNIT_WORDS[unit])]
