@@ -21,7 +21,8 @@ from framework.tasks.pretrained import (
     load_pretrained,
 )
 from framework.tasks.pretrained_tokens import DEFAULT_NBPE, add_keep_tokens_argument, continue_token_files
-from framework.tasks.text import TextOptions, check_training_language
+from framework.tasks.text import TextOptions
+from framework.text.languages import check_language
 from framework.utils.errors import UserError
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class ASRTask(AbsTask):
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
-        check_training_language(args)
+        check_language(args.language)
         return acoustic_defaults(args, cls.name)
 
     @classmethod

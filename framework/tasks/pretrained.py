@@ -52,9 +52,8 @@ def _output_defaults(config: dict[str, Any]) -> dict[str, Any]:
         return {}
     defaults = {"ctc": ctc_choices.default, "model": asr_model_choices.default, "keep_tokens": True}
     defaults |= {key: config[key] for key in _OUTPUT_KEYS if key in config}
-    if isinstance(
-        config.get("token_list"), list
-    ):  # an imported model, whose text was cleaned before its toolkit saw it
+    # An imported model's text was cleaned before its toolkit saw it.
+    if isinstance(config.get("token_list"), list):
         defaults.pop("cleaner", None)
     if config.get("token_type") in SUBWORD_TYPES:
         defaults["nbpe"] = None  # so that a number can only be the user's, who then wants new units

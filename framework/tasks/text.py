@@ -1,6 +1,5 @@
 """The flags of a task that predicts text, and the token list that it derives from its data."""
 
-import argparse
 import logging
 from collections import Counter
 from collections.abc import Iterator
@@ -10,8 +9,6 @@ from typing import TYPE_CHECKING
 
 from framework.config.argument_types import optional
 from framework.config.options import option
-from framework.config.yaml_io import read_yaml_mapping
-from framework.text.languages import check_language
 from framework.text.scripts import is_spaced_letter
 from framework.utils.console import progress
 from framework.utils.errors import UserError, first_few
@@ -40,13 +37,6 @@ class TextOptions(CleanerOptions):
     token_type: str = option("char", str, "the output units", choices=("char", "word", "bpe", "piece"))
     token_list: str | None = option(None, str, "one token a line; by default built from the text", metavar="FILE")
     bpemodel: str | None = option(None, str, "a sentencepiece model; by default trained on the text", metavar="FILE")
-
-
-def check_training_language(args: argparse.Namespace) -> None:
-    """Refuse an unknown ``--language``, unless the run that is being resumed was started with it."""
-    config = Path(args.output_dir or "", "config.yaml")
-    if args.language and not (config.is_file() and read_yaml_mapping(config).get("language") == args.language):
-        check_language(args.language)
 
 
 def derive_token_files(
