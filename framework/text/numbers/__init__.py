@@ -48,6 +48,7 @@ def keep_apart(text: str, numerals: Sequence[Numeral], language: str | None) -> 
 def _run_together(left: str, right: str, language: str | None) -> bool:
     """Whether the words of two numbers begin with those of a number that is longer than the first."""
     candidates = [left + right, left + right[0], *map(str, range(100))]  # 19, 30 and 3.1, 40 and French 4, 25
+    candidates.append(left[:-1] + right[0])  # French 3,20 and 5
     if left.isdigit():
         total = int(left) + int(right)
         candidates += [str(total), f"{total:,}", left + right[1:]]  # 2, 100 in Japanese is 二 and 百

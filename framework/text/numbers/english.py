@@ -25,12 +25,15 @@ _UNITS = {
     "km/h": "kilometer* per hour",
     "°c": "degree* celsius",
     "℃": "degree* celsius",
+    "° c": "degree* celsius",
     "°": "degree*",
+    "° f": "degree* fahrenheit",
     "°f": "degree* fahrenheit",
     "℉": "degree* fahrenheit",
     "%": "percent",
     "¢": "cent*",
 }
+_UNSURE_UNITS = "(?-i:[mMglkK]|bn|ms|[mMG]W|kJ)|sq|yds?|tb?sp|[kmg]bps"
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
     r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b"
@@ -40,8 +43,10 @@ _YEAR = r"(?:1[3-9]|20)\d\d"
 _ALONE = r"(?![.,:/]?\d)"
 _PLURAL = r" (?!(?:was|is|has|as|its|his|this|thus)\b)(?:[a-z]+[a-rt-z]s|people|men|women|children|feet)\b"
 _AMOUNT = rf"(?:{NUMBER}|\.\d+)"
-_SCALE = rf"(?:({any_of(_SCALES)})\b| ({any_of(_SCALE_WORDS)})\b)?"
+_SCALE = rf"(?: ?({any_of(_SCALES)})\b| ({any_of(_SCALE_WORDS)})\b)?"
 _FRACTION = r"(?:1[/⁄]2|[12][/⁄]3|[13][/⁄]4|[1357][/⁄]8|(?:[13579]|1[135])[/⁄](?:16|32|64)|[¼-¾⅐-⅞])"
+_OPENING_QUOTE = re.compile(r"""(?<![\w.,!?])['"‘“]""")
+_LONGEST_QUOTATION = 1000  # characters
 # What else people say for the same number: a pattern in its words, and what may stand there.
 _VARIANTS = [
     (" o'clock", ""),
@@ -106,10 +111,14 @@ def _money(match: re.Match[str]) -> str:
     return " ".join(words)
 
 
-def _measure(match: re.Match[str]) -> str:
-    unit = _UNITS[match[2].lower()]
-    unit = unit.replace("*", "").replace("feet", "foot") if _is_singular(match, match[1]) else unit.replace("*", "s")
-    return f"{_number(match[1])} {unit}"
+def _measure(match: re.Match[str]) -> str | None:
+    amount, separator, written = match.groups()
+    if written in ("Kb", "Mb", "Gb", "Tb"):  # bits, or bytes written carelessly
+        return None
+    unit = _UNITS[written.lower()]
+    is_singular = separator == "-" or _is_singular(match, amount)
+    unit = unit.replace("*", "").replace("feet", "foot") if is_singular else unit.replace("*", "s")
+    return f"{_number(amount)} {unit}"
 
 
 def _time(match: re.Match[str]) -> str:
@@ -133,6 +142,12 @@ def _with_half_of_day(match: re.Match[str]) -> str:
     return f"{_time(match)} {match[3]}"
 
 
+def _before_quote(match: re.Match[str]) -> str | None:
+    """A mark that closes no quotation stands for feet or inches, or for minutes or seconds."""
+    is_quoted = _OPENING_QUOTE.search(match.string, max(match.start() - _LONGEST_QUOTATION, 0), match.start())
+    return _number(match[1]) if is_quoted else None
+
+
 _HOUR = r"(0?[1-9]|1[0-2])"
 _RULES = [
     # Within a word: MP3, B52, 9am-5pm.
@@ -141,7 +156,8 @@ _RULES = [
     Rule(r"([1-9])([dg])\b", "{1:number} {2:written}"),
     # Phone numbers and codes. People say "eight hundred" for a free line, and "three oh two" for a room.
     Rule(r"(?:1[-.])?800(?:\) ?|[-.])\d{3}[-.]\d{4}", None),
-    Rule(r"((?:1[-.])?\d{3}(?:\) ?|[-.])\d{3}[-.]\d{4}|[2-9]\d\d-\d\d(?!00)\d\d)", "{1:digits}"),
+    Rule(rf"[2-9]\d0-\d\d[1-9]0(?!{_PLURAL})", None),  # or a range
+    Rule(rf"((?:1[-.])?\d{{3}}(?:\) ?|[-.])\d{{3}}[-.]\d{{4}}|[2-9]\d\d-\d\d(?!00)\d\d(?!{_PLURAL}))", "{1:digits}"),
     Rule(r"(\d{3} \d{3} \d{4}|0\d{2,4}(?:[ -]\d{3,6}){1,2})", "{1:digits}"),
     Rule(r"\+(\d{1,3}(?:(?:[ -]| ?\(|\) ?)\d{2,8}){2,5}|\d{10,15})", "plus {1:digits}"),
     Rule(
@@ -150,16 +166,28 @@ _RULES = [
         before=r"\b(?:call(?:ed)?|dial(?:l?ed)?|(?:tele)?phone(?: number)?|extension|code|pin|zip)(?: is|:)? ",
     ),
     Rule(rf"\d{{3,}}{_ALONE}", None, before=r"\b(?:room|flight|route|highway|boeing|suite|apartment|gate|bus) "),
+    Rule(rf"911{_ALONE}(?![a-z]| (?!calls\b)[a-z]+s\b)", None),
+    Rule(rf"(?!{_YEAR})\d{{3,5}}(?!{_PLURAL})(?=(?: \w+){{1,2}} (?:street|st|avenue|ave|road|rd|boulevard)\b)", None),
+    Rule(r"\d+", None, before=r"\bno\. ?"),  # "number five", unless a sentence has ended
+    Rule(r"\+\d+", None, before=r"\+"),
+    # Scores and scales.
+    Rule(r"\d+[-–]\d+", None, before=r"\b(?:won|lost|drew|trailed|score(?: is| was| of)?) "),
+    Rule(r"\d+:\d+(?= (?:scale|ratio|odds|dilution)\b)", None),
+    Rule(r"\d+:\d+", None, before=r"\b(?:scale|ratio|odds)(?: of| is| was| are)? "),
     # Times. After noon, 19:30 is "nineteen thirty" or "seven thirty", and no rule reads it.
     Rule(rf"{_HOUR}:([0-5]\d)([ap]\.?m)\b", _with_half_of_day),
     Rule(rf"{_HOUR}[:.]([0-5]\d)(?=( [ap]\.?m\b))", _time),
-    Rule(rf"{_HOUR}:([0-5]\d)(?=( o['’]clock)?)", _time),
+    Rule(rf"{_HOUR}:([0-5]\d)(?=( o['’]clock| noon| midnight)?)", _time),
+    Rule(rf"{_HOUR}\.[0-5]\d(?!%|{_PLURAL})", None, before=r"\b(?:at|until|till|before|after) "),  # or a decimal
     Rule(rf"{_HOUR}([ap]\.?m)\b", "{1:number} {2:written}"),
-    # Money and measures.
+    # Money and measures. A rate is said with "a", "an" or "per".
+    Rule(rf"[$€£₹] ?{_AMOUNT}{_SCALE}(?=/[a-z])", None),
     Rule(rf"(?P<sign>[$€£₹]) ?(?P<amount>{_AMOUNT}){_SCALE}(?! (?:dollar|euro|pound))", _money),
     Rule(rf"(?P<amount>{_AMOUNT}) ?(?P<sign>[$€£₹])(?!\d){_SCALE}", _money),
     Rule(r"[-–](?=[$€£₹])", "to", before=r"\d"),
-    Rule(rf"({_AMOUNT}) ?({any_of(_UNITS)})(?![a-z\d/²³])", _measure),
+    Rule(rf"({_AMOUNT})([ -]?)({any_of(_UNITS)})(?![a-z\d/²³])", _measure),
+    # The number alone would leave an abbreviation that nobody says.
+    Rule(rf"(?:{_FRACTION}|{_AMOUNT}(?: ?{_FRACTION})?)(?=[ -](?:{_UNSURE_UNITS}|{any_of(_UNITS)})\b)", None),
     # Dates. "3 May" is said with or without "the" and "of", and 3/5/2020 is in March or in May.
     Rule(rf"({_DAY})[-–]({_DAY}){_ALONE}", "{1:ordinal} to {2:ordinal}", before=rf"\b{_MONTH}\.? ", ascending=True),
     Rule(rf"({_DAY}){_ALONE}(?![a-z]|{_PLURAL})", "{1:ordinal}", before=rf"\b{_MONTH}\.? "),
@@ -175,6 +203,7 @@ _RULES = [
     Rule(rf"({NUMBER})(?:[-–]| – )(?=({NUMBER})(?![\d,]*[-–]\d|\d))", "{1:number} to", ascending=True),
     # Years. Before a plural, one may be a count: the 1984 Olympics, but 1984 votes.
     Rule(rf"((?:1\d|20)\d\d){_ALONE}", "{1:year}", before=rf"\b(?:in|year|ad|{_MONTH}\.?(?: \d\d?\w*)?,?) "),
+    Rule(r"(1\d{3})(?= (?:bce?|ad|ce)\b)", "{1:year}"),
     Rule(rf"(?!\d\d00|200){_YEAR}(?={_PLURAL})", None),
     Rule(rf"({_YEAR}){_ALONE}", "{1:year}"),
     # Signs, and plain numbers.
@@ -187,6 +216,7 @@ _RULES = [
     Rule(r"(?<!\d)(?:#|№ ?)", "number"),
     Rule(f"({CODE})", "{1:digits}"),
     Rule(rf"{LONG_RUN}(?!{_PLURAL})", None),
+    Rule(rf"({NUMBER})['’\"”](?!\w)", _before_quote),
     Rule(rf"({NUMBER}|(?<!\d)\.\d+)", "{1:number}"),
 ]
 _SPELLERS = {

@@ -24,7 +24,7 @@ CODE = r"0\d+|\d{16,}"
 _SIGN = rf"(?<![0-9{LETTER}-])(?:[-–+#]|− ?)|(?<=[0-9][a-z])[-–]|(?<=[0-9][a-z]{{2}})[-–]|(?<=[年月日])—+"
 _PREFIX = rf"{_SIGN}|[<>~〜√]|(?<![^ ])[<>] |[≤≥≈±№§{CURRENCY}] ?|(?<![0-9{LETTER}.])\.|(?<![^ ]),"
 _SUFFIX = rf" ?[%‰‱°℃℉]|[′″{CURRENCY}]| [{CURRENCY}](?![0-9])|\+(?! ?[0-9])"
-_CONNECTOR = r"[-–—−.,:∶/⁄'’·_+*×÷=^xeE٫٬]|——|--| [-–−:/+*×÷=<>^x~] | (?=000(?![0-9]))"
+_CONNECTOR = r"[-–—−.,:∶/⁄'’·・_+*×÷=^xeE٫٬]|——|--| [-–−:/+*×÷=<>^x~] | (?=000(?![0-9]))"
 _AMOUNT = rf"(?:{_PREFIX}){{0,3}}[0-9{SMALL_DIGITS}]+(?:{_SUFFIX}){{0,2}}"
 # Digits with all the signs, separators and symbols that bear on their value, or such a symbol alone.
 FORM = rf"{_AMOUNT}(?:(?:{_CONNECTOR})?{_AMOUNT})*|[%‰{CURRENCY}]"

@@ -31,7 +31,12 @@ _MEASURE = (
 )
 _COUNTED = f" ?(?:[多余餘]|{_MEASURE})"
 # Words before which 2 is a place in an order, or a number as such, and so 二.
-_NOT_COUNTED = "(?:[月日号號楼樓路班期级級时時两兩加减減乘除等和与與或是的比]|年[级級]|世[纪紀]|季度)"
+_NOT_COUNTED = "(?:[月日号號楼樓路班期级級时時两兩加减減乘除等和与與或是的比]|年[级級]|世[纪紀]|季度|分之|次[方元幂冪])"
+# Words that a number names, and does not count, so that it may be said digit by digit.
+_NAMED = (
+    "(?:火警|[报報]警|急救|客服|[热熱][线線]|高校|院校|大[学學](?!生)|工程(?![师師])"
+    "|[医醫]院|公司|路|[国國]道|航班|事件)"
+)
 _HANZI = "[\u4e00-\u9fff]"
 _DASH = "(?:[-–~〜]|——?| ~ )"
 _YEAR = r"(?:1\d|20)\d\d"
@@ -53,10 +58,19 @@ RULES = [
         before=f"{_CODE_NAME}[号號]?[是为為:]? ?",
     ),
     Rule(r"(\d{3,4})(?=[号號]?房|室)", "{1:phone}"),
+    Rule(rf"[1-9]\d{{2,4}}(?={_NAMED})|(?:12306|12315|10086|955\d\d){_ALONE}(?!{_COUNTED})", None),
+    Rule(r"\d+", None, before=r"[Nn][Oo]\. ?"),
+    # A full-width comma, or one with a space, that parts thousands after all.
+    Rule(r"[1-9]\d{0,2}(?:(?:，|, )\d{3}){0,3}(?:，|, )0\d\d(?:(?:，|, )\d{3}){0,3}", None),
     # Dates. A year is read digit by digit, and a number of years is not.
     *(
         Rule(rf"({_YEAR}){mark}{_MONTH}{mark}{_DAY}[日号號]?", "{1:digits}年{2:plain}月{3:plain}日")
         for mark in ("-", "/", r"\.")
+    ),
+    Rule(rf"(?:19|20)\d\d\.{_MONTH}{_ALONE}(?!{_COUNTED}| ?[%a-zA-Z])", None),
+    Rule(
+        rf"{_MONTH}[./]{_DAY}(?=[长長]假|假期|事件|(?:[妇婦]女|[劳勞][动動]|[儿兒]童|青年|情人|教[师師])?[节節](?![课課]))",
+        None,
     ),
     Rule(r"(0[1-9])(?=[月日号號时時])", "{1:plain}"),
     Rule(rf"(?!\d\d00{_DASH}\d\d00)({_YEAR}){_DASH}({_YEAR})(?!\d)(?=年|(?!{_COUNTED}))", "{1:digits}到{2:digits}"),
@@ -64,7 +78,7 @@ RULES = [
     Rule(rf"({_YEAR})(?=[到至]{_YEAR}年)", "{1:digits}"),
     Rule(rf"(1000|[3-9]\d00|2[2-9]00|2000(?=年{_SINCE})|\d\d00(?=年的?[历歷]史))(?= ?年)", "{1:count}"),
     Rule(r"([1-9]\d{3})(?= ?年)", "{1:count}", before="(?:距今|[长長][达達]|[历歷][时時经經]|[过過续續]了)[约約]?"),
-    Rule(rf"\d\d00(?=年{_SINCE})", None),
+    Rule(rf"\d\d00(?=年{_SINCE})|(?<!公元)1[1-7]00(?=年(?![\d代]))", None),
     Rule(r"(\d{4})(?= ?(?:年|[赛賽]季|[学學财財]年))", "{1:digits}"),
     Rule(rf"[6-9][1-9](?=年(?!{_SINCE}))(?<![\d第].{{2}})", None),
     Rule(r"([5-9][05]|00)(?=[后後])", "{1:digits}"),
@@ -93,6 +107,7 @@ RULES = [
     Rule(rf"({NUMBER}) ?‰", "千分之{1:number}"),
     Rule(rf"\d+{_DASH}\d+(?=[号號]|[战戰获獲险險]?[胜勝]|[输輸负負]|不[敌敵]|[击擊][败敗])", None),
     Rule(rf"\d+-\d+{_ALONE}(?!{_COUNTED})", None, before="以|比分[是为為]?"),
+    Rule(rf"({INTEGER}){_DASH}(?=({INTEGER}))", "{1:plain}到", before="第 ?", ascending=True),
     Rule(rf"(2){_DASH}(?=({NUMBER})(?:{_COUNTED}|{any_of(_UNITS)}))", "两到", ascending=True),
     Rule(rf"({NUMBER}){_DASH}(?=({NUMBER})(?![\d,]*[-–]\d|\d))", "{1:number}到", ascending=True),
     # Money and measures. ¥5.50 is said in several ways.
@@ -110,9 +125,9 @@ RULES = [
     # Plain numbers.
     Rule(f"({CODE})", "{1:digits}"),
     Rule(rf"{LONG_RUN}(?!{_COUNTED})", None),
-    Rule(f"({INTEGER})", "{1:plain}", before="(?:第|初|星期|周|週) ?"),
+    Rule(f"({INTEGER})", "{1:plain}", before=rf"(?:第|初|星期|周|週) ?(?:\d+(?:[、到至和或]|{_DASH}))*"),
     Rule(f"2(?= ?{_NOT_COUNTED})", "二"),
-    Rule(rf"2(?=(?:[到至]\d+)? ?{_MEASURE})", "两"),
+    Rule(rf"2(?=(?:[到至]\d+|、3)? ?{_MEASURE})", "两"),
     Rule(rf"2(?![到至]\d)(?={_HANZI})", None),
     Rule(f"({NUMBER})", "{1:number}"),
 ]
