@@ -39,6 +39,9 @@ def pretrained_defaults(args: argparse.Namespace, task: str | None) -> dict[str,
         defaults |= _output_defaults(config)
     if defaults.get("encoder") == "wav2vec2":
         defaults["encoder_conf"] = defaults["encoder_conf"] | {"freeze_feature_encoder": task != "ssl"}
+    elif config.get("task") == "asr" and "longest_training_clip" in config:
+        # Short clips alone would shrink its window. A frozen CNN's cache, above, is of no use for joined clips.
+        defaults["join_seconds"] = float(config["longest_training_clip"])
     defaults = {key: value for key, value in defaults.items() if key in args}
     return defaults | {"optim": "adamw", "optim_conf": {"lr": _FINE_TUNING_LR}}
 
