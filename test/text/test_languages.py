@@ -61,9 +61,10 @@ def test_a_run_with_an_unknown_code_and_older_cleaning_opens_and_resumes(tones, 
         train(data, exp, "--max_steps", 1).check()
     tokens = (exp / "model/tokens.txt").read_text()
     assert ":" not in tokens
-    for path in (exp / "config.yaml", exp / "model/config.yaml"):
-        edit_config(path, language="cn")
-    assert load(exp).align((tone_speech("ab"), RATE), "ab")["words"]
+    model = shutil.copytree(exp / "model", tmp_path / "model")
+    for folder in (exp, model):
+        edit_config(folder / "config.yaml", language="cn")
+    assert load(model).align((tone_speech("ab"), RATE), "ab")["words"]
     shutil.rmtree(exp / "cache")
     assert "Resuming after step 1" in train(data, exp, "--max_steps", 2, "--language", "cn").check().err
     assert (exp / "model/tokens.txt").read_text() == tokens
