@@ -22,6 +22,7 @@ LETTER_SECONDS = 0.2
 TINY = [
     *("--encoder_conf", "{output_size: 32, linear_units: 48, num_blocks: 2, subsampling_channels: 4}"),
     *("--frontend_conf", "n_mels=20", "--batch_size", "4", "--use_tensorboard", "false", "--device", "cpu"),
+    *("--precision", "fp32"),  # so that processors with and without bf16 train the same models
 ]
 TINY_WAV2VEC2 = dict(
     output_size=32,

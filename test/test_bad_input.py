@@ -57,7 +57,7 @@ def test_data_directories(folder, wav_scp, others):
     shutil.rmtree(folder / "data", ignore_errors=True)
     data = write_files(folder / "data", wav_scp=wav_scp, **others)
     with suppress(UserError):
-        check_data_dir(data, TextCleaner())
+        check_data_dir(data, TextCleaner(), (0.05, 60))
     with suppress(UserError):
         read_corpus([data], data / "cache/train.clips", Selection(0.05, 60))
 

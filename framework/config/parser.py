@@ -106,6 +106,9 @@ class ArgumentParser(configargparse.ArgumentParser):
             try:
                 if isinstance(flag, ConfAction) and not isinstance(value, dict):
                     raise ValueError("expected 'key: value' lines")
+                # An imported model may hold a file's lines in place of its name.
+                if isinstance(value, list) and flag.nargs in (None, "?") and flag.metavar != "FILE":
+                    raise ValueError("expected one value")
                 if callable(flag.type) and not isinstance(value, list):
                     value = flag.type(str(value)) if value is not None or flag.default is not None else None
             except (argparse.ArgumentTypeError, ValueError) as error:

@@ -88,7 +88,8 @@ class _Attention(nn.Module):
             mask = bias + torch.where(mask, 0.0, -torch.inf).to(bias.dtype)
         dropout = self.weight_dropout.rate if self.training else 0.0
         with ExitStack() as stack:
-            if is_on_cpu and query.element_size() < 4:  # where the half-precision kernel is slower
+            # There the half-precision kernel is slower, but leaving autocast would split a compiled graph.
+            if is_on_cpu and query.element_size() < 4 and not torch.compiler.is_compiling():
                 stack.enter_context(torch.autocast("cpu", enabled=False))
                 query, key, value = query.float(), key.float(), value.float()
                 mask = mask if bias is None or mask is None else mask.float()

@@ -26,6 +26,7 @@ class ASRModel(AbsModel):
     loss_reduction: a clip's loss is the ``sum`` over its tokens, or their ``mean``. Clips are then averaged.
         ``decoder_mean`` sums CTC's, and averages the decoder's over all the batch's tokens.
     interctc_layers, interctc_weight: encoder layers, counted from 1, that take this share of the CTC loss.
+    label_prior_weight: what is left of CTC's label priors after the warm-up, to hold long tokens on their sounds.
     """
 
     regularization_share = 1.0  # the trainer raises this from 0, and label priors fade out meanwhile
@@ -41,9 +42,11 @@ class ASRModel(AbsModel):
         loss_reduction: Literal["sum", "mean", "decoder_mean"] = "sum",
         interctc_layers: tuple[int, ...] = (),
         interctc_weight: float = 0.3,
+        label_prior_weight: float = 0.0,
     ) -> None:
         super().__init__()
-        require_rate(lsm_weight=lsm_weight, interctc_weight=interctc_weight)
+        require_rate(lsm_weight=lsm_weight, interctc_weight=interctc_weight, label_prior_weight=label_prior_weight)
+        self.label_prior_weight = label_prior_weight
         depth = len(getattr(acoustic.encoder, "layers", ())) if interctc_layers else 0
         if not all(0 < layer < depth for layer in interctc_layers) or interctc_layers and acoustic.postencoder:
             raise ValueError(f"interctc_layers must lie below the encoder's last layer, {depth}, with no postencoder")
@@ -108,7 +111,8 @@ class ASRModel(AbsModel):
         if self.loss_reduction == "mean":
             shares = shares / text_lengths.clamp(min=1)
 
-        if self.training and (prior_weight := 1 - self.regularization_share / _PRIORS_END) > 0:
+        prior_weight = max(1 - self.regularization_share / _PRIORS_END, self.label_prior_weight)
+        if self.training and prior_weight:
             losses = ctc_losses_with_priors(log_probs, lengths, text, text_lengths, blank, prior_weight)
         else:
             losses = ctc_losses(log_probs, lengths, text, text_lengths, blank)

@@ -92,7 +92,6 @@ class Engine:
         self.optimizer = make_optimizer(parameter_groups(model, options.lr_scale))
         if hasattr(self.optimizer, "compute_dtype"):
             self.optimizer.compute_dtype = self.dtype
-        self.regularizers: list[Any] = [part for part in model.modules() if hasattr(part, "regularization_share")]
         buffers = model.named_buffers()
         self.running_statistics = [b for name, b in buffers if name.endswith((".running_mean", ".running_var"))]
         self.peak_lr: float = self.optimizer.defaults["lr"]
@@ -108,8 +107,6 @@ class Engine:
         if not self.model.training:
             self.model.train()
         self._freeze(self.options.unfreeze_step is None or step <= self.options.unfreeze_step)
-        for part in self.regularizers:
-            part.regularization_share = min(step / max(self.options.regularization_warmup, 1), 1.0)
         total_weight = torch.zeros((), device=self.world.device)
         for index, batch in enumerate(batches):
             seed_everything(self.options.seed, step, index, self.world.rank, device=self.world.device)

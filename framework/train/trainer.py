@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_SECONDS_UNSAVED = 15 * 60
 _MAX_STEPS_UNCHECKED = 50
+_SHORTEST_WARMUP = 100
 _SECONDS_BETWEEN_PICTURES = 60
 
 
@@ -74,6 +75,9 @@ class Trainer:
         self.criterion = Criterion.parse(self.options.best_model_criterion or self.model.default_criterion)
         self.steps_per_epoch = train.steps_per_epoch(self.options.accum_grad)
         self.total_steps = total_steps(self.options, train)
+        self.regularizers: list[Any] = [part for part in self.model.modules() if hasattr(part, "regularization_share")]
+        # A short run ends the warm-up early, as a model is to end on its true loss.
+        self.warmup_steps = min(self.options.regularization_warmup, max(self.total_steps, _SHORTEST_WARMUP))
         self.watchdog = Watchdog()
         self.reporter: Reporter | None = None
         self.tally = Tally()
@@ -135,6 +139,8 @@ class Trainer:
         started = time.monotonic()
         batches = next(steps)
         step = self.progress.step = self.progress.step + 1
+        for part in self.regularizers:
+            part.regularization_share = min(step / max(self.warmup_steps, 1), 1.0)
         is_finite = self.engine.train_step(batches, step, self.schedule(step), self.tally, self.train.dropped.note_rows)
         # Asking a GPU how the step went would stall it, so that is left for later.
         self._outcomes.append((step, is_finite))

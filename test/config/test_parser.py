@@ -34,7 +34,7 @@ def test_a_config_saved_on_windows_with_loose_spellings(config):
 def test_print_config_is_complete_and_reads_back(config):
     printed = run("train", "asr", "--print_config", "--encoder", "transformer", "--optim_conf", "lr=1e-5").check().out
     settings = yaml.safe_load(printed)
-    assert settings["encoder_conf"]["num_blocks"] == 12 and settings["optim_conf"]["lr"] == 1e-5
+    assert settings["encoder_conf"]["num_blocks"] == 8 and settings["optim_conf"]["lr"] == 1e-5
     assert run("train", "asr", "--print_config", "--config", config(printed)).check().out == printed
 
 

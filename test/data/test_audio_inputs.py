@@ -14,7 +14,7 @@ from framework.data.audio import load_audio
 from framework.data.audio_files import list_audio_files
 from framework.data.indexing import Selection, read_corpus
 from framework.data.kaldi import read_data_dir
-from framework.data.loader import BatchLoader
+from framework.data.loader import BatchLoader, Job
 from helpers import RATE, run, tone_speech, write_files, write_tone_data, write_wav
 from media import melody, write_media
 
@@ -121,5 +121,5 @@ def test_an_error_in_a_preprocess_function_names_the_clip_and_the_line(tmp_path,
     corpus = read_corpus([write_tone_data(tmp_path / "d", 3, 0)], tmp_path / "cache/train.clips", Selection(0, 60))
     loader = BatchLoader(corpus, RATE, faulty_preprocess, CommonCollateFn(), num_workers=workers)
     with pytest.raises(RuntimeError, match=r"clip 's0_001' \(.*wav.scp:2\): KeyError: 'absent'") as caught:
-        list(loader.batches([(0, np.arange(3))]))
+        list(loader.batches([Job(0, np.arange(3))]))
     assert 'return data["absent"]' in "".join(traceback.format_exception(caught.value))

@@ -37,7 +37,7 @@ def test_the_demo_runs_in_stages_and_a_rerun_skips_finished_work(tmp_path):
     assert not (work / "exp").exists()
     recipe("demo/asr", work, "--stage", 2, *flags).check()
     results = (work / "RESULTS.md").read_text()
-    assert "| test | trained | 72 |" in results and "torch" in results and "CPU cores" in results
+    assert "| test | trained | 72 |" in results and "torch" in results and "CPU core" in results
     assert recipe("demo/asr", work, *flags).check().err.count("Already done") == 4
     assert (work / "RESULTS.md").read_text().count("## train") == 1
     recipe("demo/asr", work, "--stage", 3, *flags, "--seed", 1).refused("another config")

@@ -28,7 +28,7 @@ def test_log_mel_matches_torchaudio():
         16000, 512, 400, 160, n_mels=80, pad_mode="constant", mel_scale="slaney"
     )
     torch.testing.assert_close(
-        LogMel()(speech, torch.tensor([5000]))[0], (oracle(speech) + 1e-7).log().mT, rtol=0, atol=1e-3
+        LogMel(dynamic_range=None)(speech, torch.tensor([5000]))[0], (oracle(speech) + 1e-7).log().mT, rtol=0, atol=1e-3
     )
 
 

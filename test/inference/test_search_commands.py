@@ -21,7 +21,7 @@ def joint_model(tones, tmp_path_factory):
 @pytest.mark.parametrize("search", ["beam", "rescore", "joint"])
 def test_each_search_keeps_the_times_lists_runners_up_and_ignores_the_batch(joint_model, tones, search):
     words = ["transcribe", "--model", joint_model, tones / "valid", "--format", "json"]
-    greedy = run(*words).check().json()
+    greedy = run(*words, "--search", "greedy").check().json()
     alone, together = (run(*words, "--search", search, "--nbest", 3, "--batch_size", n).check().json() for n in (1, 8))
     assert {result["id"]: result["text"] for result in together} == read_values(tones / "valid/text")
     for plain, one, other in zip(greedy, alone, together, strict=True):
@@ -38,7 +38,7 @@ def test_each_search_takes_long_and_silent_audio(joint_model, search):
     text = tone_text(np.random.default_rng(0), 12)
     recognizer, speech = load(joint_model, window_seconds=2), (tone_speech(text), RATE)
     long, silent = recognizer.transcribe([speech, (np.zeros(5 * RATE), RATE)], search=search)
-    assert long == recognizer.transcribe(speech) and long["text"] == text
+    assert long == recognizer.transcribe(speech, search="greedy") and long["text"] == text
     assert silent["text"] == ""
 
 

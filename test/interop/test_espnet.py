@@ -87,7 +87,7 @@ def test_outputs_transcripts_and_losses_match(name, tmp_path):
     theirs, recognizer = write_experiment(tmp_path, name), load(tmp_path, "cpu")
     clips = [clip(3), clip(77, "ba")]
     for (speech, lengths), transcript in zip(
-        clips, recognizer.transcribe([(speech[0], RATE) for speech, _ in clips]), strict=True
+        clips, recognizer.transcribe([(speech[0], RATE) for speech, _ in clips], search="greedy"), strict=True
     ):
         features = recognizer.model.acoustic.frontend(speech, lengths)
         torch.testing.assert_close(features, theirs.frontend(speech, lengths), rtol=0, atol=1e-5)

@@ -49,7 +49,7 @@ CASES += [("rnn", dict(encoder_conf=dict(rnn_type="gru", bidirectional=False, su
 def small_args(encoder, settings=()):
     settings, keys = dict(settings), conf_parameters(encoder_choices.get_class(encoder))[0]
     conf = {key: value for key, value in SMALL.items() if key in keys} | settings.pop("encoder_conf", {})
-    args = ASRTask.parse_args([])
+    args = ASRTask.parse_args(["--encoder", encoder])
     vars(args).update(settings, encoder=encoder, encoder_conf=conf, token_list=["<blank>", *"abcdefg"])
     return args
 

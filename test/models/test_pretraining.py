@@ -198,5 +198,5 @@ def test_collapse_is_named():
     _, stats, words = diagnosis(contrastive)
     assert "codebook has collapsed" in words
     assert (stats["loss_contrastive"], stats["accuracy"], stats["codebook_perplexity"].round()) == (0, 0, 2)
-    regressive.teacher.layers[-1].norms[4].weight.data.zero_()
+    regressive.teacher.norm.weight.data.zero_()
     assert "targets barely change" in diagnosis(regressive)[2]

@@ -119,7 +119,7 @@ def test_a_run_that_began_before_tokens_were_kept_resumes_with_its_own(tones, tm
     del config["keep_tokens"]
     (exp / "config.yaml").write_text(f"{header}\n{dump_yaml(config)}")
     assert "Resuming" in continue_from(tmp_path / "source", data, exp, "--max_steps", 2).err
-    assert tokens_of(exp) == ["<blank>", "<unk>", "b"]
+    assert tokens_of(exp) == ["<blank>", "<unk>", "<space>", "b"]
 
 
 def test_a_pronunciation_model_continues_with_its_units(tones, tmp_path):

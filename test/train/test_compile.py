@@ -10,7 +10,13 @@ from helpers import TINY, TINY_WAV2VEC2, data_flags, run
     "flags",
     [
         TINY,
-        [*TINY, "--encoder_conf", "{positions: relative, cnn_module_norm: batch, classic: true}"],
+        [
+            *TINY,
+            "--precision",
+            "bf16",
+            "--encoder_conf",
+            "{positions: relative, cnn_module_norm: batch, classic: true}",
+        ],
         ["--encoder", "wav2vec2", "--encoder_conf", json.dumps(TINY_WAV2VEC2), "--batch_size", 4],
     ],
     ids=["default", "classic", "wav2vec2"],
@@ -24,5 +30,17 @@ def test_layers_are_traced_once_for_all_lengths(tones, tmp_path, monkeypatch, fl
 
     torch.compiler.reset()
     monkeypatch.setattr(torch.nn.Module, "compile", lambda layer, **options: real(layer, backend=count, **options))
-    run("train", "asr", *data_flags(tones, tmp_path), *flags, "--compile", "--max_epoch", 1, "--device", "cpu").check()
+    run(
+        "train",
+        "asr",
+        *data_flags(tones, tmp_path),
+        *flags,
+        "--compile",
+        "--join_seconds",
+        0,
+        "--max_epoch",
+        1,
+        "--device",
+        "cpu",
+    ).check()
     assert 0 < len(graphs) <= 3  # training, validation, and a batch of one

@@ -24,7 +24,7 @@ from helpers import (
 
 # SGD, because Adam would hide a wrongly scaled gradient.
 NOTHING_RANDOM = ["--specaug", "none", "--encoder_conf", "dropout_rate=0", "--optim", "sgd", "--grad_clip", 0]
-NOTHING_RANDOM += ["--join_seconds", 0, "--precision", "fp32"]
+NOTHING_RANDOM += ["--join_seconds", 0]
 
 
 @pytest.fixture(scope="module")

@@ -42,14 +42,14 @@ def test_matrices_move_as_under_pytorchs_muon():
     for ours, theirs in zip(take_steps(Muon, shapes, **settings), expected, strict=True):
         # The two use other polynomials.
         assert torch.cosine_similarity(ours.flatten(), theirs.flatten(), dim=0) > 0.96
-        assert ours.norm() == pytest.approx(theirs.norm(), rel=0.2)
+        assert float(ours.norm() / theirs.norm()) == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
 def test_two_ranks_and_a_resume_match_one_process_with_joined_clips(tmp_path, parallel):
     write_tone_data(tmp_path / "train", 16, seed=0)
     write_tone_data(tmp_path / "valid", 1, seed=1)
-    flags = ["--specaug", "none", "--encoder_conf", "dropout_rate=0", "--precision", "fp32", "--accum_grad", 2]
+    flags = ["--specaug", "none", "--encoder_conf", "dropout_rate=0", "--accum_grad", 2]
     # A large eps, since Adam would blow up the rounding of a gradient that is zero in theory.
     flags += ["--optim_conf", "eps=1e-3", "--scheduler", "none", "--join_seconds", 6, "--max_steps", 5]
     train(tmp_path, tmp_path / "plain", *flags).check()

@@ -11,7 +11,8 @@ from framework.layers.output_cache import OutputCache
 from helpers import TINY_WAV2VEC2, assert_same_weights, data_flags, last_checkpoint, run, torchrun
 
 WAVEFORM = ["--encoder", "wav2vec2", "--encoder_conf", json.dumps(TINY_WAV2VEC2), "--batch_size", 7, "--device", "cpu"]
-FROZEN = ["--encoder_conf", "freeze_feature_encoder=true"]
+WAVEFORM += ["--speed_perturb", 1]
+FROZEN = ["--encoder_conf", "freeze_feature_encoder=true", "--join_seconds", 0]
 
 
 def train_three_epochs(tones, exp, monkeypatch, *flags, task="asr"):

@@ -26,7 +26,7 @@ from helpers import (
 )
 
 NOTHING_RANDOM = ["--specaug", "none", "--encoder_conf", "dropout_rate=0", "--optim", "sgd", "--scheduler", "none"]
-NOTHING_RANDOM += ["--join_seconds", 0, "--precision", "fp32"]
+NOTHING_RANDOM += ["--join_seconds", 0]
 
 
 def test_a_model_learns_and_leaves_its_records(tone_model):

@@ -16,7 +16,7 @@ DEMO = ROOT / "egs/demo/asr"
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     exp = tmp_path_factory.mktemp("demo")
-    flags = ["--config", DEMO / "conf/train.yaml", "--max_epoch", 15, "--valid_interval", 1000, "--device", "cpu"]
+    flags = ["--config", DEMO / "conf/train.yaml", "--max_epoch", 20, "--valid_interval", 1000, "--device", "cpu"]
     run("train", "asr", *data_flags(DEMO / "synthetic_speech", exp), *flags, "--use_tensorboard", "false").check()
     return load(exp, "cpu")
 
