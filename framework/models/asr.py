@@ -27,6 +27,7 @@ class ASRModel(AbsModel):
         ``decoder_mean`` sums CTC's, and averages the decoder's over all the batch's tokens.
     interctc_layers, interctc_weight: encoder layers, counted from 1, that take this share of the CTC loss.
     label_prior_weight: what is left of CTC's label priors after the warm-up, to hold long tokens on their sounds.
+        A token that is said twice in a row is then more often written once.
     """
 
     regularization_share = 1.0  # the trainer raises this from 0, and label priors fade out meanwhile

@@ -34,8 +34,6 @@ def acoustic_defaults(args: argparse.Namespace, task: str | None) -> dict[str, A
         defaults["speed_perturb"] = [0.9, 1.0, 1.1]
         if _depends_on_volume(args):
             defaults["gain_db_range"] = [-30.0, 10.0]
-    if task == "asr" and args.token_type == "word":
-        defaults |= {"model": "ctc_attention", "model_conf": {"label_prior_weight": 0.3}}
     return defaults | ({"join_seconds": 12.0} if "join_seconds" in args else {})
 
 

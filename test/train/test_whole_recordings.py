@@ -1,4 +1,4 @@
-"""A recogniser that has learnt from short clips with the default flags, on the recordings that they were cut from."""
+"""A recogniser that has learnt from short clips with the demo's config, on the recordings that they were cut from."""
 
 import numpy as np
 import pytest
