@@ -61,7 +61,7 @@ class ClipJoiner:
         if data.keys() != _KEYS or data["speech"].ndim != 1:
             return False
         text = np.asarray(data["text"])
-        frames_needed = len(text) + np.count_nonzero(text[1:] == text[:-1])
+        frames_needed = len(text) + int(np.count_nonzero(text[1:] == text[:-1]))
         return frames_needed + _SPARE_FRAMES <= len(data["speech"]) // self.samples_per_frame
 
     def _joined_text(self, clips: Sequence[dict[str, Any]]) -> np.ndarray:

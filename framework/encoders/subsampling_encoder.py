@@ -40,8 +40,10 @@ class SubsamplingEncoder(LayeredEncoder):
     ) -> tuple[list[Tensor], Tensor]:
         if mask_fn:  # its masks are to fit the outputs
             return super().layer_outputs(xs_pad, ilens, mask_fn)
-        layers, lengths = super().layer_outputs(_with_recurring_length(xs_pad), ilens)
-        return [x[:, : self.input_layer.output_frames(xs_pad.shape[1])] for x in layers], lengths
+        padded = _with_recurring_length(xs_pad)
+        layers, lengths = super().layer_outputs(padded, ilens)
+        frames = None if padded is xs_pad else self.input_layer.output_frames(xs_pad.shape[1])
+        return [x[:, :frames] for x in layers], lengths
 
 
 def _with_recurring_length(x: Tensor) -> Tensor:

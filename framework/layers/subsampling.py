@@ -45,7 +45,7 @@ class Subsampling(nn.Module):
             self.fewest_frames = (self.fewest_frames - 1) * stride + kernel
 
     def output_frames(self, frames: int) -> int:
-        frames = frames if self.padded else torch.sym_max(frames, self.fewest_frames)
+        frames = frames if self.padded else max(frames, self.fewest_frames)
         for kernel, stride, padding in self.shapes:
             frames = (frames + 2 * padding - kernel) // stride + 1
         return frames
