@@ -51,9 +51,7 @@ def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, valid: Tensor, w
 
 
 class _Attention(nn.Module):
-    """Args:
-    window: how many frames to either side a query sees, or 0 for all.
-    """
+    """``window`` is how many frames to either side a query sees, or 0 for all."""
 
     def __init__(self, size: int, heads: int, dropout_rate: float, window: int = 0) -> None:
         super().__init__()
@@ -80,7 +78,7 @@ class _Attention(nn.Module):
         mask = None if valid is None else valid[:, None, None, :]
         if self.window and valid is not None:
             # A GPU, and a graph for all lengths, do better with one fused kernel.
-            if is_on_cpu and bias is None and not torch.compiler.is_compiling():
+            if is_on_cpu and bias is None and not torch.compiler.is_compiling() and self.window < valid.shape[1]:
                 context = attend_in_blocks(query, key, value, valid, self.window, self.weight_dropout)
                 return self.output(context.transpose(1, 2).flatten(2))
             mask = within_window(valid, self.window)

@@ -1,4 +1,4 @@
-"""Defaults that depend on what is trained. docs/training.md gives the measurements behind them."""
+"""Defaults that depend on what is trained. docs/training.md describes them."""
 
 import argparse
 from typing import Any

@@ -48,7 +48,8 @@ class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         write = tqdm.write if sys.stderr.isatty() else print
-        write(prefix + printable(record.getMessage()), file=sys.stderr)
+        record.msg, record.args = printable(record.getMessage()), None  # for the handlers after this one too
+        write(prefix + record.msg, file=sys.stderr)
 
 
 class _WholeLines:
