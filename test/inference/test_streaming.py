@@ -40,7 +40,8 @@ def recognizer(tones, tmp_path_factory):
     exp = tmp_path_factory.mktemp("streaming")
     model = ["--encoder", "sanm_chunk_opt", "--encoder_conf", SMALL, *STACKED, "--specaug", "none"]
     steps = ["--max_steps", 120, "--valid_interval", 120, "--batch_size", 8, "--optim_conf", "lr=5e-3"]
-    steps += ["--gain_db_range", 0, 0, "--precision", "fp32"]
+    steps += ["--gain_db_range", 0, 0, "--precision", "fp32", "--optim", "adamw", "--speed_perturb", 1]
+    steps += ["--join_seconds", 0, "--regularization_warmup", 0]
     run("train", "asr", *data_flags(tones, exp), *model, *steps, "--use_tensorboard", "false").check()
     return load(exp, "cpu")
 

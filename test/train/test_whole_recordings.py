@@ -31,7 +31,7 @@ def test_whole_recordings_are_transcribed_at_any_volume_with_times_on_the_words(
             found.append(count_errors(" ".join(clip.text for clip in own).split(), result["text"].split()))
         for clip in own:
             start, end = clip.audio.start, clip.audio.end
-            heard = [word for word in result["words"] if start <= word["start"] < end]
+            heard = [word for word in result["words"] if start <= (word["start"] + word["end"]) / 2 < end]
             if [word["word"] for word in heard] == clip.text.split():
                 # A command is said at an even pace, so a word's place in its text tells its place in time.
                 for word in heard:
