@@ -9,7 +9,7 @@ from framework.config.conf import require_positive
 from framework.decoders.abs_decoder import AbsDecoder
 from framework.layers.attention import CrossAttention, SelfAttention
 from framework.layers.dropout import Dropout
-from framework.layers.padding import valid_mask, zero_padding
+from framework.layers.padding import valid_mask_if_padded, zero_padding
 from framework.layers.positions import sinusoids
 from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward
@@ -24,8 +24,8 @@ class DecoderLayer(nn.Module):
         self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(3))
         self.dropout = Dropout(dropout_rate)
 
-    def forward(self, x: Tensor, memory: Tensor, valid: Tensor) -> Tensor:
-        x = x + self.dropout(self.self_attention(self.norms[0](x), None))
+    def forward(self, x: Tensor, memory: Tensor, valid: Tensor | None) -> Tensor:
+        x = x + self.dropout(self.self_attention(self.norms[0](x), causal=True))
         x = x + self.dropout(self.cross_attention(self.norms[1](x), memory, valid))
         return x + self.dropout(self.feed_forward(self.norms[2](x)))
 
@@ -34,11 +34,11 @@ class DecoderLayer(nn.Module):
         own, cross = self.self_attention, self.cross_attention
         query, key, value = own.split_heads(own.query_key_value(self.norms[0](x)), 3)
         past = torch.cat([past, torch.stack([key, value])], dim=3)
-        x = x + own.attend(query, past[0], past[1], x.new_ones(1, past.shape[3], dtype=torch.bool))
+        x = x + own.attend(query, past[0], past[1])
         # All K prefixes ask about one clip, so they go as the positions of one row.
         (query,) = cross.split_heads(cross.query(self.norms[1](x)).transpose(0, 1), 1)
         key, value = memory
-        x = x + cross.attend(query, key, value, x.new_ones(1, key.shape[2], dtype=torch.bool)).transpose(0, 1)
+        x = x + cross.attend(query, key, value).transpose(0, 1)
         return x + self.feed_forward(self.norms[2](x)), past
 
 
@@ -69,7 +69,8 @@ class TransformerDecoder(AbsDecoder):
 
     def forward(self, memory: Tensor, memory_lengths: Tensor, tokens: Tensor) -> Tensor:
         x = self.dropout(self.embedding(tokens) + sinusoids(tokens.shape[1], memory.shape[2], tokens.device))
-        (x,) = self.layers(x, zero_padding(memory, memory_lengths), valid_mask(memory_lengths, memory.shape[1]))
+        valid = valid_mask_if_padded(memory_lengths, memory.shape[1])
+        (x,) = self.layers(x, zero_padding(memory, memory_lengths), valid)
         return self.output(self.norm(x))
 
     def step(self, memory: Tensor, tokens: Tensor, parents: Tensor, cache: Any) -> tuple[Tensor, Any]:

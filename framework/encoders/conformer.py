@@ -11,7 +11,7 @@ from framework.layers.attention import SelfAttention
 from framework.layers.convolution import convolve_frames
 from framework.layers.dropout import Dropout
 from framework.layers.norms import MaskedBatchNorm, use_classic_epsilon
-from framework.layers.padding import valid_mask, zero_padding
+from framework.layers.padding import valid_mask, valid_mask_if_padded, zero_padding
 from framework.layers.positions import rotary_table, sinusoids
 from framework.layers.relative_attention import RelativeSelfAttention, legacy_distances, relative_distances
 from framework.layers.stack import LayerStack
@@ -31,9 +31,12 @@ class ConvolutionModule(nn.Module):
         self.norm = MaskedBatchNorm(size) if norm == "batch" else nn.LayerNorm(size)
         self.output = nn.Linear(size, size)
 
-    def forward(self, x: Tensor, valid: Tensor) -> Tensor:
-        """x: (B, T, D). valid: (B, T)."""
-        x = convolve_frames(nn.functional.glu(self.expand(x)) * valid[:, :, None], self.depthwise)
+    def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
+        """x: (B, T, D). valid: (B, T), or None where there is no padding."""
+        x = nn.functional.glu(self.expand(x))
+        if valid is not None:
+            x = x * valid[:, :, None]
+        x = convolve_frames(x, self.depthwise)
         x = self.norm(x, valid) if isinstance(self.norm, MaskedBatchNorm) else self.norm(x)
         return self.output(nn.functional.silu(x))
 
@@ -60,8 +63,8 @@ class ConformerLayer(nn.Module):
         self.dropout = Dropout(dropout_rate)
         self.feed_forward_share = 0.5 if macaron_style else 1.0
 
-    def forward(self, x: Tensor, valid: Tensor, positions: Any) -> Tensor:
-        """x: (B, T, D). valid: (B, T). positions: in the form that the attention takes."""
+    def forward(self, x: Tensor, valid: Tensor | None, positions: Any) -> Tensor:
+        """x: (B, T, D). valid: (B, T) or None. positions: in the form that the attention takes."""
         if self.first_feed_forward is not None:
             x = self.dropout.add_to(x, self.first_feed_forward(self.norms[0](x)), self.feed_forward_share)
         x = self.dropout.add_to(x, self.attention(self.norms[1](x), valid, positions))
@@ -116,6 +119,8 @@ class ConformerEncoder(SubsamplingEncoder):
         self.half_rate = slice(first, first + half_rate_blocks) if half_rate_blocks else None
         self.merge_pairs = nn.Linear(2 * output_size, output_size) if half_rate_blocks else None
         self.positions = positions
+        # A window or a bias is a mask in any case, so the host need not wait to learn whether there is padding.
+        self.always_masks = attention_window > 0 or positions.startswith("relative")
         self.head_size = output_size // attention_heads
         attention_class = RelativeSelfAttention if positions.startswith("relative") else SelfAttention
         attentions = (
@@ -175,4 +180,5 @@ class ConformerEncoder(SubsamplingEncoder):
             else:
                 positions = legacy_distances(frames, self.size, lengths)
             positions = positions._replace(table=self.dropout(positions.table))
-        return self.layers(x, valid_mask(lengths, frames), positions, keep_all=keep_all, part=part)
+        valid = valid_mask(lengths, frames) if self.always_masks else valid_mask_if_padded(lengths, frames)
+        return self.layers(x, valid, positions, keep_all=keep_all, part=part)

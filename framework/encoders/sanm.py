@@ -12,7 +12,7 @@ from framework.layers.attention import SelfAttention
 from framework.layers.convolution import convolve_frames
 from framework.layers.dropout import Dropout
 from framework.layers.norms import use_classic_epsilon
-from framework.layers.padding import valid_mask, zero_padding
+from framework.layers.padding import valid_mask_if_padded, zero_padding
 from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward
 
@@ -30,14 +30,15 @@ class MemoryAttention(SelfAttention):
         self.memory_reach = (kernel - 1) // 2 + shift, kernel // 2 - shift
         self.dropout = Dropout(dropout_rate)
 
-    def forward(self, x: Tensor, valid: Tensor, recall: Recall | None) -> Tensor:  # type: ignore[override]
-        """x: (B, T, input_size). valid: (B, recalled + T)."""
+    def forward(self, x: Tensor, valid: Tensor | None, recall: Recall | None) -> Tensor:  # type: ignore[override]
+        """x: (B, T, input_size). valid: (B, recalled + T), or None where there is no padding."""
         size = self.output.out_features
         query, key_value = self.query_key_value(x).split([size, 2 * size], dim=2)
         if recall is not None:
             key_value = recall(self, key_value)
         key, value = key_value.chunk(2, dim=2)
-        value = value * valid[:, :, None]
+        if valid is not None:
+            value = value * valid[:, :, None]
         recalled, (before, after) = value.shape[1] - x.shape[1], self.memory_reach
         # Where more is recalled than the kernel reaches, the negative padding cuts it off.
         memory = convolve_frames(nn.functional.pad(value, (0, 0, before - recalled, after)), self.memory)
@@ -55,7 +56,7 @@ class SANMLayer(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(size)
         self.dropout = Dropout(dropout_rate)
 
-    def forward(self, x: Tensor, valid: Tensor, recall: Recall | None = None) -> Tensor:
+    def forward(self, x: Tensor, valid: Tensor | None, recall: Recall | None = None) -> Tensor:
         attended = self.dropout(self.attention(self.attention_norm(x), valid, recall))
         x = x + attended if x.shape[2] == attended.shape[2] else attended
         return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
@@ -101,5 +102,5 @@ class SANMEncoder(LayeredEncoder):
 
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
         x = x + whisper_positions(x.shape[1] + 1, x.shape[2], x.device)[1:]  # counted from 1
-        *earlier, last = self.layers(x, valid_mask(lengths, x.shape[1]), keep_all=keep_all)
+        *earlier, last = self.layers(x, valid_mask_if_padded(lengths, x.shape[1]), keep_all=keep_all)
         return [*earlier, self.norm(last)]

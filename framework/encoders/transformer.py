@@ -8,7 +8,7 @@ from framework.config.conf import require_positive
 from framework.encoders.subsampling_encoder import SubsamplingEncoder
 from framework.layers.attention import SelfAttention
 from framework.layers.norms import use_classic_epsilon
-from framework.layers.padding import valid_mask
+from framework.layers.padding import valid_mask, valid_mask_if_padded
 from framework.layers.positions import rotary_table, sinusoids
 from framework.layers.stack import LayerStack
 from framework.layers.subsampling import InputLayer
@@ -44,6 +44,7 @@ class TransformerEncoder(SubsamplingEncoder):
         if positions == "rotary" and output_size % (2 * attention_heads):
             raise ValueError("for rotary positions, output_size must be a multiple of twice attention_heads")
         self.positions = positions
+        self.attention_window = attention_window
         self.head_size = output_size // attention_heads
         layers = (
             TransformerLayer(
@@ -68,5 +69,8 @@ class TransformerEncoder(SubsamplingEncoder):
             rotary = rotary_table(x.shape[1], self.head_size, x.device)
         else:
             x = x + sinusoids(x.shape[1], self.size, x.device)
-        *earlier, last = self.layers(self.dropout(x), valid_mask(lengths, x.shape[1]), rotary, keep_all=keep_all)
+        # A window is a mask in any case, so the host need not wait to learn whether there is padding.
+        frames = x.shape[1]
+        valid = valid_mask(lengths, frames) if self.attention_window else valid_mask_if_padded(lengths, frames)
+        *earlier, last = self.layers(self.dropout(x), valid, rotary, keep_all=keep_all)
         return [*earlier, self.norm(last)]

@@ -9,7 +9,7 @@ from framework.encoders.waveform_cnn import ConvNorm, WaveformCNN
 from framework.layers.attention import SelfAttention
 from framework.layers.convolutional_positions import ConvolutionalPositions
 from framework.layers.dropout import Dropout
-from framework.layers.padding import valid_mask, zero_padding
+from framework.layers.padding import valid_mask_if_padded, zero_padding
 from framework.layers.span_masks import random_span_mask
 from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward, TransformerLayer
@@ -130,5 +130,5 @@ class Wav2Vec2Encoder(LayeredEncoder):
         x = zero_padding(x, lengths)
         x = x + self.positions(x)
         x = self.dropout(x if self.normalize_before else self.norm(x))
-        *earlier, last = self.layers(x, valid_mask(lengths, x.shape[1]), keep_all=keep_all)
+        *earlier, last = self.layers(x, valid_mask_if_padded(lengths, x.shape[1]), keep_all=keep_all)
         return [*earlier, self.norm(last) if self.normalize_before else last]

@@ -9,7 +9,7 @@ from framework.config.conf import require_positive
 from framework.encoders.abs_encoder import LayeredEncoder
 from framework.layers.attention import SelfAttention
 from framework.layers.convolution import convolve_frames
-from framework.layers.padding import valid_mask, zero_padding
+from framework.layers.padding import valid_mask, valid_mask_if_padded, zero_padding
 from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward, TransformerLayer
 
@@ -70,10 +70,11 @@ class WhisperEncoder(LayeredEncoder):
 
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
         x = x + whisper_positions(x.shape[1], self.size, x.device)
-        outputs = self.layers(x, valid_mask(lengths, x.shape[1]), keep_all=keep_all, part=slice(self.pool_after))
+        valid = valid_mask_if_padded(lengths, x.shape[1])
+        outputs = self.layers(x, valid, keep_all=keep_all, part=slice(self.pool_after))
         if self.pool_after is not None:
             *outputs, x = (_average_pairs(output, lengths) for output in outputs)
-            valid = valid_mask(self.output_lengths(lengths), x.shape[1])
+            valid = valid_mask_if_padded(self.output_lengths(lengths), x.shape[1])
             upper = self.layers(x, valid, keep_all=keep_all, part=slice(self.pool_after, None))
             outputs = [*outputs, x, *upper] if keep_all else upper
         return [*outputs[:-1], self.norm(outputs[-1])]

@@ -1,21 +1,21 @@
 """Multi-head attention on PyTorch's fused kernels."""
 
-from contextlib import ExitStack
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from framework.config.conf import require_positive, require_rate
 from framework.layers.dropout import Dropout
-from framework.layers.linear import Linear
 from framework.layers.positions import rotate
 
 
 def attend_aligned(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float, is_causal: bool
 ) -> Tensor:
-    """A GPU's fused kernels need heads of a multiple of 8 values, and the default Conformer's have 36."""
+    """Fused attention on heads padded to a multiple of 8 values, as a GPU's kernels need.
+
+    The default Conformer's heads have 36. query, key, value and the result: (B, heads, T, D / heads).
+    """
     size = query.shape[3]
     if size % 8:
         query, key, value = (nn.functional.pad(x, (0, -size % 8)) for x in (query, key, value))
@@ -46,12 +46,16 @@ def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, valid: Tensor, w
     is_seen = (blocks_around(valid[:, None, :, None]).mT & (distances <= window)) | (distances == 0)
     query = nn.functional.pad(query * query.shape[3] ** -0.5, (0, 0, 0, spare)).unflatten(2, (-1, window))
     scores = query @ blocks_around(key).mT
-    scores += torch.where(is_seen, 0.0, -torch.inf).to(scores.dtype)
+    scores += _additive(is_seen).to(scores.dtype)
     return (dropout(scores.softmax(dim=4)) @ blocks_around(value)).flatten(2, 3)[:, :, :frames]
 
 
 class _Attention(nn.Module):
-    """``window`` is how many frames to either side a query sees, or 0 for all."""
+    """What all kinds of attention share: the heads, the masks and the output layer.
+
+    Args:
+        window: how many frames to either side a query sees, or 0 for all.
+    """
 
     def __init__(self, size: int, heads: int, dropout_rate: float, window: int = 0) -> None:
         super().__init__()
@@ -71,61 +75,110 @@ class _Attention(nn.Module):
         return tuple(part.transpose(1, 2) for part in x.unflatten(-1, (parts, self.heads, -1)).unbind(2))
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, valid: Tensor | None, bias: Tensor | None = None
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        valid: Tensor | None = None,
+        bias: Tensor | None = None,
+        *,
+        causal: bool = False,
     ) -> Tensor:
-        """(B, heads, T, D / heads) each, to (B, T, D). ``bias``, (B, heads, T, T), is added to the scores."""
-        is_on_cpu = query.device.type == "cpu"
+        """Queries (B, heads, L, D / heads), and keys and values (B, heads, T, D / heads), to (B, L, D).
+
+        Args:
+            valid: (B, T), True on the keys that are not padding, or None where none is.
+            bias: (B, heads, L, T), added to the scores.
+            causal: no query sees a later key. The queries are the last L of the T positions.
+        """
+        queries, keys = query.shape[2], key.shape[2]
         mask = None if valid is None else valid[:, None, None, :]
-        if self.window and valid is not None:
+        if self.window:
+            if valid is None:
+                valid = torch.ones(1, keys, dtype=torch.bool, device=key.device)
             # A GPU, and a graph for all lengths, do better with one fused kernel.
-            if is_on_cpu and bias is None and not torch.compiler.is_compiling() and self.window < valid.shape[1]:
-                context = attend_in_blocks(query, key, value, valid, self.window, self.weight_dropout)
-                return self.output(context.transpose(1, 2).flatten(2))
+            if _runs_eagerly_on_a_cpu(query) and bias is None and not causal and self.window < keys:
+                return self._join_heads(attend_in_blocks(query, key, value, valid, self.window, self.weight_dropout))
             mask = within_window(valid, self.window)
-        if bias is not None and mask is not None:
-            mask = bias + torch.where(mask, 0.0, -torch.inf).to(bias.dtype)
-        dropout = self.weight_dropout.rate if self.training else 0.0
-        with ExitStack() as stack:
-            # There the half-precision kernel is slower, but leaving autocast would split a compiled graph.
-            if is_on_cpu and query.element_size() < 4 and not torch.compiler.is_compiling():
-                stack.enter_context(torch.autocast("cpu", enabled=False))
-                query, key, value = query.float(), key.float(), value.float()
-                mask = mask if bias is None or mask is None else mask.float()
-            if is_on_cpu and self.training and mask is not None and (dropout or bias is not None):
-                # The CPU's fused kernel has neither dropout nor a bias's gradient, and what stands in for it is slow.
-                scores = (query * query.shape[3] ** -0.5).contiguous() @ key.contiguous().mT
-                scores += torch.where(mask, 0.0, -torch.inf) if bias is None else mask
-                context = self.weight_dropout(scores.softmax(dim=3)) @ value.contiguous()
-            elif is_on_cpu:
-                context = scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=valid is None)
+
+        # The kernels' own causal flag goes with no mask, and lines the queries up with the first keys.
+        is_causal = False
+        if causal and queries > 1:
+            if mask is None and bias is None and queries == keys:
+                is_causal = True
             else:
-                context = attend_aligned(query, key, value, mask, dropout, is_causal=valid is None)
+                earlier = torch.ones(queries, keys, dtype=torch.bool, device=key.device).tril(keys - queries)
+                mask = earlier if mask is None else mask & earlier
+        if bias is not None:
+            mask = bias if mask is None else bias + _additive(mask).to(bias.dtype)
+
+        if query.device.type == "cpu":
+            return self._join_heads(self._attend_on_a_cpu(query, key, value, mask, is_causal))
+        return self._join_heads(attend_aligned(query, key, value, mask, self._dropout_rate(), is_causal))
+
+    def _attend_on_a_cpu(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool
+    ) -> Tensor:
+        has_bias = mask is not None and mask.is_floating_point()
+        # The half-precision kernel is slower, but leaving autocast would split a compiled graph.
+        if query.element_size() < 4 and not torch.compiler.is_compiling():
+            mask = mask.float() if mask is not None and has_bias else mask
+            with torch.autocast("cpu", enabled=False):
+                return self._attend_on_a_cpu(query.float(), key.float(), value.float(), mask, is_causal)
+        if self.training and not is_causal and (self._dropout_rate() or has_bias):
+            # The fused kernel has neither dropout nor a bias's gradient, and what stands in for it is slow.
+            scores = (query * query.shape[3] ** -0.5).contiguous() @ key.contiguous().mT
+            if mask is not None:
+                scores += mask if has_bias else _additive(mask)
+            return self.weight_dropout(scores.softmax(dim=3)) @ value.contiguous()
+        return scaled_dot_product_attention(query, key, value, mask, self._dropout_rate(), is_causal=is_causal)
+
+    def _dropout_rate(self) -> float:
+        return self.weight_dropout.rate if self.training else 0.0
+
+    def _join_heads(self, context: Tensor) -> Tensor:
+        """(B, heads, L, D / heads) to (B, L, D), through the output layer."""
         return self.output(context.transpose(1, 2).flatten(2))
 
 
+def _runs_eagerly_on_a_cpu(x: Tensor) -> bool:
+    return x.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+def _additive(mask: Tensor) -> Tensor:
+    """A mask that is True on what is seen, as numbers to add to the scores."""
+    return torch.where(mask, 0.0, -torch.inf)
+
+
 class SelfAttention(_Attention):
+    """Attention of a sequence to itself."""
+
     def __init__(
         self, size: int, heads: int, dropout_rate: float = 0.0, input_size: int | None = None, window: int = 0
     ) -> None:
         super().__init__(size, heads, dropout_rate, window)
-        self.query_key_value = Linear(input_size or size, 3 * size)
+        self.query_key_value = nn.Linear(input_size or size, 3 * size)
 
-    def forward(self, x: Tensor, valid: Tensor | None, rotary: Tensor | None = None) -> Tensor:
-        """x: (B, T, D). valid: (B, T), or None to attend to earlier positions only."""
+    def forward(
+        self, x: Tensor, valid: Tensor | None = None, rotary: Tensor | None = None, *, causal: bool = False
+    ) -> Tensor:
+        """(B, T, input_size) to (B, T, D). ``valid`` and ``causal`` are as in ``attend``."""
         query, key, value = self.split_heads(self.query_key_value(x), 3)
         if rotary is not None:
             query, key = rotate(query, rotary), rotate(key, rotary)
-        return self.attend(query, key, value, valid)
+        return self.attend(query, key, value, valid, causal=causal)
 
 
 class CrossAttention(_Attention):
+    """Attention of one sequence to another, its memory."""
+
     def __init__(self, size: int, heads: int, dropout_rate: float = 0.0) -> None:
         super().__init__(size, heads, dropout_rate)
         self.query = nn.Linear(size, size)
         self.key_value = nn.Linear(size, 2 * size)
 
-    def forward(self, x: Tensor, memory: Tensor, valid: Tensor) -> Tensor:
-        """x: (B, L, D). memory: (B, T, D). valid: (B, T)."""
+    def forward(self, x: Tensor, memory: Tensor, valid: Tensor | None = None) -> Tensor:
+        """x: (B, L, D). memory: (B, T, D). valid: (B, T), or None where the memory has no padding."""
         (query,) = self.split_heads(self.query(x), 1)
         key, value = self.split_heads(self.key_value(memory), 2)
         return self.attend(query, key, value, valid)

@@ -19,10 +19,12 @@ class MaskedBatchNorm(nn.Module):
         self.register_buffer("running_mean", torch.zeros(size))
         self.register_buffer("running_var", torch.ones(size))
 
-    def forward(self, x: Tensor, valid: Tensor) -> Tensor:
-        """x: (B, T, D), finite in the padding too. valid: (B, T)."""
+    def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
+        """x: (B, T, D), finite in the padding too. valid: (B, T), or None where there is no padding."""
         if not self.training:
             return self._scaled(x - self.running_mean, self.running_var)
+        if valid is None:
+            valid = x.new_ones(x.shape[:2], dtype=torch.bool)
         count = valid.sum()
         shares = valid.flatten() / count
         with torch.autocast(x.device.type, enabled=False):

@@ -6,7 +6,6 @@ from torch import Tensor, nn
 
 from framework.layers.attention import SelfAttention
 from framework.layers.dropout import Dropout
-from framework.layers.linear import Linear
 
 Activation = Literal["relu", "gelu", "swish"]
 _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "swish": nn.SiLU}
@@ -15,10 +14,10 @@ _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "swish": nn.SiLU}
 class FeedForward(nn.Module):
     def __init__(self, size: int, hidden_size: int, activation: Activation, dropout_rate: float) -> None:
         super().__init__()
-        self.expand = Linear(size, hidden_size)
+        self.expand = nn.Linear(size, hidden_size)
         self.activation = _ACTIVATIONS[activation]()
         self.dropout = Dropout(dropout_rate)
-        self.contract = Linear(hidden_size, size)
+        self.contract = nn.Linear(hidden_size, size)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.contract(self.dropout(self.activation(self.expand(x))))
@@ -37,8 +36,8 @@ class TransformerLayer(nn.Module):
         self.dropout = Dropout(dropout_rate)
         self.normalize_before = normalize_before
 
-    def forward(self, x: Tensor, valid: Tensor, rotary: Tensor | None = None) -> Tensor:
-        """x: (B, T, D). valid: (B, T)."""
+    def forward(self, x: Tensor, valid: Tensor | None, rotary: Tensor | None = None) -> Tensor:
+        """x: (B, T, D). valid: (B, T), or None where there is no padding."""
         if self.normalize_before:
             x = self.dropout.add_to(x, self.attention(self.attention_norm(x), valid, rotary))
             return self.dropout.add_to(x, self.feed_forward(self.feed_forward_norm(x)))

@@ -70,8 +70,10 @@ def test_nccl(tones, tmp_path, parallel):
         ("ssl", ["--encoder", "wav2vec2", "--encoder_conf", TINY_WAV2VEC2]),
     ],
 )
-def test_the_host_never_waits_for_the_gpu_in_a_step(tones, tmp_path, monkeypatch, task, flags):
+def test_in_a_step_the_host_waits_only_to_learn_of_padding(tones, tmp_path, monkeypatch, task, flags):
     real_step, real_ctc = Engine.train_step, torch.nn.functional.ctc_loss
+    # Read once for a stack of layers, as test_attention.py checks.
+    monkeypatch.setattr("framework.layers.padding._any_is_shorter", lambda lengths, size: True)
 
     def watched_step(self, batches, step, *rest):
         torch.cuda.set_sync_debug_mode("error" if step > 1 else "default")
