@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from espnet2.asr.specaug.specaug import SpecAug
 from espnet2.schedulers.warmup_lr import WarmupLR
 
 from tools.benchmarks.peers import espnet_batch, espnet_model
@@ -40,12 +39,14 @@ def by_length(clips: list[Clip]) -> list[list[Clip]]:
 
 
 class Run:
-    """Adam, WarmupLR and SpecAugment as in ESPnet's LibriSpeech recipes, with a warm-up that suits a short run."""
+    """Adam and WarmupLR as in ESPnet's LibriSpeech recipes, fitted to a run of a dozen epochs.
+
+    The warm-up is short, and there is no SpecAugment: the recipes' masks keep so short a run on CTC's plateau.
+    """
 
     def __init__(self, rate: float, clips: list[Clip], folder: Path) -> None:
         torch.manual_seed(0)
-        masks = dict(freq_mask_width_range=(0, 27), num_freq_mask=2, num_time_mask=5)
-        self.model = espnet_model(CONFORMER_9M, SpecAug(time_mask_width_ratio_range=(0.0, 0.05), **masks))
+        self.model = espnet_model(CONFORMER_9M, None)
         self.optimizer = torch.optim.Adam(self.model.parameters(), rate, weight_decay=1e-6, fused=True)
         self.scheduler = WarmupLR(self.optimizer, WARMUP_STEPS)
         self.rate, self.batches, self.path = rate, by_length(clips), folder / f"espnet_{rate:g}.pt"

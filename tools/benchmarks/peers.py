@@ -56,7 +56,7 @@ def _training(
     yield train
 
 
-def espnet_model(shape: dict[str, Any], specaug: nn.Module) -> Any:
+def espnet_model(shape: dict[str, Any], specaug: nn.Module | None) -> Any:
     from espnet2.asr.ctc import CTC
     from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
     from espnet2.asr.espnet_model import ESPnetASRModel
