@@ -11,7 +11,7 @@ from hypothesis import settings
 
 import helpers
 from framework import UserError
-from framework.interop.hub import download
+from framework.interop.huggingface.hub import download
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -161,7 +161,7 @@ import sys, pathlib, numpy, resource, yaml
 from framework import UserError, load
 from framework.config.yaml_io import parse_yaml, read_yaml_mapping
 from framework.data.kaldi import read_values
-from framework.inference.viterbi import forced_align
+from framework.decoders.viterbi import forced_align
 model = pathlib.Path(sys.argv[1])
 config = yaml.safe_load((model / "config.yaml").read_text())
 load(model, "cpu")

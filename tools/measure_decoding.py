@@ -14,9 +14,9 @@ import numpy as np
 import framework
 from framework.data.kaldi import read_data_dir
 from framework.data.utterance import AudioRef, Utterance
+from framework.inference.ctc.search import Search
 from framework.inference.options import SearchOptions
 from framework.inference.recognizer import Recognizer
-from framework.inference.search import Search
 from framework.metrics.error_rate import evaluate
 from framework.text.cleaner import TextCleaner
 from framework.utils.console import show_logs

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from framework.api.loading import restore, task_of
-from framework.interop import hf_wav2vec2
+from framework.interop.huggingface import wav2vec2 as hf_wav2vec2
 from framework.interop.sources import open_model
 from framework.tasks import SSLTask
 

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from framework.api.onnx_folder import is_exported, open_exported
-from framework.inference.emissions import Emitter
-from framework.inference.frame_stream import why_not_streamable
+from framework.inference.ctc.emissions import Emitter
+from framework.inference.ctc.frame_stream import why_not_streamable
 from framework.inference.recognizer import Recognizer
 from framework.inference.streaming import StreamEmitter
 from framework.interop.sources import open_model
-from framework.models.asr import ASRModel
-from framework.models.pronunciation import PronunciationModel
+from framework.models.asr.ctc_attention import ASRModel
+from framework.models.pronunciation.ctc import PronunciationModel
+from framework.models.pronunciation.rater import Rater
 from framework.models.storage import StoredModel
 from framework.pronunciation.assessor import Assessor
-from framework.pronunciation.rater import Rater
 from framework.pronunciation.rating_assessor import RatingAssessor
 from framework.tasks import task_choices
 from framework.text.english import English, read_lexicon

@@ -12,12 +12,12 @@ from framework.api.loading import restore, wrap
 from framework.api.onnx_folder import around_graph, beside_graph, reads_frames, write_exported
 from framework.data.utterance import Utterance
 from framework.inference.recognizer import Recognizer
-from framework.interop.onnx_check import GraphCheck
-from framework.interop.onnx_graph import OneClip, parameter_names, trace
-from framework.interop.onnx_int8 import compute_in_int8
-from framework.interop.onnx_runtime import OnnxAcoustic
+from framework.interop.onnx.check import GraphCheck
+from framework.interop.onnx.graph import OneClip, parameter_names, trace
+from framework.interop.onnx.int8 import compute_in_int8
+from framework.interop.onnx.runtime import OnnxAcoustic
 from framework.interop.sources import open_model
-from framework.models.asr import ASRModel
+from framework.models.asr.ctc_attention import ASRModel
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
 

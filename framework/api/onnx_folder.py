@@ -9,10 +9,10 @@ from torch import nn
 from framework.config.options import read_options
 from framework.decoders import ctc_choices
 from framework.models import pronunciation_model_choices
-from framework.models.asr import ASRModel
-from framework.models.pronunciation import PronunciationModel
+from framework.models.asr.ctc_attention import ASRModel
+from framework.models.pronunciation.ctc import PronunciationModel
+from framework.models.pronunciation.rater import Rater
 from framework.models.storage import STORED_FILES, StoredModel, load_weights, write_model_folder
-from framework.pronunciation.rater import Rater
 from framework.tasks import ASRTask, PronunciationTask
 from framework.tasks.acoustic import ACOUSTIC_CHOICES
 from framework.tasks.text import TextOptions
@@ -55,7 +55,7 @@ def write_exported(folder: Path, graph: bytes, rest: StoredModel) -> None:
 
 def open_exported(stored: StoredModel, folder: Path) -> ASRModel:
     require_extra("onnxruntime")
-    from framework.interop.onnx_runtime import OnnxAcoustic
+    from framework.interop.onnx.runtime import OnnxAcoustic
 
     if not (path := folder / GRAPH_FILE).is_file():
         raise UserError(f"{path} does not exist. Export the model again.")

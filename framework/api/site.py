@@ -38,7 +38,7 @@ _SHA512 = {
 def export_web(name_or_dir: str, folder: Path) -> None:
     require_extra("onnxscript", "onnxruntime")
     from framework.api.onnx_export import TracedModel
-    from framework.interop.onnx_int8 import store_in_int8
+    from framework.interop.onnx.int8 import store_in_int8
 
     stored = open_model(name_or_dir)
     assessor = wrap(restore(stored, name_or_dir), stored.config)

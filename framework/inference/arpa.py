@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from framework.inference.guide import fold
+from framework.inference.scorers import fold
 from framework.utils.console import progress
 from framework.utils.errors import UserError, first_line
 from framework.utils.lazy import require_extra

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from framework.inference.guide import Alphabet, fold, letter_count
+from framework.inference.scorers import Alphabet, fold, letter_count
 from framework.text.cleaner import TextCleaner, without_accents
 from framework.text.codec import TextCodec
 from framework.text.phonology import Phonology

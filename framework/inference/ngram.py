@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from framework.inference.arpa import Arpa
-from framework.inference.guide import Alphabet, letter_count
+from framework.inference.scorers import Alphabet, letter_count
 from framework.utils.errors import UserError, first_few
 
 _UNKNOWN_LETTER = -0.6  # log10; without it, running words together would make several unknown words cost as one

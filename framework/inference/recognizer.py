@@ -8,14 +8,14 @@ from typing import Any, overload
 import numpy as np
 
 from framework.data.audio_inputs import Audio, Clips, as_recording, is_one_clip, named_clips
-from framework.inference.emissions import MIN_SECONDS, ClipEmissions, Emitter
-from framework.inference.greedy import TokenSpan
+from framework.decoders.greedy import TokenSpan
+from framework.decoders.viterbi import forced_align
+from framework.inference.ctc.emissions import MIN_SECONDS, ClipEmissions, Emitter
+from framework.inference.ctc.search import Search
+from framework.inference.ctc.spelling import spell
 from framework.inference.options import SearchOptions
 from framework.inference.results import Transcript, Word
-from framework.inference.search import Search
-from framework.inference.spelling import spell
-from framework.inference.viterbi import forced_align
-from framework.models.asr import ASRModel
+from framework.models.asr.ctc_attention import ASRModel
 from framework.text.languages import check_language
 from framework.text.scripts import word_spans
 from framework.utils.errors import ClipError, UserError

@@ -12,9 +12,9 @@ from framework.data.audio import Audio, is_silent, load_audio, stream_audio
 from framework.data.decoding.arrays import MAX_CHANNELS
 from framework.data.decoding.decoder import MAX_RATE, MIN_RATE
 from framework.data.decoding.scale import full_scale
-from framework.inference.emissions import MIN_SECONDS, ClipEmissions, Emitter
-from framework.inference.frame_stream import FrameStream, why_not_streamable
-from framework.inference.token_scores import NEVER
+from framework.inference.ctc.emissions import MIN_SECONDS, ClipEmissions, Emitter
+from framework.inference.ctc.frame_stream import FrameStream, why_not_streamable
+from framework.inference.ctc.token_scores import NEVER
 from framework.utils.console import progress
 from framework.utils.errors import UserError
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from framework.interop import espnet_experiment
-from framework.interop.espnet_weights import global_statistics, import_encoder, part_of
+from framework.interop.espnet import experiment as espnet_experiment
+from framework.interop.espnet.weights import global_statistics, import_encoder, part_of
 from framework.models.storage import STORED_FILES, WEIGHTS_FILE, Weights, find_model_folder, read_weights
 from framework.text.vocabulary import Vocabulary
 from framework.utils.errors import UserError

@@ -5,12 +5,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from framework.interop import espnet_experiment, hf_wav2vec2, hf_whisper, hub
+from framework.interop.espnet import experiment as espnet_experiment
+from framework.interop.huggingface import hub, wav2vec2, whisper
 from framework.models.storage import StoredModel, find_model_folder, read_model_config, read_model_folder
 from framework.utils.errors import UserError, suggest
 
 # By the model_type in config.json. Each has import_config and import_model.
-_IMPORTERS = {"wav2vec2": hf_wav2vec2, "whisper": hf_whisper}
+_IMPORTERS = {"wav2vec2": wav2vec2, "whisper": whisper}
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
 

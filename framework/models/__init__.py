@@ -12,22 +12,24 @@ __getattr__ = lazy_exports(AbsModel="framework.models.abs_model")
 
 asr_model_choices = ClassChoices(
     "model",
-    classes=dict(ctc_attention="framework.models.asr:ASRModel"),
+    classes=dict(ctc_attention="framework.models.asr.ctc_attention:ASRModel"),
     type_check="framework.models.asr:ASRModel",
     default="ctc_attention",
     supplied=("acoustic", "codec", "ctc", "decoder"),
 )
 ssl_model_choices = ClassChoices(
     "model",
-    classes=dict(wav2vec2="framework.models.wav2vec2:Wav2Vec2", data2vec="framework.models.data2vec:Data2Vec"),
+    classes=dict(wav2vec2="framework.models.ssl.wav2vec2:Wav2Vec2", data2vec="framework.models.ssl.data2vec:Data2Vec"),
     type_check="framework.models.abs_model:AbsModel",
     default="wav2vec2",
     supplied=("acoustic",),
 )
 pronunciation_model_choices = ClassChoices(
     "model",
-    classes=dict(ctc="framework.models.pronunciation:PronunciationModel", rater="framework.pronunciation.rater:Rater"),
-    type_check="framework.models.pronunciation:PronunciationModel",
+    classes=dict(
+        ctc="framework.models.pronunciation.ctc:PronunciationModel", rater="framework.models.pronunciation.rater:Rater"
+    ),
+    type_check="framework.models.pronunciation.ctc:PronunciationModel",
     default="ctc",
     supplied=("acoustic", "codec", "ctc"),
 )

@@ -46,7 +46,7 @@ class Agreement:
             self._pair(f"sentence {name}", [result["ratings"].get(name, 0)], expected.sentence[[column]])
         baseline = []
         with suppress(ClipError):  # more units than frames
-            baseline = self.assessor.judge_units(all_units(words), recording.hearing, "frames")
+            baseline = self.assessor.judge_units(all_units(words), recording.evidence, "frames")
         self._pair("phone accuracy by the frames baseline", [verdict.score for verdict in baseline], expected.phones)
 
     def summary(self) -> dict[str, Any]:

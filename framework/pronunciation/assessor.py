@@ -9,12 +9,12 @@ import torch
 from framework.data.audio import stream_audio
 from framework.data.audio_inputs import Audio, Clips, is_one_clip, named_clips
 from framework.data.silence import Squeezed, is_steady, squeeze_silence
-from framework.inference.emissions import Emitter
+from framework.decoders.viterbi import frames_for
+from framework.inference.ctc.emissions import Emitter
 from framework.inference.recognizer import Recognizer
-from framework.inference.viterbi import frames_for
 from framework.inference.windows import cut_windows, join_windows
-from framework.models.pronunciation import METHODS, PronunciationModel
-from framework.pronunciation.evidence import Hearing
+from framework.models.pronunciation.ctc import METHODS, PronunciationModel
+from framework.pronunciation.evidence import Evidence
 from framework.pronunciation.inventory import Inventory
 from framework.pronunciation.results import Assessment, UnitResult, WordResult
 from framework.pronunciation.timing import unit_spans
@@ -35,7 +35,7 @@ class Recording:
 
     duration: float
     audio: Squeezed
-    hearing: Hearing
+    evidence: Evidence
     frames: torch.Tensor  # (frames, size): the encoder's output
 
 
@@ -105,7 +105,7 @@ class Assessor(Recognizer):
         tokens = len(self.inventory.tokens)
         joined = np.concatenate(list(join_windows(windows, self.emitter.hop_frames, self.inventory.blank, tokens)))
         frames = torch.from_numpy(joined[:, tokens:]).to(self.model.calibration.device)
-        return Recording(round(count / rate, 3), squeezed, Hearing(joined[:, :tokens], self.inventory), frames)
+        return Recording(round(count / rate, 3), squeezed, Evidence(joined[:, :tokens], self.inventory), frames)
 
     def _run(self, samples: np.ndarray) -> np.ndarray:
         """(frames, tokens + size): the log-probabilities, and beside them the encoder's output."""
@@ -125,10 +125,10 @@ class Assessor(Recognizer):
             unknown_words=unknown,
             ratings={},
         )
-        if is_steady(recording.audio.samples, recording.audio.rate) or not self.has_units(recording.hearing):
+        if is_steady(recording.audio.samples, recording.audio.rate) or not self.has_units(recording.evidence):
             return result
-        hearing = recording.hearing
-        words = choose_variants(words, hearing)
+        evidence = recording.evidence
+        words = choose_variants(words, evidence)
         known = [word for word in words if word.units]
         units = all_units(known)
         if self.is_mismatch(words, recording):
@@ -137,7 +137,7 @@ class Assessor(Recognizer):
 
         marks = self.mark(known, recording, method)
         said = [None if verdict.heard is None else self.inventory.id_of(verdict.heard) for verdict in marks.verdicts]
-        spans = unit_spans(hearing, hearing.match(units)[0], said, recording.audio, self.emitter.stride)
+        spans = unit_spans(evidence, evidence.match(units)[0], said, recording.audio, self.emitter.stride)
         unit_results = map(_unit_result, units, marks.verdicts, spans)
         word_marks = zip(marks.word_scores, marks.word_ratings, strict=True)
         for word in words:
@@ -148,27 +148,27 @@ class Assessor(Recognizer):
         result.update({"status": "ok", "score": round(marks.score, 1), "ratings": marks.ratings})
         return result
 
-    def has_units(self, hearing: Hearing) -> bool:
-        # The blank can win every frame of a syllable whose probability is spread over many rivals.
-        return bool(hearing.spans) or float(np.exp(hearing.log_probs[:, self.inventory.blank].min())) < 0.8
+    def has_units(self, evidence: Evidence) -> bool:
+        # The blank can win every frame of a syllable whose probability is spread over many competitors.
+        return bool(evidence.spans) or float(np.exp(evidence.log_probs[:, self.inventory.blank].min())) < 0.8
 
     def is_mismatch(self, words: list[TargetWord], recording: Recording) -> bool:
-        units, hearing = all_units(words), recording.hearing
+        units, evidence = all_units(words), recording.evidence
         # One unit said as another has nothing in common with its text, and is still an attempt at it.
-        if len(units) == 1 and len(hearing.spans) <= 2:
+        if len(units) == 1 and len(evidence.spans) <= 2:
             return False
-        if frames_for([unit.token for unit in units]) > len(hearing.log_probs):
+        if frames_for([unit.token for unit in units]) > len(evidence.log_probs):
             return True
         unknown = "".join(word.written for word in words if not word.units)
         excused = sum(_UNITS_A_DIGIT if character.isdecimal() else 1 for character in unknown)
-        agreement = hearing.match(units, excused)[1]
+        agreement = evidence.match(units, excused)[1]
         return self.is_another_text([word for word in words if word.units], recording, agreement)
 
     def is_another_text(self, words: list[TargetWord], recording: Recording, agreement: float) -> bool:
         if agreement >= float(self.model.mismatch_below):
             return False
         # A learner can get every sound of a short word slightly wrong: she4 she4 for 谢谢.
-        units, spans, family = all_units(words), recording.hearing.spans, self.model.phonology.family
+        units, spans, family = all_units(words), recording.evidence.spans, self.model.phonology.family
         if len(units) > _SHORT_TEXT or len(spans) != len(units):
             return True
         heard = (family(self.inventory.tokens[span.token]) for span in spans)
@@ -177,14 +177,16 @@ class Assessor(Recognizer):
             < 0.5
         )
 
-    def judge_units(self, units: list[Unit], hearing: Hearing, method: str) -> list[Verdict]:
+    def judge_units(self, units: list[Unit], evidence: Evidence, method: str) -> list[Verdict]:
         calibration = self.model.calibration[METHODS.index(method)].cpu().numpy()
-        rivals = hearing.rivals(units, method)
-        return [judge(unit, row, self.inventory, calibration, method) for unit, row in zip(units, rivals, strict=True)]
+        competitors = evidence.competitors(units, method)
+        return [
+            judge(unit, row, self.inventory, calibration, method) for unit, row in zip(units, competitors, strict=True)
+        ]
 
     def mark(self, words: list[TargetWord], recording: Recording, method: str) -> Marks:
         """A word's score, and the sentence's, is the mean of its units'."""
-        verdicts = self.judge_units(all_units(words), recording.hearing, method)
+        verdicts = self.judge_units(all_units(words), recording.evidence, method)
         scores = np.array([verdict.score for verdict in verdicts])
         by_word = np.split(scores, np.cumsum([len(word.units) for word in words])[:-1])
         return Marks(verdicts, [float(own.mean()) for own in by_word], float(scores.mean()), [{} for _ in words], {})

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from framework.models.pronunciation import METHODS, PronunciationModel
-from framework.pronunciation.evidence import Hearing
+from framework.models.pronunciation.ctc import METHODS, PronunciationModel
+from framework.pronunciation.evidence import Evidence
 from framework.pronunciation.inventory import OMITTED, Inventory
 from framework.pronunciation.trials import change_one
 from framework.text.phonology import Unit, all_units
@@ -40,21 +40,24 @@ def calibrate(model: PronunciationModel, batches: Iterable[dict[str, Any]]) -> N
             units = all_units(model.phonology.read(text))
             if not units:
                 continue
-            hearing = Hearing(row[:count].numpy(), inventory)
+            evidence = Evidence(row[:count].numpy(), inventory)
             for index, method in enumerate(METHODS):
                 with suppress(ClipError):  # more units than frames
                     good[index] += [
-                        inventory.odds(*pair, method) for pair in zip(units, hearing.rivals(units, method), strict=True)
+                        inventory.odds(*pair, method)
+                        for pair in zip(units, evidence.competitors(units, method), strict=True)
                     ]
                     for kind in [*kinds] * _TRIALS_PER_CLIP:
                         if trial := change_one(units, inventory.error_names[kind], inventory, choose):
                             changed, position = trial
-                            odds = inventory.odds(changed[position], hearing.rivals(changed, method)[position], method)
+                            odds = inventory.odds(
+                                changed[position], evidence.competitors(changed, method)[position], method
+                            )
                             bad[index][kind].append(odds[kind])
             if len(units) >= _MIN_UNITS_FOR_MISMATCH:
-                own_agreements.append(hearing.match(units)[1])
+                own_agreements.append(evidence.match(units)[1])
                 # Batches hold clips of like length, so the last texts are the hardest other sentences.
-                other_agreements += [hearing.match(other)[1] for other in texts[-3:] if other != units]
+                other_agreements += [evidence.match(other)[1] for other in texts[-3:] if other != units]
             texts.append(units)
 
     if len(texts) < _MIN_CLIPS or not all(good):

@@ -5,40 +5,40 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from framework.inference.greedy import TokenSpan, greedy_search
-from framework.inference.viterbi import forced_align
+from framework.decoders.greedy import TokenSpan, greedy_search
+from framework.decoders.lattice import Lattice
+from framework.decoders.viterbi import forced_align
 from framework.pronunciation.inventory import Inventory
-from framework.pronunciation.lattice import Lattice
 from framework.text.phonology import Unit
 
 MAX_BLANK_PROBABILITY = 0.7  # the frames method scores the frames below this
 
 
-class Hearing:
+class Evidence:
     """One clip's (frames, vocabulary) log-probabilities, which any number of texts can be weighed against."""
 
     def __init__(self, log_probs: np.ndarray, inventory: Inventory) -> None:
         self.log_probs = log_probs
         self.inventory = inventory
         self.spans = self._without_splits(greedy_search([log_probs], inventory.blank))
-        # (heard, vocabulary): each heard token's rivals at its strongest frame, the blank aside
+        # (heard, vocabulary): each heard token's competitors at its strongest frame, the blank aside
         peaks = np.array(
             [span.start + log_probs[span.start : span.end, span.token].argmax() for span in self.spans], int
         )
         self.peaks = np.exp(log_probs[peaks]) * inventory.is_unit
         self.peaks /= self.peaks.sum(axis=1, keepdims=True) + 1e-30
-        self._rivals_at = functools.cache(
-            Lattice(log_probs, [span.token for span in self.spans], inventory.blank).rivals
+        self._competitors_at = functools.cache(
+            Lattice(log_probs, [span.token for span in self.spans], inventory.blank).competitors
         )
 
-    def rivals(self, units: Sequence[Unit], method: str) -> np.ndarray:
+    def competitors(self, units: Sequence[Unit], method: str) -> np.ndarray:
         """(units, vocabulary) log-posteriors of what was said for each unit; the blank's column is its omission.
 
-        ``alignments`` sums over all alignments of each rival, among the tokens that were really heard. So a wrong,
+        ``alignments`` sums over all alignments of each competitor, among the tokens that were really heard. So a wrong,
         missing or added neighbour costs a unit nothing. ``frames`` averages the frames of the text's Viterbi path.
         """
         if method == "alignments":
-            return np.array([self._rivals_at(*place) for place in self.match(units)[0]])
+            return np.array([self._competitors_at(*place) for place in self.match(units)[0]])
         spans = forced_align(
             [self.log_probs], [self.inventory.id_of(unit.token) for unit in units], self.inventory.blank
         )

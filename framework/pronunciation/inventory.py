@@ -8,7 +8,7 @@ from framework.utils.errors import ClipError
 
 OMITTED = "omitted"
 MAX_ODDS = 20.0
-# A speaker is trying to say the text, so in judging one aspect, rivals that are wrong in another too count for less.
+# A speaker is trying to say the text, so in judging one aspect, competitors that are also wrong in another count less.
 _FURTHER_ERROR = 0.25
 
 
@@ -37,9 +37,9 @@ class Inventory:
         """(aspects, vocabulary): the tokens that have an accepted initial, those with an accepted final, and so on."""
         return (self.parts[:, :, None] == self.parts[:, None, self.accepted_ids(unit)]).any(axis=2)
 
-    def odds(self, unit: Unit, rivals: np.ndarray, method: str) -> np.ndarray:
+    def odds(self, unit: Unit, competitors: np.ndarray, method: str) -> np.ndarray:
         """(aspects + 1,) log-odds that each aspect was right if the unit was said, and that it was said at all."""
-        probabilities, right = np.exp(rivals), self.right_in(unit)
+        probabilities, right = np.exp(competitors), self.right_in(unit)
         said = probabilities * self.is_unit
         has_other_error = (~right).sum(axis=0) > ~right
         weighted = said * np.where(has_other_error & (method == "alignments"), _FURTHER_ERROR, 1)

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from framework.inference.greedy import greedy_search
+from framework.decoders.greedy import greedy_search
 from framework.metrics import mandarin
 from framework.metrics.error_rate import ErrorCounts, add_up, count_errors
-from framework.models.pronunciation import METHODS
+from framework.models.pronunciation.ctc import METHODS
 from framework.pronunciation.assessor import Assessor, Recording
 from framework.pronunciation.inventory import OMITTED
 from framework.pronunciation.results import Assessment
@@ -37,13 +37,13 @@ class Measurement:
         self._previous: list[TargetWord] = []
 
     def add(self, words: list[TargetWord], recording: Recording, result: Assessment) -> None:
-        assessor, hearing = self.assessor, recording.hearing
+        assessor, evidence = self.assessor, recording.evidence
         units = all_units(words)
         self.statuses[result["status"]] += 1
         said = [unit.token for unit in units]
         heard = [
             assessor.inventory.tokens[span.token]
-            for span in greedy_search([hearing.log_probs], hearing.inventory.blank)
+            for span in greedy_search([evidence.log_probs], evidence.inventory.blank)
         ]
         self.errors.append(count_errors(said, heard))
         self.pairs += mandarin.paired_syllables(said, heard) if self.is_tonal else []
@@ -57,11 +57,11 @@ class Measurement:
         ]
         for method in METHODS:
             with suppress(ClipError):  # more units than frames
-                verdicts = assessor.judge_units(units, hearing, method)
+                verdicts = assessor.judge_units(units, evidence, method)
                 self.outcomes[method, "flagged"] += [verdict.label == "wrong" for verdict in verdicts]
                 self.outcomes[method, "unsure"] += [verdict.label == "unsure" for verdict in verdicts]
                 for kind, (changed, position) in trials:
-                    verdicts = assessor.judge_units(changed, hearing, method)
+                    verdicts = assessor.judge_units(changed, evidence, method)
                     self.outcomes[method, f"{kind}_caught"].append(kind in verdicts.pop(position).errors)
                     if kind == OMITTED:
                         neighbours = verdicts[max(position - 1, 0) : position + 1]

@@ -7,17 +7,17 @@ import numpy as np
 import torch
 
 from framework.data.ratings import SCALE, SENTENCE_RATINGS, WORD_RATINGS, word_layout
-from framework.models.pronunciation import METHODS
+from framework.models.pronunciation.ctc import METHODS
+from framework.models.pronunciation.rater import Predicted, Rater, Reading
 from framework.pronunciation.assessor import Assessor, Marks, Recording
-from framework.pronunciation.evidence import Hearing
+from framework.pronunciation.evidence import Evidence
 from framework.pronunciation.inventory import OMITTED
-from framework.pronunciation.rater import Predicted, Rater, Reading
 from framework.pronunciation.variants import were_read
 from framework.pronunciation.verdicts import UNSURE_BELOW, Verdict, likeliest
 from framework.text.phonology import TargetWord, Unit, all_units
 
 WRONG_BELOW = 35.0  # experts give 0 to a wrong phone, 50 to a heavily accented one and 100 to a right one
-_DOUBTFUL_BELOW = np.log(0.03)  # the phone's posterior among its rivals
+_DOUBTFUL_BELOW = np.log(0.03)  # the phone's posterior among its competitors
 _CHANCE_AGREEMENT = 0.18
 
 
@@ -26,12 +26,12 @@ class RatingAssessor(Assessor):
 
     model: Rater
 
-    def has_units(self, hearing: Hearing) -> bool:
-        return bool(hearing.spans)
+    def has_units(self, evidence: Evidence) -> bool:
+        return bool(evidence.spans)
 
     def is_another_text(self, words: list[TargetWord], recording: Recording, agreement: float) -> bool:
         """A poor reader's phones agree with the text little better than chance, so the model is asked as well."""
-        read = list(itertools.compress(words, were_read(words, recording.hearing)))
+        read = list(itertools.compress(words, were_read(words, recording.evidence)))
         if agreement < _CHANCE_AGREEMENT or not read:
             return True
         completeness = SENTENCE_RATINGS.index("completeness")
@@ -41,10 +41,10 @@ class RatingAssessor(Assessor):
         """Only the words that were read are rated, since forcing the others onto the audio would spoil them all."""
         if method != METHODS[0]:
             return super().mark(words, recording, method)
-        was_read = were_read(words, recording.hearing)
+        was_read = were_read(words, recording.evidence)
         read = list(itertools.compress(words, was_read))
-        predicted, rivals = self._rate(read or words, recording)
-        verdicts = map(self._verdict, all_units(read), (100 * predicted.phones).tolist(), rivals)
+        predicted, competitors = self._rate(read or words, recording)
+        verdicts = map(self._verdict, all_units(read), (100 * predicted.phones).tolist(), competitors)
         rows = iter(predicted.words.tolist())
 
         marks, said = Marks([], [], 0.0, [], {}), 0
@@ -64,19 +64,19 @@ class RatingAssessor(Assessor):
         device = recording.frames.device
         tokens = torch.tensor([self.inventory.id_of(unit.token) for unit in all_units(words)], device=device)
         layout = torch.from_numpy(word_layout(words)).to(device)
-        (predicted,), (rivals,) = self.model.rate(
-            [Reading(recording.frames, recording.hearing.log_probs, tokens, layout)]
+        (predicted,), (competitors,) = self.model.rate(
+            [Reading(recording.frames, recording.evidence.log_probs, tokens, layout)]
         )
-        return predicted, rivals
+        return predicted, competitors
 
-    def _verdict(self, unit: Unit, score: float, rivals: np.ndarray) -> Verdict:
+    def _verdict(self, unit: Unit, score: float, competitors: np.ndarray) -> Verdict:
         """A phone is wrong only if it is rated low and the CTC output prefers something else too."""
-        best = int(rivals.argmax())
+        best = int(competitors.argmax())
         is_wrong = score < WRONG_BELOW and best not in self.inventory.accepted_ids(unit)
         if is_wrong and best == self.inventory.blank:
             return Verdict(None, score, [OMITTED])
-        is_doubtful = score < UNSURE_BELOW or bool(rivals[self.inventory.id_of(unit.token)] < _DOUBTFUL_BELOW)
-        heard = likeliest(unit, rivals, self.inventory, np.array([is_wrong]), is_doubtful)
+        is_doubtful = score < UNSURE_BELOW or bool(competitors[self.inventory.id_of(unit.token)] < _DOUBTFUL_BELOW)
+        heard = likeliest(unit, competitors, self.inventory, np.array([is_wrong]), is_doubtful)
         return Verdict(heard, score, ["substituted"] if is_wrong else [], is_doubtful)
 
 

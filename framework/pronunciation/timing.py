@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from framework.data.silence import Squeezed, frame_levels
-from framework.inference.viterbi import forced_align
-from framework.pronunciation.evidence import Hearing
+from framework.decoders.viterbi import forced_align
+from framework.pronunciation.evidence import Evidence
 
 _LEVELS_A_SECOND = 100
 _MAX_REACH = 60  # level frames that a unit may extend on either side of its spike
@@ -14,21 +14,21 @@ _QUIET_DB = 25  # below the unit's own level
 
 
 def unit_spans(
-    hearing: Hearing, places: Sequence[tuple[int, int]], said: Sequence[int | None], audio: Squeezed, stride: int
+    evidence: Evidence, places: Sequence[tuple[int, int]], said: Sequence[int | None], audio: Squeezed, stride: int
 ) -> list[tuple[float, float]]:
     """Seconds in the original audio for each unit, given the token said for it. An omitted unit has no length."""
     # Align all that was said, so that an added word does not become part of a unit.
     tokens: list[int] = []
     positions, consumed = [], 0
     for (start, end), token in zip(places, said, strict=True):
-        tokens += [span.token for span in hearing.spans[consumed:start]]
+        tokens += [span.token for span in evidence.spans[consumed:start]]
         positions.append(None if token is None else len(tokens))
         tokens += [] if token is None else [token]
         consumed = end
-    tokens += [span.token for span in hearing.spans[consumed:]]
+    tokens += [span.token for span in evidence.spans[consumed:]]
     scale = stride / audio.rate * _LEVELS_A_SECOND
     levels = frame_levels(audio.samples, audio.rate)
-    spikes = np.array([(s.start, s.end) for s in forced_align([hearing.log_probs], tokens, hearing.inventory.blank)])
+    spikes = np.array([(s.start, s.end) for s in forced_align([evidence.log_probs], tokens, evidence.inventory.blank)])
     extents = _widen(np.minimum(spikes * scale, len(levels) - 1).astype(int), levels, _cuts(audio))
 
     spans: list[tuple[float, float]] = []

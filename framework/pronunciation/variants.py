@@ -6,47 +6,47 @@ import numpy as np
 import torch
 
 from framework.decoders.ctc import ctc_losses
-from framework.pronunciation.evidence import Hearing
+from framework.pronunciation.evidence import Evidence
 from framework.text.phonology import TargetWord, Unit, all_units
 
 _SHORTEST_SKIP = 7  # units; a model also misses shorter stretches that were said
 
 
-def _places_by_word(words: list[TargetWord], hearing: Hearing) -> list[list[tuple[int, int]]]:
-    places = iter(hearing.match(all_units(words))[0])
+def _places_by_word(words: list[TargetWord], evidence: Evidence) -> list[list[tuple[int, int]]]:
+    places = iter(evidence.match(all_units(words))[0])
     return [list(itertools.islice(places, len(word.units))) for word in words]
 
 
-def choose_variants(words: list[TargetWord], hearing: Hearing) -> list[TargetWord]:
+def choose_variants(words: list[TargetWord], evidence: Evidence) -> list[TargetWord]:
     """Give each word the pronunciation that is likeliest between its two neighbours."""
     if not any(word.variants for word in words):
         return words
-    places, chosen = _places_by_word(words, hearing), [word.units for word in words]
-    starts = [0, *(span.end for span in hearing.spans)]
-    ends = [*(span.start for span in hearing.spans), len(hearing.log_probs)]
+    places, chosen = _places_by_word(words, evidence), [word.units for word in words]
+    starts = [0, *(span.end for span in evidence.spans)]
+    ends = [*(span.start for span in evidence.spans), len(evidence.log_probs)]
     for index, word in enumerate(words):
         if word.variants:
             first = max(index - 1, 0)
             near = [place for own in places[first : index + 2] for place in own]
-            frames = hearing.log_probs[starts[near[0][0]] : ends[near[-1][1]]]
+            frames = evidence.log_probs[starts[near[0][0]] : ends[near[-1][1]]]
             before, after = sum(chosen[first:index], []), sum(chosen[index + 1 : index + 2], [])
             options = [word.units, *word.variants]
-            chosen[index] = min(options, key=lambda option: _cost([*before, *option, *after], frames, hearing))  # noqa: B023
+            chosen[index] = min(options, key=lambda option: _cost([*before, *option, *after], frames, evidence))  # noqa: B023
     return [TargetWord(word.written, units) for word, units in zip(words, chosen, strict=True)]
 
 
-def _cost(units: list[Unit], log_probs: np.ndarray, hearing: Hearing) -> float:
+def _cost(units: list[Unit], log_probs: np.ndarray, evidence: Evidence) -> float:
     if not len(log_probs):
         return np.inf
-    text = torch.tensor([[hearing.inventory.id_of(unit.token) for unit in units]])
+    text = torch.tensor([[evidence.inventory.id_of(unit.token) for unit in units]])
     frames, count = torch.tensor([[len(log_probs)], [len(units)]])
     # The loss is zero for a text that does not fit.
-    return float(ctc_losses(torch.from_numpy(log_probs)[None], frames, text, count, hearing.inventory.blank)) or np.inf
+    return float(ctc_losses(torch.from_numpy(log_probs)[None], frames, text, count, evidence.inventory.blank)) or np.inf
 
 
-def were_read(words: list[TargetWord], hearing: Hearing) -> list[bool]:
+def were_read(words: list[TargetWord], evidence: Evidence) -> list[bool]:
     """False for each word in a stretch that has next to nothing heard in its place."""
-    heard = [3 * sum(end - start for start, end in own) > len(own) for own in _places_by_word(words, hearing)]
+    heard = [3 * sum(end - start for start, end in own) > len(own) for own in _places_by_word(words, evidence)]
     result: list[bool] = []
     for is_heard, run in itertools.groupby(zip(heard, words, strict=True), key=lambda pair: pair[0]):
         stretch = [word for _, word in run]

@@ -23,9 +23,9 @@ class Verdict:
         return "wrong" if self.errors else "unsure" if self.is_doubtful or self.score < UNSURE_BELOW else "good"
 
 
-def judge(unit: Unit, rivals: np.ndarray, inventory: Inventory, calibration: np.ndarray, method: str) -> Verdict:
-    """rivals: (vocabulary,) log-posteriors. calibration: (aspects + 1, 3) slopes, intercepts and thresholds."""
-    odds = inventory.odds(unit, rivals, method)
+def judge(unit: Unit, competitors: np.ndarray, inventory: Inventory, calibration: np.ndarray, method: str) -> Verdict:
+    """competitors: (vocabulary,) log-posteriors. calibration: (aspects + 1, 3) slopes, intercepts and thresholds."""
+    odds = inventory.odds(unit, competitors, method)
     slopes, intercepts, thresholds = calibration.T
     score = float(100 / (1 + np.exp(-(slopes * odds + intercepts).min())))
     flagged = odds < thresholds
@@ -33,11 +33,13 @@ def judge(unit: Unit, rivals: np.ndarray, inventory: Inventory, calibration: np.
         return Verdict(None, score, [OMITTED])
     errors = [name for name, is_wrong in zip(inventory.error_names, flagged, strict=True) if is_wrong]
     return Verdict(
-        likeliest(unit, rivals, inventory, flagged[:-1], is_unsure=not errors and score < UNSURE_BELOW), score, errors
+        likeliest(unit, competitors, inventory, flagged[:-1], is_unsure=not errors and score < UNSURE_BELOW),
+        score,
+        errors,
     )
 
 
-def likeliest(unit: Unit, rivals: np.ndarray, inventory: Inventory, wrong: np.ndarray, is_unsure: bool) -> str:
+def likeliest(unit: Unit, competitors: np.ndarray, inventory: Inventory, wrong: np.ndarray, is_unsure: bool) -> str:
     """The best token that differs from the unit in just the ``wrong`` aspects; when unsure, the best of all."""
     candidates = inventory.is_unit
     if wrong.any():
@@ -45,5 +47,5 @@ def likeliest(unit: Unit, rivals: np.ndarray, inventory: Inventory, wrong: np.nd
         exact = candidates & (differs == wrong[:, None]).all(axis=0)
         candidates = exact if exact.any() else candidates & differs.any(axis=0)
     elif not is_unsure:
-        candidates = np.isin(np.arange(len(rivals)), inventory.accepted_ids(unit))
-    return inventory.tokens[int(np.where(candidates, rivals, -np.inf).argmax())]
+        candidates = np.isin(np.arange(len(competitors)), inventory.accepted_ids(unit))
+    return inventory.tokens[int(np.where(candidates, competitors, -np.inf).argmax())]

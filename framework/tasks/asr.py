@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from framework.data.corpus import Corpus
     from framework.data.joining import ClipJoiner
     from framework.data.loader import CollateFn, PreprocessFn
-    from framework.models.asr import ASRModel
+    from framework.models.asr.ctc_attention import ASRModel
 
 
 class ASRTask(AbsTask):
@@ -105,7 +105,7 @@ class ASRTask(AbsTask):
     @classmethod
     def build_joiner(cls, args: argparse.Namespace, model: Any) -> "ClipJoiner | None":
         from framework.data.joining import ClipJoiner
-        from framework.models.asr import ASRModel
+        from framework.models.asr.ctc_attention import ASRModel
 
         if not (args.join_seconds and isinstance(model, ASRModel)):
             return None

@@ -78,6 +78,6 @@ def drop_unused_ctc_weight(args: argparse.Namespace) -> None:
 def load_pretrained(name: str, model: Any) -> None:
     """Give a new run's model every weight of the pretrained one that fits, and log the rest."""
     from framework.interop.sources import open_model
-    from framework.tasks.pretrained_weights import continue_weights
+    from framework.models.pretrained import continue_weights
 
     continue_weights(open_model(name), model, name)

@@ -21,7 +21,7 @@ from framework.utils.files import write_file
 if TYPE_CHECKING:
     from framework.data.corpus import Corpus
     from framework.data.loader import CollateFn, PreprocessFn
-    from framework.models.pronunciation import PronunciationModel
+    from framework.models.pronunciation.ctc import PronunciationModel
 
 
 class PronunciationTask(AbsTask):

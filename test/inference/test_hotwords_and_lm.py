@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framework import UserError
+from framework.inference.ctc.search import Search
 from framework.inference.hotwords import read_hotwords
 from framework.inference.options import SearchOptions
-from framework.inference.search import Search
 from framework.text.codec import TextCodec
 from framework.text.tokenizers import train_bpe
 
@@ -154,7 +154,7 @@ def arpa_file(kenlm, tmp_path_factory):
 
 def lm_score(path, text):
     codec = TextCodec(["<blank>", "<space>", *"ab北京"])
-    return Search(codec, SearchOptions(lm=path, lm_weight=0.6, word_bonus=0.3)).guide.total(codec.encode(text))
+    return Search(codec, SearchOptions(lm=path, lm_weight=0.6, word_bonus=0.3)).scorer.total(codec.encode(text))
 
 
 @given(st.lists(st.sampled_from([" a ", " ab ", " bab ", "北", "京"]), max_size=7))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from framework import load
 from framework.data.audio import load_audio
 from framework.data.utterance import AudioRef
-from framework.inference.greedy import greedy_search
+from framework.decoders.greedy import greedy_search
 from framework.inference.windows import cut_windows, join_windows
 from framework.metrics.error_rate import evaluate
 from framework.text.cleaner import TextCleaner

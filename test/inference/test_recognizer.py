@@ -63,7 +63,7 @@ def test_a_mistyped_folder_is_not_blamed_on_the_hub(tmp_path, monkeypatch):
 
     (tmp_path / "exp/first").mkdir(parents=True)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("framework.interop.hub.download", refuse)
+    monkeypatch.setattr("framework.interop.huggingface.hub.download", refuse)
     with pytest.raises(UserError, match="Did you mean 'exp/first'"):
         load("exp/frist")
 

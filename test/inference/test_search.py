@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from framework.decoders.abs_decoder import AbsDecoder
 from framework.decoders.transformer import TransformerDecoder
-from framework.inference.attention_search import AttentionSearch
-from framework.inference.guide import Guide
+from framework.inference.attention.search import AttentionSearch
+from framework.inference.ctc.prefix_search import NARROW, Pruning, prefix_search
+from framework.inference.ctc.search import Search
+from framework.inference.ctc.segments import cut_segments
 from framework.inference.hotwords import Hotwords
 from framework.inference.options import SearchOptions
-from framework.inference.prefix_search import NARROW, Pruning, prefix_search
-from framework.inference.search import Search
-from framework.inference.segments import cut_segments
+from framework.inference.scorers import TokenScorer
 from framework.text.codec import TextCodec
 from framework.text.vocabulary import Vocabulary
 
@@ -56,12 +56,12 @@ def reward(text, phrases):
 def test_an_unpruned_prefix_search_finds_every_text_and_its_score(seed, frames, blank, phrases):
     pieces = ["a", "b", " "]
     pieces.insert(blank, "")
-    log_probs, guide = random_frames(seed, frames, 4), Guide(pieces, [Hotwords(phrases, 0.7)] if phrases else [])
+    log_probs, scorer = random_frames(seed, frames, 4), TokenScorer(pieces, [Hotwords(phrases, 0.7)] if phrases else [])
     expected = {
         text: score + 0.7 * reward("".join(pieces[token] for token in text), phrases)
         for text, score in every_text(log_probs, blank).items()
     }
-    assert as_dict(prefix_search(log_probs, blank, 1000, guide, EVERYTHING)) == pytest.approx(expected)
+    assert as_dict(prefix_search(log_probs, blank, 1000, scorer, EVERYTHING)) == pytest.approx(expected)
 
 
 def test_default_pruning_finds_the_best_text_where_greedy_does_not():
@@ -78,7 +78,9 @@ def test_default_pruning_finds_the_best_text_where_greedy_does_not():
 @given(st.text("ab ", max_size=14), st.sets(st.sampled_from(["a", "ab", "a b", "b a", "a b a", "a a", "ab ab b"])))
 def test_hotwords_earn_for_whole_phrases_only(text, phrases):
     pieces = [text[start : start + 3] for start in range(0, len(text), 3)]
-    assert Guide(pieces, [Hotwords(phrases, 1.0)]).total(range(len(pieces))) == pytest.approx(reward(text, phrases))
+    assert TokenScorer(pieces, [Hotwords(phrases, 1.0)]).total(range(len(pieces))) == pytest.approx(
+        reward(text, phrases)
+    )
 
 
 class Uncached(TransformerDecoder):
@@ -103,12 +105,12 @@ def test_rescoring_and_joint_search_rank_as_enumeration_does(tokens, seed, ctc_w
         expected[text] = ctc_weight * ctc + (1 - ctc_weight) * attention + gain
 
     search = AttentionSearch(decoder, vocabulary, ctc_weight)
-    guide = Guide(tokens, [Hotwords(phrases, 1.0)] if phrases else [])
-    rescored = search.rescore(prefix_search(log_probs, blank, 1000, guide, EVERYTHING), encoding.numpy(), guide)
+    scorer = TokenScorer(tokens, [Hotwords(phrases, 1.0)] if phrases else [])
+    rescored = search.rescore(prefix_search(log_probs, blank, 1000, scorer, EVERYTHING), encoding.numpy(), scorer)
     assert as_dict(rescored) == pytest.approx(expected, abs=1e-4)
     for count in (1, 5, len(expected)):
         best = dict(sorted(expected.items(), key=lambda entry: -entry[1])[:count])
-        assert as_dict(search.joint(log_probs, encoding.numpy(), guide, 100, count)) == pytest.approx(best, abs=1e-4)
+        assert as_dict(search.joint(log_probs, encoding.numpy(), scorer, 100, count)) == pytest.approx(best, abs=1e-4)
 
 
 CODEC = TextCodec(["<blank>", "a", "b", "<space>"])

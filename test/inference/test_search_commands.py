@@ -97,7 +97,7 @@ def test_wrong_settings_in_python(tone_model, settings, message):
 def test_half_an_hour_of_doubtful_frames_takes_the_memory_of_a_minute():
     code = """
 import numpy as np
-from framework.inference.search import Search, SearchOptions, TextCodec
+from framework.inference.ctc.search import Search, SearchOptions, TextCodec
 codec = TextCodec(["<blank>", "<space>", *map(chr, range(0x4E00, 0x4E00 + 1000))])
 second = np.full((25, 1002), -40, np.float32)
 second[:, 0], second[5, :4] = 0, [-40, -40, -0.6, -0.8]

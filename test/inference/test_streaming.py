@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framework import UserError, load
-from framework.inference.emissions import Emitter
-from framework.inference.frame_stream import FrameStream
+from framework.inference.ctc.emissions import Emitter
+from framework.inference.ctc.frame_stream import FrameStream
 from framework.inference.recognizer import Recognizer
 from framework.inference.streaming import Stream, StreamEmitter
 from framework.tasks import ASRTask

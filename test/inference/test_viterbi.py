@@ -5,7 +5,7 @@ import torchaudio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from framework.inference import viterbi
+from framework.decoders import viterbi
 from framework.utils.errors import ClipError
 
 

@@ -6,7 +6,7 @@ import torch
 import yaml
 
 from framework import load
-from framework.interop.espnet_weights import import_encoder
+from framework.interop.espnet.weights import import_encoder
 from framework.interop.sources import open_model
 from framework.text.tokenizers import train_bpe
 from helpers import RATE, data_flags, last_checkpoint, run, tone_speech, write_wav

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framework import load
-from framework.interop.hf_tokenizer import read_tokenizer
+from framework.interop.huggingface.tokenizer import read_tokenizer
 from framework.text.codec import TextCodec
 from framework.text.tokenizers import train_bpe
 from helpers import RATE, data_flags, run, tone_speech

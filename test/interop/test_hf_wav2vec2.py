@@ -16,8 +16,8 @@ import transformers
 from framework import UserError, load
 from framework.data.audio import load_audio
 from framework.data.kaldi import read_data_dir
-from framework.interop import hf_wav2vec2
-from framework.interop.hf_tokenizer import tokenizer_files
+from framework.interop.huggingface import wav2vec2 as hf_wav2vec2
+from framework.interop.huggingface.tokenizer import tokenizer_files
 from framework.models.storage import StoredModel, read_weights
 from framework.tasks import ASRTask
 from framework.text.vocabulary import Vocabulary

@@ -15,8 +15,8 @@ from framework.api.onnx_export import TracedModel
 from framework.config.conf import conf_parameters
 from framework.data.audio import load_audio
 from framework.encoders import encoder_choices
-from framework.interop import onnx_graph
-from framework.interop.onnx_int8 import compute_in_int8, safe_integers, zero_point
+from framework.interop.onnx import graph as onnx_graph
+from framework.interop.onnx.int8 import compute_in_int8, safe_integers, zero_point
 from framework.models.storage import StoredModel, write_model_folder
 from framework.tasks import ASRTask, PronunciationTask
 from helpers import RATE, TINY_WAV2VEC2, run, tone_speech, write_files

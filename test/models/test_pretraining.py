@@ -15,8 +15,8 @@ from framework.config.conf import conf_parameters
 from framework.encoders import AbsEncoder, encoder_choices
 from framework.interop.sources import open_model
 from framework.models.acoustic import AcousticModel
-from framework.models.data2vec import Data2Vec
-from framework.models.wav2vec2 import Wav2Vec2
+from framework.models.ssl.data2vec import Data2Vec
+from framework.models.ssl.wav2vec2 import Wav2Vec2
 from framework.tasks import SSLTask
 from helpers import TINY_WAV2VEC2
 

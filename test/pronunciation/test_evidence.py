@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framework.data.silence import is_steady, squeeze_silence
+from framework.decoders.lattice import Lattice
 from framework.metrics.mandarin import group_confusion, paired_syllables, tone_confusion
 from framework.pronunciation.calibration import fit_logistic
-from framework.pronunciation.evidence import Hearing
+from framework.pronunciation.evidence import Evidence
 from framework.pronunciation.inventory import Inventory
-from framework.pronunciation.lattice import Lattice
 from framework.pronunciation.trials import change_one
 from framework.pronunciation.verdicts import judge
 from framework.text.mandarin import Mandarin
@@ -26,16 +26,16 @@ CALIBRATION = np.array([[1.0, 0.0, -3.0]] * 4)
 
 
 @given(st.lists(st.integers(1, 3), max_size=4), st.integers(0, 4), st.integers(0, 1), st.integers(0, 999))
-def test_the_lattice_agrees_with_one_ctc_pass_for_each_rival(tokens, start, length, seed):
+def test_the_lattice_agrees_with_one_ctc_pass_for_each_competitor(tokens, start, length, seed):
     log_probs = torch.randn(11, 4, generator=torch.Generator().manual_seed(seed)).double().log_softmax(-1)
     start = min(start, len(tokens))
     end = min(start + length, len(tokens))
     likelihoods = []
-    for rival in ([], [1], [2], [3]):
-        text = torch.tensor(tokens[:start] + rival + tokens[end:], dtype=torch.long)
+    for competitor in ([], [1], [2], [3]):
+        text = torch.tensor(tokens[:start] + competitor + tokens[end:], dtype=torch.long)
         likelihoods.append(-torch.nn.functional.ctc_loss(log_probs, text, (11,), (len(text),), reduction="sum"))
     expected = torch.stack(likelihoods).log_softmax(0).numpy()
-    np.testing.assert_allclose(Lattice(log_probs.numpy(), tokens, 0).rivals(start, end), expected, atol=1e-6)
+    np.testing.assert_allclose(Lattice(log_probs.numpy(), tokens, 0).competitors(start, end), expected, atol=1e-6)
 
 
 def hear(*frames):
@@ -50,14 +50,14 @@ def hear(*frames):
     probabilities = np.full((len(rows), len(INVENTORY.tokens)), 1e-8)
     for index, row in enumerate(rows):
         probabilities[index, [INVENTORY.id_of(token) for token in row]] = list(row.values())
-    return Hearing(np.log(probabilities), INVENTORY)
+    return Evidence(np.log(probabilities), INVENTORY)
 
 
-def verdicts(hearing, text, method="alignments"):
+def verdicts(evidence, text, method="alignments"):
     units = [word.units[0] for word in MANDARIN.read(text)]
     return [
         judge(unit, row, INVENTORY, CALIBRATION, method)
-        for unit, row in zip(units, hearing.rivals(units, method), strict=True)
+        for unit, row in zip(units, evidence.competitors(units, method), strict=True)
     ]
 
 
@@ -73,8 +73,8 @@ def verdicts(hearing, text, method="alignments"):
     ],
 )
 def test_one_wrong_syllable_flags_that_syllable_only(said, errors, method):
-    hearing = hear("ta1", {said: 0.99, "shi4": 0.01} if errors else said, "ren2")
-    first, middle, last = verdicts(hearing, "ta1 shi4 ren2", method)
+    evidence = hear("ta1", {said: 0.99, "shi4": 0.01} if errors else said, "ren2")
+    first, middle, last = verdicts(evidence, "ta1 shi4 ren2", method)
     assert (middle.heard, middle.errors, middle.score > 50) == (said, errors, not errors)
     assert first.label == last.label == "good" and min(first.score, last.score) > 99
 
@@ -99,10 +99,10 @@ def test_weak_evidence_gives_no_verdict():
 
 
 def test_the_baseline_scores_speech_frames_or_else_the_whole_span():
-    hearing = hear({"ma1": 0.4, "ma2": 0.1, "<blank>": 0.5}, {"ma4": 0.25, "<blank>": 0.75}, "ta1")
-    assert verdicts(hearing, "ma1 ta1", "frames")[0].score == pytest.approx(80, abs=0.1)
-    hearing = hear({"ma1": 0.15, "ma2": 0.05, "<blank>": 0.8}, "ta1")
-    assert verdicts(hearing, "ma1 ta1", "frames")[0].score == pytest.approx(75, abs=0.1)
+    evidence = hear({"ma1": 0.4, "ma2": 0.1, "<blank>": 0.5}, {"ma4": 0.25, "<blank>": 0.75}, "ta1")
+    assert verdicts(evidence, "ma1 ta1", "frames")[0].score == pytest.approx(80, abs=0.1)
+    evidence = hear({"ma1": 0.15, "ma2": 0.05, "<blank>": 0.8}, "ta1")
+    assert verdicts(evidence, "ma1 ta1", "frames")[0].score == pytest.approx(75, abs=0.1)
 
 
 def test_calibration_recovers_the_true_log_odds():

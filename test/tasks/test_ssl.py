@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from framework.data import loader
+from framework.models.ssl.wav2vec2 import Wav2Vec2
 from framework.models.storage import read_weights
-from framework.models.wav2vec2 import Wav2Vec2
 from framework.tasks import SSLTask
 from helpers import (
     TINY,

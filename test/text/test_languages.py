@@ -7,7 +7,7 @@ import yaml
 
 from framework import UserError, load
 from framework.data.preprocessor import CommonPreprocessor
-from framework.inference.spelling import spell
+from framework.inference.ctc.spelling import spell
 from framework.text.codec import TextCodec
 from framework.text.languages import check_language
 from helpers import RATE, read_log, run, tone_speech, train

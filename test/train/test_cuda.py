@@ -100,5 +100,5 @@ def test_compiled_layers_take_every_length_without_compiling_again(tones, tmp_pa
 
 
 def test_running_out_of_memory_names_the_setting(tones, tmp_path, monkeypatch):
-    monkeypatch.setattr("framework.models.asr.ctc_losses", lambda *_: torch.empty(1 << 42, device="cuda"))
+    monkeypatch.setattr("framework.models.asr.ctc_attention.ctc_losses", lambda *_: torch.empty(1 << 42, device="cuda"))
     train(tones, tmp_path, *CUDA).refused("Lower --batch_seconds", status=1)

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from framework.models.asr import ASRModel
+from framework.models.asr.ctc_attention import ASRModel
 from framework.train.engine import Engine
 from helpers import (
     ROOT,

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from framework.encoders.conformer import ConformerLayer
-from framework.models.asr import ASRModel
+from framework.models.asr.ctc_attention import ASRModel
 from framework.models.storage import read_weights, write_weights
 from framework.train import scheduler_choices
 from framework.train.trainer import Trainer

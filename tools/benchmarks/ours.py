@@ -66,7 +66,7 @@ def sanm(setting: Setting) -> Rounds:
 
 def _wav2vec2(setting: Setting, **more: Any) -> dict[str, Any]:
     """The peer's architecture and dropout, through our importer."""
-    from framework.interop.hf_wav2vec2 import import_config
+    from framework.interop.huggingface.wav2vec2 import import_config
 
     (Path(setting.folder) / "config.json").write_text(json.dumps(setting.work.shape))
     config = import_config(Path(setting.folder), "the benchmark", is_recognizer=bool(more))
@@ -96,8 +96,8 @@ def int8(setting: Setting) -> Rounds:
 def beam(setting: Setting) -> Rounds:
     import numpy as np
 
+    from framework.inference.ctc.search import Search
     from framework.inference.options import SearchOptions
-    from framework.inference.search import Search
     from framework.text.codec import TextCodec
 
     codec = TextCodec(json.loads(Path(setting.folder, "tokens.json").read_text()))

@@ -9,8 +9,9 @@ from typing import Any
 
 from framework.config.parser import ArgumentParser, ConfAction, parse_conf_update
 from framework.config.yaml_io import parse_yaml, read_yaml_mapping
-from framework.interop.dialects import espnet, funasr
 from framework.interop.dialects.section import Flags, Section
+from framework.interop.espnet import config as espnet
+from framework.interop.funasr import config as funasr
 from framework.utils.errors import UserError
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import { resample } from "../audio/resample.js";
 import { isSteady, LEVELS_A_SECOND, squeezeSilence } from "../audio/silence.js";
 import { mean, sum } from "../numeric.js";
 import { Problem } from "../problem.js";
-import { Hearing } from "./hearing.js";
+import { Evidence } from "./evidence.js";
 import { Inventory } from "./inventory.js";
 import { Lattice } from "./lattice.js";
 import { unitSpans } from "./timing.js";
@@ -35,21 +35,21 @@ export class Assessor {
     const audio = samples.length ? squeezeSilence(samples, tables.rate) : null;
     if (!audio || isSteady(audio)) return { status: "no_speech", score: 0, words: [] };
 
-    const hearing = new Hearing(await runInWindows(this.model, audio.samples, tables), inventory);
-    if (!hearing.spans.length && hearing.logProbs.every((frame) => Math.exp(frame[tables.blank]) >= 0.8)) {
+    const evidence = new Evidence(await runInWindows(this.model, audio.samples, tables), inventory);
+    if (!evidence.spans.length && evidence.logProbs.every((frame) => Math.exp(frame[tables.blank]) >= 0.8)) {
       return { status: "no_speech", score: 0, words: [] };
     }
     const unknown = words.map(({ written, unit }) => (unit ? "" : written)).join("");
     const excused = sum([...unknown].map((character) => (/\d/.test(character) ? UNITS_A_DIGIT : 1)));
-    const { places, agreement } = hearing.match(units, excused);
-    if (this.isMismatch(units, hearing, agreement)) return { status: "mismatch", score: 0, words: [] };
+    const { places, agreement } = evidence.match(units, excused);
+    if (this.isMismatch(units, evidence, agreement)) return { status: "mismatch", score: 0, words: [] };
 
-    const heardIds = hearing.spans.map(({ token }) => token);
-    const lattice = new Lattice(hearing.logProbs, heardIds, tables.blank);
-    const verdicts = units.map((unit, index) => judge(unit, lattice.rivals(...places[index]), inventory, tables));
+    const heardIds = evidence.spans.map(({ token }) => token);
+    const lattice = new Lattice(evidence.logProbs, heardIds, tables.blank);
+    const verdicts = units.map((unit, index) => judge(unit, lattice.competitors(...places[index]), inventory, tables));
     const said = verdicts.map(({ heard }) => (heard === null ? null : inventory.idOf(heard)));
     const pitch = trackPitch(samples, tables.rate);
-    const results = unitSpans(hearing, places, said, audio, tables.stride).map(({ start, end }, index) => ({
+    const results = unitSpans(evidence, places, said, audio, tables.stride).map(({ start, end }, index) => ({
       ...verdicts[index],
       expected: units[index].token,
       expectedParts: tables.parts[inventory.idOf(units[index].token)] ?? [],
@@ -66,7 +66,7 @@ export class Assessor {
     };
   }
 
-  /** @param {Unit[]} units @param {Hearing} hearing @param {number} agreement */
+  /** @param {Unit[]} units @param {Evidence} evidence @param {number} agreement */
   isMismatch(units, { spans, logProbs }, agreement) {
     if (units.length === 1 && spans.length <= 2) return false;
     const repeats = units.filter(({ token }, index) => token === units[index - 1]?.token).length;

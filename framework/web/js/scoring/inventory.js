@@ -45,21 +45,21 @@ export class Inventory {
 
   /**
    * Log-odds that each aspect was right if the unit was said, and that it was said at all.
-   * @param {boolean[][]} differences @param {Float64Array} rivals
+   * @param {boolean[][]} differences @param {Float64Array} competitors
    */
-  odds(differences, rivals) {
+  odds(differences, competitors) {
     const [right, wrong] = [this.weights.map(() => 0), this.weights.map(() => 0)];
     let said = 0;
     differences.forEach((differs, id) => {
       if (!this.isUnit[id]) return;
-      const [probability, errors] = [Math.exp(rivals[id]), differs.filter(Boolean).length];
+      const [probability, errors] = [Math.exp(competitors[id]), differs.filter(Boolean).length];
       said += probability;
       differs.forEach((isWrong, aspect) => {
         (isWrong ? wrong : right)[aspect] += probability * (errors > Number(isWrong) ? FURTHER_ERROR : 1);
       });
     });
     right.push(said);
-    wrong.push(Math.exp(rivals[this.blank]));
+    wrong.push(Math.exp(competitors[this.blank]));
     return right.map((value, index) => clamp(Math.log((value + 1e-30) / (wrong[index] + 1e-30)), -MAX_ODDS, MAX_ODDS));
   }
 }

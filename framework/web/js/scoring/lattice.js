@@ -49,7 +49,7 @@ export class Lattice {
    * Log-posteriors of each token in place of those from start to end. The blank's is of nothing.
    * @param {number} start @param {number} end
    */
-  rivals(start, end) {
+  competitors(start, end) {
     const [before, after] = [this.before[start], this.after[end]];
     const [previous, following] = [this.tokens[start - 1], this.tokens[end]];
     const [anyBefore, anyAfter] = [either(before), either(after)];

@@ -1,7 +1,7 @@
 // Where each syllable lies in the recording: framework/pronunciation/timing.py.
 
 /** @import { Squeezed } from "../audio/silence.js" */
-/** @import { Hearing } from "./hearing.js" */
+/** @import { Evidence } from "./evidence.js" */
 import { frameLevels, LEVELS_A_SECOND } from "../audio/silence.js";
 import { argmax, clamp, range } from "../numeric.js";
 import { Problem } from "../problem.js";
@@ -11,11 +11,11 @@ const QUIET_DB = 25;
 
 /**
  * Seconds in the original audio for each unit, given the token said for it. An omitted unit has no length.
- * @param {Hearing} hearing @param {[number, number][]} places @param {(number | null)[]} said
+ * @param {Evidence} evidence @param {[number, number][]} places @param {(number | null)[]} said
  * @param {Squeezed} audio @param {number} stride
  */
-export function unitSpans(hearing, places, said, audio, stride) {
-  const heard = hearing.spans.map(({ token }) => token);
+export function unitSpans(evidence, places, said, audio, stride) {
+  const heard = evidence.spans.map(({ token }) => token);
   /** @type {number[]} */
   const tokens = [];
   let consumed = 0;
@@ -29,7 +29,7 @@ export function unitSpans(hearing, places, said, audio, stride) {
   const { origins, rate } = audio;
   const levels = frameLevels(audio.samples, rate);
   const scale = (stride / rate) * LEVELS_A_SECOND;
-  const spikes = align(hearing.logProbs, tokens, hearing.inventory.blank).map((edges) =>
+  const spikes = align(evidence.logProbs, tokens, evidence.inventory.blank).map((edges) =>
     edges.map((edge) => Math.floor(Math.min(edge * scale, levels.length - 1))),
   );
   const cuts = [];

@@ -7,12 +7,12 @@ import { argmax, range } from "../numeric.js";
 const UNSURE_BELOW = 50;
 
 /**
- * @param {Unit} unit @param {Float64Array} rivals @param {Inventory} inventory @param {ScoringTables} tables
+ * @param {Unit} unit @param {Float64Array} competitors @param {Inventory} inventory @param {ScoringTables} tables
  * @returns {Verdict}
  */
-export function judge(unit, rivals, inventory, { calibration, errorNames }) {
+export function judge(unit, competitors, inventory, { calibration, errorNames }) {
   const differences = inventory.differences(unit);
-  const odds = inventory.odds(differences, rivals);
+  const odds = inventory.odds(differences, competitors);
   const weakest = Math.min(...calibration.map(([slope, intercept], index) => slope * odds[index] + intercept));
   const score = 100 / (1 + Math.exp(-weakest));
   const flagged = calibration.map(([, , threshold], index) => odds[index] < threshold);
@@ -22,11 +22,11 @@ export function judge(unit, rivals, inventory, { calibration, errorNames }) {
   }
 
   const verdict = errors.length ? "wrong" : score < UNSURE_BELOW ? "unsure" : "good";
-  let candidates = range(rivals.length).filter((id) => inventory.isUnit[id]);
+  let candidates = range(competitors.length).filter((id) => inventory.isUnit[id]);
   if (verdict === "good") candidates = inventory.acceptedIds(unit);
   if (verdict === "wrong") {
     const exact = candidates.filter((id) => differences[id].every((differs, aspect) => differs === flagged[aspect]));
     candidates = exact.length ? exact : candidates.filter((id) => differences[id].some(Boolean));
   }
-  return { heard: inventory.tokens[candidates[argmax(candidates.map((id) => rivals[id]))]], score, errors, verdict };
+  return { heard: inventory.tokens[candidates[argmax(candidates.map((id) => competitors[id]))]], score, errors, verdict };
 }

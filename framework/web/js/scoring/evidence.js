@@ -4,7 +4,7 @@
 /** @import { Inventory } from "./inventory.js" */
 import { argmax, clamp, mean, sum } from "../numeric.js";
 
-export class Hearing {
+export class Evidence {
   /** @param {Float32Array[]} logProbs @param {Inventory} inventory */
   constructor(logProbs, inventory) {
     this.logProbs = logProbs;

@@ -12,7 +12,7 @@ from framework.layers.padding import zero_padding
 from framework.layers.quantizer import GumbelQuantizer, perplexity
 from framework.models.abs_model import LossResult
 from framework.models.acoustic import AcousticModel
-from framework.models.masked import MaskedModel, MaskedPass
+from framework.models.ssl.masked import MaskedModel, MaskedPass
 
 _COOLING_SHARE = 0.7  # of the run, as in the published Base schedule
 _COLLAPSED_SAME_CODE_RATE = 0.6

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from framework.interop.onnx_graph import OneClip
-from framework.interop.onnx_runtime import OnnxAcoustic
+from framework.interop.onnx.graph import OneClip
+from framework.interop.onnx.runtime import OnnxAcoustic
 from framework.utils.console import progress
 from framework.utils.errors import UserError, first_line
 

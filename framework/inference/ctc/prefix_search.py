@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from framework.inference.guide import Guide
+from framework.inference.scorers import TokenScorer
 
 _GAIN_LIMIT = 200.0  # keeps the exponential of one token's gain within a float
 
@@ -28,25 +28,25 @@ WITH_HOTWORDS = Pruning(9.0, 12.0, merge=True)  # a hotword may be far from what
 WIDE = Pruning(30.0, 50.0, merge=False)  # for when the runners-up are wanted
 
 # A prefix is a plain tuple, for speed: its probability; the part of that which ends in a blank; a hash of its tokens;
-# that of all but the last; the last; its guide state; the guide's factor for the last; the tokens as nested pairs.
+# that of all but the last; the last; its scorer state; the scorer's factor for the last; the tokens as nested pairs.
 _Prefix = tuple[float, float, int, int | None, int, Any, float, Any]
 
 
 def prefix_search(
-    log_probs: np.ndarray, blank: int, beam_size: int, guide: Guide | None = None, pruning: Pruning = NARROW
+    log_probs: np.ndarray, blank: int, beam_size: int, scorer: TokenScorer | None = None, pruning: Pruning = NARROW
 ) -> list[Hypothesis]:
     """The best token sequences for (frames, tokens) log-probabilities, best first."""
-    guide = guide or Guide(())
+    scorer = scorer or TokenScorer(())
     # Probabilities, rescaled at each frame, are several times as fast as adding logarithms.
-    beam: list[_Prefix] = [(1.0, 1.0, 0, None, blank, guide.start, 1.0, None)]
+    beam: list[_Prefix] = [(1.0, 1.0, 0, None, blank, scorer.start, 1.0, None)]
     scale, lowest = float(log_probs.max(axis=1).sum(dtype=np.float64)), math.exp(-pruning.prefix)
     for frame in _frames(log_probs, blank, beam_size, pruning.token):
         if frame is None:
             beam = _after_pause(beam, pruning.merge)
         else:
             scale += math.log(beam[0][0])
-            beam = _advance(beam, frame, blank, guide, beam_size, lowest)
-    found = [Hypothesis(scale + math.log(prefix[0]) + guide.finish(prefix[5]), unroll(prefix[7])) for prefix in beam]
+            beam = _advance(beam, frame, blank, scorer, beam_size, lowest)
+    found = [Hypothesis(scale + math.log(prefix[0]) + scorer.finish(prefix[5]), unroll(prefix[7])) for prefix in beam]
     return sorted(found, reverse=True)
 
 
@@ -77,7 +77,7 @@ def _after_pause(beam: list[_Prefix], merge: bool) -> list[_Prefix]:
 
 
 def _advance(
-    beam: list[_Prefix], frame: dict[int, float], blank: int, guide: Guide, size: int, lowest: float
+    beam: list[_Prefix], frame: dict[int, float], blank: int, scorer: TokenScorer, size: int, lowest: float
 ) -> list[_Prefix]:
     """The beam one frame later, divided by the probability of the best prefix before."""
     unit = 1 / beam[0][0]
@@ -99,7 +99,7 @@ def _advance(
                 best = new_total
 
     cutoff = best * lowest if len(following) < size else max(best * lowest, min(following)[0])
-    next_state, factor = guide.start, 1.0
+    next_state, factor = scorer.start, 1.0
     for token, probability in frame.items():
         probability *= unit
         for total, ended, key, _, last, state, _, tokens in beam:
@@ -109,8 +109,8 @@ def _advance(
                 new_total = ended * probability
             if new_total <= cutoff or (new_key := hash((key, token))) in by_key:
                 continue
-            if guide.is_active:
-                next_state, gain = guide.step(state, guide.pieces[token])
+            if scorer.is_active:
+                next_state, gain = scorer.step(state, scorer.pieces[token])
                 factor = math.exp(gain if -_GAIN_LIMIT < gain < _GAIN_LIMIT else math.copysign(_GAIN_LIMIT, gain))
                 if (new_total := new_total * factor) < cutoff:
                     continue

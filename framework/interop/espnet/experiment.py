@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from framework.config.yaml_io import read_yaml_mapping
-from framework.interop.dialects.espnet import translate_model
 from framework.interop.dialects.section import Section
-from framework.interop.espnet_weights import global_statistics, import_decoder, import_encoder, part_of
+from framework.interop.espnet.config import translate_model
+from framework.interop.espnet.weights import global_statistics, import_decoder, import_encoder, part_of
 from framework.interop.renaming import rename
 from framework.models.storage import CONFIG_FILE, WEIGHTS_FILE, StoredModel, read_weights
 from framework.text.vocabulary import SENTENCE_EDGE

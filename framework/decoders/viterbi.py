@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from framework.inference.greedy import TokenSpan, runs
+from framework.decoders.greedy import TokenSpan, runs
 from framework.utils.errors import ClipError
 
 BAND = 8192  # states followed at once: 4,096 tokens, or about four minutes of speech in letters

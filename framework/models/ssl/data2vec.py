@@ -11,7 +11,7 @@ from framework.config.conf import require_positive, require_rate
 from framework.layers.padding import masked_mean, zero_padding
 from framework.models.abs_model import LossResult
 from framework.models.acoustic import AcousticModel
-from framework.models.masked import MaskedModel
+from framework.models.ssl.masked import MaskedModel
 
 # Below these variances over a clip's frames, the targets or the predictions no longer depend on the audio.
 _LEAST_VARIANCES = {"target": 1e-2, "prediction": 1e-4}

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from framework.decoders.syllable_ctc import SyllableCTC
 from framework.models.acoustic import AcousticModel
-from framework.models.asr import ASRModel
+from framework.models.asr.ctc_attention import ASRModel
 from framework.models.storage import StoredModel, Weights, load_weights
 from framework.text.vocabulary import BLANK, SENTENCE_EDGE, SPACE, UNKNOWN, WORD_START, Vocabulary
 from framework.utils.errors import UserError, first_few

@@ -10,12 +10,12 @@ from torch.nn.utils.rnn import pack_sequence, pad_packed_sequence
 from framework.config.conf import require_positive, require_rate
 from framework.data.ratings import RATINGS_FILE, SENTENCE_RATINGS, WORD_RATINGS
 from framework.decoders.ctc import AbsCTC
-from framework.inference.viterbi import forced_align
+from framework.decoders.lattice import Lattice
+from framework.decoders.viterbi import forced_align
 from framework.layers.dropout import Dropout
 from framework.models.abs_model import LossResult
 from framework.models.acoustic import AcousticModel
-from framework.models.pronunciation import PronunciationModel
-from framework.pronunciation.lattice import Lattice
+from framework.models.pronunciation.ctc import PronunciationModel
 from framework.text.codec import TextCodec
 from framework.text.english import VOWELS
 from framework.text.vocabulary import RESERVED
@@ -129,8 +129,8 @@ class Rater(PronunciationModel):
         )
 
     def rate(self, readings: list[Reading]) -> tuple[list[Predicted], list[np.ndarray]]:
-        """Each reading's ratings, and its phones' (L, tokens) log-posteriors over their rivals."""
-        inputs, rivals = zip(*map(self._phone_inputs, readings), strict=True)
+        """Each reading's ratings, and its phones' (L, tokens) log-posteriors over their competitors."""
+        inputs, competitors = zip(*map(self._phone_inputs, readings), strict=True)
         context = pad_packed_sequence(self.gru(pack_sequence(list(inputs), enforce_sorted=False))[0], batch_first=True)[
             0
         ]
@@ -143,16 +143,16 @@ class Rater(PronunciationModel):
                 head(part).float().sigmoid() for head, part in zip(self.heads, pooled, strict=True)
             )
             predictions.append(Predicted(phones[:, 0], words, sentence))
-        return predictions, list(rivals)
+        return predictions, list(competitors)
 
     def _phone_inputs(self, reading: Reading) -> tuple[Tensor, np.ndarray]:
         tokens, blank = reading.tokens.tolist(), self.codec.vocabulary.blank_id
         lattice = Lattice(reading.log_probs, tokens, blank)
-        rivals = np.array([lattice.rivals(index, index + 1) for index in range(len(tokens))])
+        competitors = np.array([lattice.competitors(index, index + 1) for index in range(len(tokens))])
         _, starts, ends, peaks = np.array(forced_align([reading.log_probs], tokens, blank)).T
 
-        posteriors = rivals.clip(min=-20)
-        is_own = np.arange(rivals.shape[1]) == np.array(tokens)[:, None]
+        posteriors = competitors.clip(min=-20)
+        is_own = np.arange(competitors.shape[1]) == np.array(tokens)[:, None]
         own, best_other = posteriors[is_own], np.where(is_own, -np.inf, posteriors).max(axis=1)
         gaps = np.log1p(np.diff((starts + ends) / 2, prepend=starts[0], append=ends[-1])) - 1.5
         scalars = [
@@ -175,7 +175,7 @@ class Rater(PronunciationModel):
         )
         for embedding, ids in zip(self.embeddings, (reading.tokens, *reading.layout.T[:2]), strict=True):
             x = x + embedding(ids)
-        return self.dropout(nn.functional.gelu(x)), rivals
+        return self.dropout(nn.functional.gelu(x)), competitors
 
     def _swapped(self, reading: Reading, target: Predicted, wholly: bool) -> tuple[Reading, Predicted]:
         """Swap vowels for vowels and consonants for consonants, and lower the ratings to match."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from framework.interop.hub import SENTENCEPIECE_FILES, read_json
+from framework.interop.huggingface.hub import SENTENCEPIECE_FILES, read_json
 from framework.text.cleaner import TextCleaner
 from framework.text.tokenizers import BpeTokenizer
 from framework.text.vocabulary import BLANK, RESERVED, SPACE, UNKNOWN, WORD_START, Vocabulary, unescape

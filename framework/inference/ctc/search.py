@@ -8,17 +8,25 @@ from typing import Any
 import numpy as np
 
 from framework.decoders.abs_decoder import AbsDecoder
+from framework.decoders.greedy import TokenSpan, greedy_search
+from framework.decoders.viterbi import forced_align
 from framework.inference.arpa import open_arpa
-from framework.inference.attention_search import AttentionSearch
-from framework.inference.greedy import TokenSpan, greedy_search
-from framework.inference.guide import Guide, Scorer, alphabet_of
+from framework.inference.attention.search import AttentionSearch
+from framework.inference.ctc.prefix_search import (
+    NARROW,
+    WIDE,
+    WITH_HOTWORDS,
+    WITH_LM,
+    Hypothesis,
+    prefix_search,
+    unroll,
+)
+from framework.inference.ctc.segments import cut_segments
 from framework.inference.hotwords import Hotwords, letter_reward, read_hotwords, spell_hotwords
 from framework.inference.ngram import NgramScorer
 from framework.inference.options import NO_DECODER, SearchOptions
-from framework.inference.prefix_search import NARROW, WIDE, WITH_HOTWORDS, WITH_LM, Hypothesis, prefix_search, unroll
 from framework.inference.results import Alternative
-from framework.inference.segments import cut_segments
-from framework.inference.viterbi import forced_align
+from framework.inference.scorers import Scorer, TokenScorer, alphabet_of
 from framework.text.codec import TextCodec
 from framework.utils.errors import UserError
 
@@ -48,7 +56,7 @@ class Search:
         if options.lm is not None:
             arpa = open_arpa(Path(options.lm))
             scorers.append(NgramScorer(arpa, alphabet, options.lm_weight, options.word_bonus, phrases))
-        self.guide = Guide(alphabet.pieces, scorers)
+        self.scorer = TokenScorer(alphabet.pieces, scorers)
         if self.attention or self.count > 1:
             self.pruning = WIDE
         else:
@@ -81,15 +89,15 @@ class Search:
 
         For the attention decoder, the encoder's output follows in further columns.
         """
-        size, vocabulary, guide = self.beam_size or 1, self.codec.vocabulary, self.guide
+        size, vocabulary, scorer = self.beam_size or 1, self.codec.vocabulary, self.scorer
         log_probs, encoding = frames[:, : len(vocabulary)], frames[:, len(vocabulary) :]
         if self.attention and self.options.search == "joint":
             # Some will turn out to be one text, in other pieces or with other spaces.
-            found = self.attention.joint(log_probs, encoding, guide, size, 2 * self.count - 1)
+            found = self.attention.joint(log_probs, encoding, scorer, size, 2 * self.count - 1)
         else:
-            found = prefix_search(log_probs, vocabulary.blank_id, size, guide, self.pruning)
+            found = prefix_search(log_probs, vocabulary.blank_id, size, scorer, self.pruning)
             if self.attention:
-                found = self.attention.rescore(found, encoding, guide)
+                found = self.attention.rescore(found, encoding, scorer)
         by_text: dict[str, Hypothesis] = {}
         for hypothesis in found:
             by_text.setdefault(self.codec.decode(hypothesis.tokens), hypothesis)

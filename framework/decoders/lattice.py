@@ -39,7 +39,7 @@ class Lattice:
         self.before = _prefix_table(self.log_probs, self.tokens, blank)
         self.after = _prefix_table(self.log_probs[::-1], self.tokens[::-1], blank)[:, ::-1, ::-1]
 
-    def rivals(self, start: int, end: int) -> np.ndarray:
+    def competitors(self, start: int, end: int) -> np.ndarray:
         """(vocabulary,) log-posteriors of each token in place of ``tokens[start:end]``; the blank's is of nothing."""
         before, after = self.before[:, start], self.after[:, end]
         previous = self.tokens[start - 1] if start else None

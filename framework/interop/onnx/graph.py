@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from framework.interop.frozen_frontend import FrozenFrontend
-from framework.interop.onnx_rewrites import Rewrites
-from framework.models.asr import ASRModel
+from framework.interop.onnx.rewrites import Rewrites
+from framework.models.asr.ctc_attention import ASRModel
 from framework.utils.errors import UserError, first_line
 
 _OPSET = 20

@@ -1,7 +1,7 @@
-"""The searches that also ask the attention decoder. Both maximise w * CTC + (1 - w) * decoder + the guide's score."""
+"""The searches that also ask the attention decoder. Both maximise w * CTC + (1 - w) * decoder + the scorer's score."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from framework.decoders.abs_decoder import AbsDecoder
-from framework.inference.guide import Guide
-from framework.inference.prefix_search import Hypothesis
+from framework.inference.ctc.prefix_search import Hypothesis
+from framework.inference.scorers import TokenScorer
 from framework.text.vocabulary import Vocabulary
 
 _LOWEST = -1e4  # running sums of log-probabilities must stay finite
-_TRIED_PER_PLACE = 4  # continuations shown to the guide, for each place in the beam
-_GUIDE_SLACK = 10.0  # without a guide scores only fall; with one, a prefix this far behind may still win
+_TRIED_PER_PLACE = 4  # continuations shown to the scorer, for each place in the beam
+_SCORER_SLACK = 10.0  # without a scorer scores only fall; with one, a prefix this far behind may still win
 _RESCORED_AT_ONCE = 16
 
 
@@ -27,7 +27,7 @@ class AttentionSearch:
         self.device = next(decoder.parameters()).device
 
     @torch.inference_mode()
-    def rescore(self, found: Sequence[Hypothesis], encoding: np.ndarray, guide: Guide) -> list[Hypothesis]:
+    def rescore(self, found: Sequence[Hypothesis], encoding: np.ndarray, scorer: TokenScorer) -> list[Hypothesis]:
         """Rank the CTC search's results again, given the (frames, D) encoder output."""
         memory, rescored = torch.tensor(encoding[None], device=self.device), []
         for start in range(0, len(found), _RESCORED_AT_ONCE):
@@ -38,37 +38,37 @@ class AttentionSearch:
             log_probs = self.decoder(memory.expand(len(rows), -1, -1), lengths, text[:, :-1]).float().log_softmax(-1)
             sums = log_probs.gather(2, text[:, 1:, None])[..., 0].double().cumsum(dim=1).tolist()
             for (score, tokens), attention in zip(group, sums, strict=True):
-                gain = guide.total(tokens)
+                gain = scorer.total(tokens)
                 mixed = self.ctc_weight * (score - gain) + (1 - self.ctc_weight) * attention[len(tokens)]
                 rescored.append(Hypothesis(mixed + gain, tokens))
         return sorted(rescored, reverse=True)
 
     @torch.inference_mode()
     def joint(
-        self, log_probs: np.ndarray, encoding: np.ndarray, guide: Guide, beam_size: int, count: int
+        self, log_probs: np.ndarray, encoding: np.ndarray, scorer: TokenScorer, beam_size: int, count: int
     ) -> list[Hypothesis]:
         """Grow texts token by token until none can enter the best ``count``. Both arrays have a row for each frame."""
         memory, ctc = torch.tensor(encoding[None], device=self.device), _PrefixScorer(log_probs, self.blank)
         text, parents, cache = torch.tensor([[self.edge]]), torch.tensor([0]), None
         attention = torch.zeros(1, dtype=torch.float64)
-        guided = [(guide.start, 0.0)]  # each prefix's guide state and score
+        scored = [(scorer.start, 0.0)]  # each prefix's scorer state and score
         finished: list[Hypothesis] = []
         for _ in range(len(log_probs) + 1):  # CTC has room for a token a frame
             logits, cache = self.decoder.step(memory, text.to(self.device), parents.to(self.device), cache)
             following = attention[:, None] + logits.float().log_softmax(dim=-1).cpu()
             ends = self._mix(ctc.whole(), following[:, self.edge]).tolist()
-            for end, (state, gain), tokens in zip(ends, guided, text[:, 1:].tolist(), strict=True):
-                finished.append(Hypothesis(end + gain + guide.finish(state), tokens))
+            for end, (state, gain), tokens in zip(ends, scored, text[:, 1:].tolist(), strict=True):
+                finished.append(Hypothesis(end + gain + scorer.finish(state), tokens))
             finished = sorted(finished, reverse=True)[:count]
 
-            scores = self._mix(ctc.continuations(), following) + torch.tensor([gain for _, gain in guided])[:, None]
+            scores = self._mix(ctc.continuations(), following) + torch.tensor([gain for _, gain in scored])[:, None]
             scores[:, [self.blank, self.edge]] = -torch.inf
-            best = _best_continuations(scores, guided, guide, beam_size)
-            needed = finished[-1].score - _GUIDE_SLACK * guide.is_active if len(finished) == count else -np.inf
-            if not (best := [entry for entry in best if entry[0] > needed]):
+            best = _best_continuations(scores, scored, scorer, beam_size)
+            needed = finished[-1].score - _SCORER_SLACK * scorer.is_active if len(finished) == count else -np.inf
+            if not (best := [entry for entry in best if entry.score > needed]):
                 break
-            parents, chosen = torch.tensor([entry[1:3] for entry in best]).unbind(dim=1)
-            guided = [entry[3] for entry in best]
+            parents, chosen = torch.tensor([(entry.prefix, entry.token) for entry in best]).unbind(dim=1)
+            scored = [(entry.scorer_state, entry.scorer_gain) for entry in best]
             text, attention = torch.cat([text[parents], chosen[:, None]], dim=1), following[parents, chosen]
             ctc.advance(parents, chosen)
         return finished
@@ -78,17 +78,26 @@ class AttentionSearch:
         return torch.where(ctc.isfinite(), self.ctc_weight * ctc + (1 - self.ctc_weight) * attention, -torch.inf)
 
 
+class _Continuation(NamedTuple):
+    score: float
+    prefix: int
+    token: int
+    scorer_state: Any
+    scorer_gain: float  # the scorer's part of the score
+
+
 def _best_continuations(
-    scores: Tensor, guided: list[tuple[Any, float]], guide: Guide, size: int
-) -> list[tuple[float, int, int, tuple[Any, float]]]:
-    """From (prefixes, tokens) scores: the best (score, prefix, token, guide state and score), with the guide's say."""
+    scores: Tensor, scored: list[tuple[Any, float]], scorer: TokenScorer, size: int
+) -> list[_Continuation]:
+    """The best of (prefixes, tokens) scores, once the scorer has added its own."""
     values, places = scores.flatten().topk(min(_TRIED_PER_PLACE * size, scores.numel()))
     entries = []
     for value, place in zip(values.tolist(), places.tolist(), strict=True):
         row, token = divmod(place, scores.shape[1])
-        state, gain = guide.step(guided[row][0], guide.pieces[token])
-        entries.append((value + gain, row, token, (state, guided[row][1] + gain)))
-    return sorted(entries, key=lambda entry: -entry[0])[:size]
+        state, earlier_gain = scored[row]
+        state, gain = scorer.step(state, scorer.pieces[token])
+        entries.append(_Continuation(value + gain, row, token, state, earlier_gain + gain))
+    return sorted(entries, key=lambda entry: -entry.score)[:size]
 
 
 class _PrefixScorer:

@@ -10,11 +10,11 @@ from framework.metrics.error_rate import add_up, count_errors
 from framework.metrics.mandarin import paired_syllables
 from framework.models.abs_model import Stats
 from framework.models.acoustic import AcousticModel
-from framework.models.asr import ASRModel
+from framework.models.asr.ctc_attention import ASRModel
 from framework.text.codec import TextCodec
 from framework.text.phonology import Phonology
 
-# Ways to weigh a unit against its rivals; framework.pronunciation.evidence has them. The first is the default.
+# Ways to weigh a unit against its competitors; framework.pronunciation.evidence has them. The first is the default.
 METHODS = ("alignments", "frames")
 
 

@@ -81,7 +81,7 @@ class _Sum:
         return sum(scorer.finish(part) for scorer, part in zip(self.scorers, state, strict=True))
 
 
-class Guide:
+class TokenScorer:
     """Any number of scorers as one, with ``pieces``, the folded text of each token."""
 
     def __init__(self, pieces: Sequence[str], scorers: Sequence[Scorer] = ()) -> None:

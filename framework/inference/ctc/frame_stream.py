@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from framework.encoders.sanm_chunk import ChunkState, SANMChunkEncoder
-from framework.inference.token_scores import token_scores
+from framework.inference.ctc.token_scores import token_scores
 from framework.layers.normalize import GlobalMVN
 from framework.layers.transform import LinearProjection
 from framework.utils.errors import ClipError

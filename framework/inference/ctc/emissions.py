@@ -10,10 +10,10 @@ import torch
 from framework.data.audio import Audio, is_silent, stream_audio
 from framework.data.batching import cheapest_batches
 from framework.data.collate import pad_clips
-from framework.inference.lanes import run_in_lanes
-from framework.inference.token_scores import NEVER, token_scores
+from framework.inference.ctc.token_scores import NEVER, token_scores
 from framework.inference.windows import cut_windows, join_windows
-from framework.models.asr import ASRModel
+from framework.inference.workers import run_in_lanes
+from framework.models.asr.ctc_attention import ASRModel
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from framework.encoders.whisper import whisper_positions
-from framework.interop.hub import CONFIG_FILE, read_json
+from framework.interop.huggingface.hub import CONFIG_FILE, read_json
 from framework.interop.renaming import fuse_attention, rename
 from framework.models.storage import StoredModel, Weights
 from framework.utils.errors import UserError

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from framework.encoders import WAVEFORM_NORM
-from framework.interop.hf_tokenizer import VOCABULARY_FILE, read_tokenizer, tokenizer_files
-from framework.interop.hub import CONFIG_FILE, SENTENCEPIECE_FILES, read_json
+from framework.interop.huggingface.hub import CONFIG_FILE, SENTENCEPIECE_FILES, read_json
+from framework.interop.huggingface.tokenizer import VOCABULARY_FILE, read_tokenizer, tokenizer_files
 from framework.interop.renaming import fuse_attention, rename, split_attention
 from framework.models.storage import StoredModel, Weights, write_weights
 from framework.text.tokenizers import PHONOLOGIES

@@ -8,8 +8,8 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from framework.interop.onnx_check import babble
-from framework.interop.onnx_runtime import OnnxAcoustic
+from framework.interop.onnx.check import babble
+from framework.interop.onnx.runtime import OnnxAcoustic
 from framework.models.storage import quantized
 
 _SMALLEST_MATRIX = 4096

@@ -3,11 +3,11 @@
 import os
 
 from framework.interop.dialects.encoders import translate_encoder
-from framework.interop.dialects.espnet import translate_batches, translate_run
 from framework.interop.dialects.features import translate_features, translate_specaug
 from framework.interop.dialects.outputs import translate_outputs
 from framework.interop.dialects.section import Flags, Section
 from framework.interop.dialects.training import batch_limits, translate_criterion, translate_loop, translate_optimizer
+from framework.interop.espnet.config import translate_batches, translate_run
 
 _SOURCE_UNIT_SECONDS = 0.01  # of source_len in version 1's data lists
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framework.inference.greedy import runs
+from framework.decoders.greedy import runs
 
 
 class Segment(NamedTuple):

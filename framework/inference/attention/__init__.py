@@ -1,0 +1,1 @@
+"""The searches that ask an attention decoder."""

@@ -1,0 +1,1 @@
+"""Decoding with CTC: long audio, the searches, word times and streaming."""

@@ -1,0 +1,1 @@
+"""Models of the Hugging Face hub, in the formats of transformers."""

@@ -1,0 +1,1 @@
+"""Tracing, quantising, checking and running ONNX graphs."""
