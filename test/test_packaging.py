@@ -1,5 +1,6 @@
 import ast
 import os
+import re
 import shutil
 import sys
 
@@ -20,6 +21,8 @@ def test_imports_point_down_and_never_to_a_peer():
         own = depth[path.relative_to(ROOT).parts[1]]
         for node in ast.walk(ast.parse(path.read_text())):
             modules = [node.module] if isinstance(node, ast.ImportFrom) else []
+            if isinstance(node, ast.Constant) and re.fullmatch(r"framework(\.\w+)+(:\w+)?", str(node.value)):
+                modules = [node.value.partition(":")[0]]  # a registry's lazy entry, or a lazy export
             for module in modules + [
                 alias.name for alias in getattr(node, "names", []) if isinstance(node, ast.Import)
             ]:

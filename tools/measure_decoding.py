@@ -14,6 +14,7 @@ import numpy as np
 import framework
 from framework.data.kaldi import read_data_dir
 from framework.data.utterance import AudioRef, Utterance
+from framework.inference.ctc.emissions import Emissions, Emitter
 from framework.inference.ctc.search import Search
 from framework.inference.options import SearchOptions
 from framework.inference.recognizer import Recognizer
@@ -65,7 +66,8 @@ def arpa_text(sentences: Iterable[str], order: int = 3) -> str:
 def emissions(recognizer: Recognizer, clips: list[Utterance], path: Path) -> dict[str, np.ndarray]:
     """The model runs once; all the searches then take seconds."""
     if not path.exists():
-        outputs = (np.concatenate(list(blocks)) for blocks in recognizer.emitter(clip.audio for clip in clips))
+        emitter = Emitter(recognizer.model, recognizer.batcher)
+        outputs = (Emissions.concatenate(blocks).log_probs for _, blocks in emitter(clip.audio for clip in clips))
         with atomic_path(path) as partial:
             np.savez(partial, *outputs)
     return dict(zip((clip.id for clip in clips), np.load(path).values(), strict=True))
@@ -108,7 +110,10 @@ def measure(args: argparse.Namespace) -> None:
     rows = {"greedy": {}, "beam": {"search": "beam"}, "hotwords": with_hotwords, "lm": with_lm}
     for name, settings in (rows | {"both": with_hotwords | with_lm}).items():
         search = Search(codec, SearchOptions(**settings))
-        texts = {uid: codec.decode(span.token for span in search([own], len(own))[0]) for uid, own in frames.items()}
+        texts = {
+            uid: codec.decode(span.token for span in search([Emissions(own)], len(own))[0])
+            for uid, own in frames.items()
+        }
         total = evaluate(references, texts, clean, "word").total
         said, written = (
             Counter((uid, word) for uid, text in own.items() for word in clean(text).split() if word in hotwords)

@@ -2,18 +2,13 @@
 
 from pathlib import Path
 
-from framework.api.loading import restore, task_of
-from framework.interop.huggingface import wav2vec2 as hf_wav2vec2
-from framework.interop.sources import open_model
-from framework.tasks import SSLTask
+from framework.api.loading import open_for_export
+from framework.interop.huggingface.formats import export_model
+from framework.models.storage import StoredModel
 
 
 def export_hf(name_or_dir: str, folder: Path) -> None:
-    stored = open_model(name_or_dir)
-    task = task_of(stored, name_or_dir)
+    task, stored = open_for_export(name_or_dir)
+    task.restore_for_inference(stored, name_or_dir)  # which holds the weights to the config
     config = task.model_config(task.stored_args(stored, name_or_dir))
-    if task is SSLTask:
-        hf_wav2vec2.export_model(config, stored.weights, None, folder)
-    else:
-        model = restore(stored, name_or_dir)
-        hf_wav2vec2.export_model(config, model.state_dict(), model.codec.vocabulary, folder)
+    export_model(StoredModel(config, stored.weights), folder)

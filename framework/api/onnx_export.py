@@ -8,16 +8,18 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from framework.api.loading import restore, wrap
-from framework.api.onnx_folder import around_graph, beside_graph, reads_frames, write_exported
+from framework.api.loading import open_for_export
 from framework.data.utterance import Utterance
+from framework.inference.options import InferenceOptions
+from framework.inference.predictor import Predictor
 from framework.inference.recognizer import Recognizer
-from framework.interop.onnx.check import GraphCheck
+from framework.interop.onnx.check import ExportError, GraphCheck, babble
+from framework.interop.onnx.folder import write_exported
 from framework.interop.onnx.graph import OneClip, parameter_names, trace
 from framework.interop.onnx.int8 import compute_in_int8
 from framework.interop.onnx.runtime import OnnxAcoustic
-from framework.interop.sources import open_model
-from framework.models.asr.ctc_attention import ASRModel
+from framework.models.abs_model import AbsModel
+from framework.tasks.finding import find_task
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
 
@@ -39,9 +41,9 @@ class Measured:
 class TracedModel:
     """A model's fp32 graph, and the means to check it and whatever is made from it."""
 
-    def __init__(self, model: ASRModel) -> None:
+    def __init__(self, model: AbsModel) -> None:
         logger.info("Tracing the model.")
-        module = OneClip(model, with_frames=reads_frames(model))
+        module = OneClip(model)
         self.graph, self.parameters = trace(module), parameter_names(module)
         self._check = GraphCheck(module)
 
@@ -56,26 +58,39 @@ class TracedModel:
 
 def export_onnx(name_or_dir: str, folder: Path, int8: bool, clips: Sequence[Utterance] = ()) -> list[Measured]:
     """With clips, both precisions are measured on them, whichever is written."""
-    stored = open_model(name_or_dir)
-    model = restore(stored, name_or_dir)
-    traced, rest = TracedModel(model), beside_graph(stored, model)
+    task, stored = open_for_export(name_or_dir)
+    model = task.restore_for_inference(stored, name_or_dir)
+    if clips and not model.decoding:
+        raise UserError("--data measures an error rate, and this model does not transcribe. Leave it out.")
+    traced = TracedModel(model)
+    task, rest = find_task(task.non_graph_state(stored, model), name_or_dir)
     del stored, model
     rows = []
     for precision in ("fp32", "int8") if int8 or clips else ("fp32",):
         is_int8 = precision == "int8"
         graph = compute_in_int8(traced.graph, traced.parameters) if is_int8 else traced.graph
         content, acoustic = traced.checked(graph)
-        recognizer = wrap(around_graph(rest, acoustic, name_or_dir), rest.config)
+        predictor = task.load_predictor(rest, name_or_dir, InferenceOptions("cpu"), acoustic)
+        _try_predicting(predictor)
         if clips:
-            rows.append(_measure(recognizer, clips, precision, len(content)))
+            rows.append(_measure(predictor, clips, precision, len(content)))
         if is_int8 == int8:
             chosen = content
     write_exported(folder, chosen, rest)
     if rows:
         _warn_of_int8(*rows)
-    elif int8:
+    elif int8 and predictor.model.decoding:
         logger.info("int8 can cost accuracy. To measure that, export with --data DIR.")
     return rows
+
+
+def _try_predicting(predictor: Predictor) -> None:
+    """A graph gives only the encoder's output, and a model's own code may reach for more."""
+    if predictor.model.defines_predict:
+        try:
+            predictor.predict((babble(1, predictor.batcher.rate), predictor.batcher.rate))
+        except AttributeError as error:
+            raise ExportError(f"predict may only call self.acoustic, and not use its parts: {error}") from None
 
 
 def _measure(recognizer: Recognizer, clips: Sequence[Utterance], precision: str, size: int) -> Measured:
@@ -84,7 +99,7 @@ def _measure(recognizer: Recognizer, clips: Sequence[Utterance], precision: str,
     results = list(progress(heard, f"Measuring {precision}", total=len(clips), unit="clip"))
     elapsed = time.perf_counter() - started
 
-    metric, errors, units, seconds, failures = "", 0, 0, 0.0, 0
+    metric, errors, units, seconds, failures = model.error_rate_name, 0, 0, 0.0, 0
     for clip, result in zip(clips, results, strict=True):
         if isinstance(result, ClipError):
             logger.error("%s", result)
@@ -96,7 +111,6 @@ def _measure(recognizer: Recognizer, clips: Sequence[Utterance], precision: str,
         except ClipError as error:  # a word with no known pronunciation
             logger.warning("%s is left out of the error rate: %s", clip.id, error)
             continue
-        metric = "ter" if "ter" in rates else model.default_criterion
         errors, units = errors + rates[metric][0], units + rates[metric][1]
     if not units:
         raise UserError("--data has no clip with both readable audio and a transcript")

@@ -15,11 +15,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from framework import __version__
-from framework.api.loading import restore, wrap
+from framework.api.loading import open_for_export
 from framework.api.site_data import reading_tables, scoring_tables
+from framework.inference.options import InferenceOptions
 from framework.interop.sources import open_model
-from framework.pronunciation.assessor import Assessor
-from framework.text.mandarin import Mandarin
 from framework.utils.errors import UserError, first_line
 from framework.utils.files import write_file
 from framework.utils.lazy import require_extra
@@ -40,9 +39,9 @@ def export_web(name_or_dir: str, folder: Path) -> None:
     from framework.api.onnx_export import TracedModel
     from framework.interop.onnx.int8 import store_in_int8
 
-    stored = open_model(name_or_dir)
-    assessor = wrap(restore(stored, name_or_dir), stored.config)
-    if not (isinstance(assessor, Assessor) and isinstance(assessor.model.phonology, Mandarin)):
+    task, stored = open_for_export(name_or_dir)
+    assessor = task.load_predictor(stored, name_or_dir, InferenceOptions("cpu"))
+    if not (hasattr(assessor, "assess") and "tone" in assessor.model.phonology.aspects):
         raise UserError(f"the tutor needs a Mandarin pronunciation model such as mandarin-tutor, not {name_or_dir}")
     script, wasm = _fetch(RUNTIME, "ort.wasm.bundle.min.mjs", "ort-wasm-simd-threaded.wasm")
     (opus,) = _fetch(OPUS_DECODER, "opus-decoder.min.js")

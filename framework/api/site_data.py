@@ -59,7 +59,7 @@ def reading_tables() -> dict[str, Any]:
 
 
 def scoring_tables(assessor: Assessor) -> dict[str, Any]:
-    model, inventory, emitter = assessor.model, assessor.inventory, assessor.emitter
+    model, inventory, windows = assessor.model, assessor.inventory, assessor.emitter.windows
     units = list(zip(inventory.tokens, inventory.is_unit, strict=True))
     return {
         "tokens": inventory.tokens,
@@ -70,6 +70,9 @@ def scoring_tables(assessor: Assessor) -> dict[str, Any]:
         "errorNames": inventory.error_names,
         "calibration": model.calibration[0].tolist(),
         "mismatchBelow": float(model.mismatch_below),
-        **{name: getattr(emitter, name) for name in ("rate", "stride", "window", "overlap")},
+        "rate": assessor.batcher.rate,
+        "stride": windows.stride,
+        "window": windows.size,
+        "overlap": windows.overlap,
         "maxSeconds": MAX_SECONDS,
     }

@@ -31,7 +31,8 @@ def run(argv: Sequence[str]) -> int:
     check_language(args.language)
 
     text = read_text(args.text_file) if args.text is None else args.text
-    result = load_model(args.model, args).align(args.audio, text, args.language, audio_track=args.audio_track)
+    recognizer = load_model(args.model, args, "align")
+    result = recognizer.align(args.audio, text, args.language, audio_track=args.audio_track)
     print(FORMATS[args.format][0](result), end="")
     if flagged := [word["word"] for word in result["words"] if not word["aligned"]]:
         logger.warning(

@@ -52,7 +52,7 @@ def run(argv: Sequence[str]) -> int:
             "--report_dir needs all the clips in one pass, so it goes with neither --output_file nor torchrun"
         )
 
-    from framework.api.loading import load_assessor
+    from framework.api.loading import load
     from framework.cli.jobs import open_job
     from framework.data.ratings import RATINGS_FILE
     from framework.pronunciation.agreement import Agreement
@@ -60,7 +60,12 @@ def run(argv: Sequence[str]) -> int:
     from framework.pronunciation.measurement import Measurement
 
     clips = choose_track(_list_clips(args.inputs, args.text, args.allow_pipes), args.audio_track)
-    assessor = load_assessor(args.model, args.device, args.lexicon)
+    assessor = load(args.model, args.device)
+    if not hasattr(assessor, "assess"):
+        kind = "a recogniser" if hasattr(assessor, "transcribe") else "no pronunciation model"
+        raise UserError(f"{args.model} is {kind}. To assess, use mandarin-tutor, english-scorer or a model like them.")
+    if args.lexicon is not None:
+        assessor.use_lexicon(args.lexicon)
     if args.text is not None:
         try:
             assessor.read(args.text)

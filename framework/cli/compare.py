@@ -39,7 +39,7 @@ def run(argv: Sequence[str]) -> int:
     parser.add_code_flags("allow_pipes")
     add_scoring_arguments(parser)
     add_inference_arguments(parser)
-    add_search_arguments(parser)
+    add_search_arguments(parser, without=("nbest",))
     args = parser.parse(argv)
     settings = search_settings(args)
     outputs = args.output_dir and Outputs(args.output_dir, "compare", args.overwrite, input_files(args))
@@ -75,7 +75,7 @@ def run(argv: Sequence[str]) -> int:
 
     rows, failures = [], 0
     for name in args.models:
-        recognizer, evaluations = load_model(name, args), {}
+        recognizer, evaluations = load_model(name, args, "transcribe"), {}
         cleaner = TextCleaner(args.cleaner, languages[name], given.symbols or recognizer.codec.cleaner.symbols)
         for label, (clips, references) in sets.items():
             hypotheses = {}

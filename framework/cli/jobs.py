@@ -16,7 +16,7 @@ from framework.data.table import Table
 from framework.data.utterance import Utterance
 from framework.train.distributed import World, join_world
 from framework.utils.console import print_coloured, show_logs
-from framework.utils.errors import first_few
+from framework.utils.errors import UserError, first_few
 from framework.utils.files import encode_text
 from framework.utils.outputs import Outputs, record_names
 
@@ -34,9 +34,16 @@ class Job:
     """
 
     def __init__(
-        self, args: argparse.Namespace, clips: Sequence[Utterance], paths: Mapping[str, Path], world: World
+        self,
+        args: argparse.Namespace,
+        clips: Sequence[Utterance],
+        paths: Mapping[str, Path],
+        world: World,
+        has_header: bool = False,
     ) -> None:
         self.clips, self.paths, self.world = clips, paths, world
+        self.has_header = has_header  # each result then opens with the same line, which is written once
+        self._header: str | None = None
         self.output_file: Path | None = args.output_file
         inputs = self._inputs(args)
         self.outputs: Outputs | None = None
@@ -92,7 +99,7 @@ class Job:
         elif is_coloured:
             print_coloured(output)
         else:
-            print(output, end="", flush=True)
+            print(self._without_repeated_header(output), end="", flush=True)
 
     def finish(self, failures: int) -> int:
         """Put the results together in the order of the inputs, and return the exit status. Every rank must call it."""
@@ -103,7 +110,7 @@ class Job:
         (has_failures,) = self.world.any(failures > 0)
         if not self.world.is_main:
             return 0  # at any other status, torchrun would end rank 0 while it writes
-        print("".join(printed.get(clip.id, "") for clip in self.clips), end="")
+        print("".join(self._without_repeated_header(printed.get(clip.id, "")) for clip in self.clips), end="")
         if self.outputs and self.output_file:
             self._write_output_file(self.outputs, self.output_file)
         if self.outputs and not has_failures:
@@ -117,7 +124,19 @@ class Job:
             logger.error("no clip succeeded, so %s was not written", path)
             return
         with outputs.replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-            file.writelines(results.value(self._keys[clip.id]) or "" for clip in self.clips)
+            for clip in self.clips:
+                file.write(self._without_repeated_header(results.value(self._keys[clip.id]) or ""))
+
+    def _without_repeated_header(self, output: str) -> str:
+        if not (self.has_header and output):
+            return output
+        header, _, rows = output.partition("\n")
+        if self._header is None:
+            self._header = header
+            return output
+        if header != self._header:
+            raise UserError(f"the results have different columns: {self._header} and {header}. Use --format json.")
+        return rows
 
     def _inputs(self, args: argparse.Namespace) -> Iterator[str | Path]:
         yield from (clip.audio.location for clip in self.clips)
@@ -158,12 +177,12 @@ def _stamp(name: str | Path) -> tuple[int, int] | None:
 
 @contextmanager
 def open_job(
-    args: argparse.Namespace, clips: Sequence[Utterance], paths: Mapping[str, Path]
+    args: argparse.Namespace, clips: Sequence[Utterance], paths: Mapping[str, Path], has_header: bool = False
 ) -> Iterator[tuple[Job, list[Utterance]]]:
     """Yield the job and this rank's clips. ``paths`` has each id's own file, or is empty."""
     with join_world(args.device) as world, ExitStack() as held:
         show_logs(logging.INFO if world.is_main else logging.WARNING)
-        job = Job(args, clips, paths, world)
+        job = Job(args, clips, paths, world, has_header)
 
         def begin() -> list[int]:
             if job.outputs:

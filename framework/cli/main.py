@@ -17,6 +17,7 @@ COMMANDS = {
     "transcribe": "turn audio of any length into text",
     "align": "time the words of a known text",
     "assess": "score how a known text was pronounced",
+    "predict": "run a model of your own task",
     "evaluate": "score hypotheses against references",
     "compare": "score several models on several test sets",
     "export": "write a model in another format",

@@ -2,43 +2,33 @@
 
 import argparse
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from framework.config.argument_types import non_negative_float, non_negative_int, positive_float, positive_int
-from framework.config.options import add_options, option, read_options
+from framework.config.argument_types import non_negative_int
+from framework.config.options import add_options, read_options
 from framework.config.parser import ArgumentParser
 from framework.data.kaldi import DATA_FILES
-from framework.inference.options import SearchOptions
+from framework.inference.options import InferenceOptions, SearchOptions
 from framework.tasks.text import CleanerOptions
 from framework.text.languages import check_language
+from framework.utils.errors import UserError
 from framework.utils.process import reuse_freed_memory
 
 if TYPE_CHECKING:
-    from framework.inference.recognizer import Recognizer
     from framework.text.cleaner import TextCleaner
 
 MODEL_HELP = "an experiment or model folder, a bundled model or a Hugging Face name"
 _OUTPUT_FLAGS = ("output_file", "output_dir", "report", "report_dir")
 # Their values are words, even where a file has the same name, as `text` often has.
-_WORD_FLAGS = ("format", "text", "device", "search", "method", "unit", "cleaner", "language")
+_WORD_FLAGS = ("format", "text", "device", "search", "method", "unit", "cleaner", "language", "precision")
 
 
-@dataclass(frozen=True)
-class InferenceOptions:
-    device: str = option("auto", str, "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))
-    batch_size: int = option(8, positive_int, "most clips to run at once; it never changes a result")
-    window_seconds: float | None = option(
-        None, positive_float, "longer audio is run in windows; by default 6 to 30, to suit the model", metavar="S"
-    )
-    pad_seconds: float = option(0.0, non_negative_float, "silence to add at both ends of each clip", metavar="S")
-
-
-def add_inference_arguments(parser: ArgumentParser) -> None:
+def add_inference_arguments(parser: ArgumentParser, without: Collection[str] = ()) -> None:
     parser.add_code_flags("import_module")
-    add_options(parser, InferenceOptions, "running the model")
+    add_options(parser, InferenceOptions, "running the model", without)
 
 
 def add_track_argument(parser: ArgumentParser) -> None:
@@ -82,22 +72,28 @@ def model_files(name: str | Path) -> list[Path]:
     return sorted(Path(name).glob("model/*")) or sorted(filter(Path.is_file, Path(name).glob("*.*")))
 
 
-def load_model(name: str, args: argparse.Namespace) -> "Recognizer":
+def load_model(name: str, args: argparse.Namespace, method: str) -> Any:
+    """What ``framework.load`` returns, if it offers the method that the command needs."""
     from framework.api.loading import load
 
     reuse_freed_memory()
-    return load(name, **asdict(read_options(InferenceOptions, args)))
+    predictor = load(name, **asdict(read_options(InferenceOptions, args)))
+    try:
+        predictor.require(method)
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+    return predictor
 
 
-def add_search_arguments(parser: ArgumentParser) -> argparse._ArgumentGroup:
-    return add_options(parser, SearchOptions, "searching")
+def add_search_arguments(parser: ArgumentParser, without: Collection[str] = ()) -> None:
+    add_options(parser, SearchOptions, "searching", without)
 
 
-def search_settings(args: argparse.Namespace, nbest: int | None = None) -> dict[str, Any]:
+def search_settings(args: argparse.Namespace) -> dict[str, Any]:
     """Keywords for ``transcribe``, checked before any model is loaded."""
     options = read_options(SearchOptions, args)
-    options.beam(nbest)
-    return asdict(options) | {"nbest": nbest}
+    options.beam()
+    return asdict(options)
 
 
 def add_scoring_arguments(parser: ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from framework.cli.shared import (
     load_model,
     search_settings,
 )
-from framework.config.argument_types import output_folder, positive_int
+from framework.config.argument_types import output_folder
 from framework.config.parser import ArgumentParser
 from framework.inference.formats import FORMATS
 from framework.utils.console import progress
@@ -37,9 +37,9 @@ def run(argv: Sequence[str]) -> int:
     add_output_arguments(parser)
     parser.add_code_flags("allow_pipes")
     add_inference_arguments(parser)
-    add_search_arguments(parser).add_argument("--nbest", type=positive_int, metavar="N", help="list the N best texts")
+    add_search_arguments(parser)
     args = parser.parse(argv)
-    settings = search_settings(args, args.nbest)
+    settings = search_settings(args)
     if args.nbest and args.format not in ("text", "json"):
         raise UserError(f"--format {args.format} holds one text. With --nbest, use text or json.")
     if args.output_dir and args.output_file:
@@ -57,7 +57,8 @@ def run(argv: Sequence[str]) -> int:
 
     failures = 0
     with open_job(args, clips, paths) as (job, own):
-        results = load_model(args.model, args).transcribe_each([(clip.id, clip.audio) for clip in own], **settings)
+        recognizer = load_model(args.model, args, "transcribe")
+        results = recognizer.transcribe_each([(clip.id, clip.audio) for clip in own], **settings)
         bar = progress(results, "Transcribing", total=len(own), unit="clip")
         for result, clip in zip(bar, own, strict=True):
             if isinstance(result, ClipError):

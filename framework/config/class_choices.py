@@ -41,7 +41,7 @@ class ClassChoices:
         self.supplied = supplied
         self.classes: dict[str, type | str] = {}
         for key, entry in classes.items():
-            self._add(key, entry)
+            self.add(key, entry)
 
     def choices(self) -> list[str | None]:
         return [*self.classes, None] if self.optional else [*self.classes]
@@ -50,10 +50,15 @@ class ClassChoices:
         """Class decorator that adds a choice."""
 
         def decorate(cls: Class) -> Class:
-            self._add(name, cls)
+            self.add(name, cls)
             return cls
 
         return decorate
+
+    def add(self, name: str, entry: type | str) -> None:
+        if means_none(name) or name.lower() in self.classes:
+            raise ValueError(f"the {self.name} name '{name}' is taken")
+        self.classes[name.lower()] = entry if isinstance(entry, str) else self._type_checked(entry)
 
     def get_class(self, name: str | None) -> Any:
         key = self._known_name(name)
@@ -75,6 +80,11 @@ class ClassChoices:
         conf = getattr(args, f"{self.name}_conf", None) or {}
         return {} if cls is None else complete_conf(cls, conf, f"{self.name}_conf", self.supplied)
 
+    def takes(self, name: str, key: str) -> bool:
+        """Whether the class of this name has such a constructor argument."""
+        parameters, takes_any_key = conf_parameters(self.get_class(name))
+        return key in parameters or takes_any_key
+
     def build(self, args: argparse.Namespace, **given: Any) -> Any:
         """Build the class that ``args`` chooses, or return None. It receives those of ``given`` that it takes."""
         cls = self.get_class(getattr(args, self.name))
@@ -93,11 +103,6 @@ class ClassChoices:
             return cls(**conf)
         except ValueError as error:
             raise UserError(f"{label}: {error}") from error
-
-    def _add(self, name: str, entry: type | str) -> None:
-        if means_none(name) or name.lower() in self.classes:
-            raise ValueError(f"the {self.name} name '{name}' is taken")
-        self.classes[name.lower()] = entry if isinstance(entry, str) else self._type_checked(entry)
 
     def _type_checked(self, cls: type) -> type:
         base = import_object(self.type_check) if isinstance(self.type_check, str) else self.type_check

@@ -2,7 +2,7 @@
 
 import argparse
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from framework.config.argument_types import boolean, optional
@@ -20,10 +20,13 @@ def option(default: Any, convert: Callable[[str], Any], help: str, **argparse_se
     return dataclasses.field(default=default, metadata=settings)
 
 
-def add_options(parser: argparse.ArgumentParser, options_class: Any, title: str) -> argparse._ArgumentGroup:
+def add_options(
+    parser: argparse.ArgumentParser, options_class: Any, title: str, without: Collection[str] = ()
+) -> argparse._ArgumentGroup:
     group = parser.add_argument_group(title)
     for field in dataclasses.fields(options_class):
-        group.add_argument(f"--{field.name}", default=field.default, **field.metadata)
+        if field.name not in without:
+            group.add_argument(f"--{field.name}", default=field.default, **field.metadata)
     return group
 
 

@@ -62,6 +62,7 @@ class _ConfigReader(configargparse.ConfigFileParser):
                 advice = " Another toolkit's config needs --config_dialect." if has_dialects else ""
                 raise UserError(f"{stream.name}: unknown key '{key}'. {suggest(key, actions)}{advice}")
             action = actions[key]
+            self.parser.given.add(key)
             if isinstance(action, ConfAction):
                 if not (isinstance(value, dict) or means_none(value)):
                     raise UserError(f"{stream.name}: {key} must hold indented 'key: value' lines")
@@ -88,6 +89,7 @@ class ArgumentParser(configargparse.ArgumentParser):
             add_config_file_help=False,
         )
         self._config_file_parser.parser = self
+        self.given: set[str] = set()  # the flags that the command line or the config has set
         self.add_argument(
             "--config", is_config_file=True, metavar="YAML", help="flags in a file; the command line wins"
         )
@@ -139,6 +141,10 @@ class ArgumentParser(configargparse.ArgumentParser):
         # A shell leaves ~ alone in a YAML file, after --flag= and in quotes.
         vars(args).update({name: _expand_home(value) for name, value in vars(args).items() if name != "text"})
         return args
+
+    def _get_values(self, action: argparse.Action, arg_strings: list[str]) -> Any:
+        self.given.add(action.dest)
+        return super()._get_values(action, arg_strings)
 
     def _hint(self, word: str) -> str:
         if word.startswith("-"):

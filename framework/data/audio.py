@@ -117,3 +117,18 @@ def segment_duration(audio: AudioRef, recording_seconds: float) -> float:
 def is_silent(samples: np.ndarray) -> bool:
     """True for digital silence: less movement than a third of one 16-bit step."""
     return bool(np.ptp(samples, axis=0).max() < 1e-5)
+
+
+class SoundMeter:
+    """``is_silent`` for a recording that comes in blocks."""
+
+    def __init__(self) -> None:
+        self.samples = 0
+        self.extremes = np.zeros(0, np.float32)
+
+    def hears(self, samples: np.ndarray) -> bool:
+        """Take the next samples, and say whether the recording has been more than digital silence so far."""
+        self.samples += len(samples)
+        if len(seen := np.concatenate([self.extremes, samples])):
+            self.extremes = np.array([seen.min(), seen.max()])
+        return self.samples > 0 and not is_silent(self.extremes)

@@ -1,7 +1,7 @@
 """The encoder interface."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
@@ -24,6 +24,17 @@ class AbsEncoder(nn.Module, ABC):
 
     # If set, a recogniser's input is (B, T, channels, input_size), with zeros in the channels that a clip lacks.
     takes_channels = False
+    # Defaults for the flags of the parts before it, such as {"frontend": None} to read the waveform.
+    input_defaults: ClassVar[dict[str, Any]] = {}
+    # If set, training from scratch is in bf16 wherever that is quicker, on a CPU too.
+    runs_in_half_precision = False
+    # If set, it has ``chunk_size`` and ``look_ahead`` in frames, and the methods ``new_state`` and ``advance``.
+    streams = False
+
+    @classmethod
+    def continuing_conf(cls, fine_tunes: bool) -> dict[str, Any]:
+        """Changes to a pretrained encoder's conf, for fine-tuning it or for going on with its pretraining."""
+        return {}
 
     @abstractmethod
     def output_size(self) -> int: ...

@@ -36,6 +36,12 @@ class FrameCNN(nn.Module):
 class Data2VecEncoder(Wav2Vec2Encoder):
     """Takes wav2vec2's other keys. SpecAugment, not its own masks, is what regularises it in fine-tuning."""
 
+    input_defaults = {}
+
+    @classmethod
+    def continuing_conf(cls, fine_tunes: bool) -> dict[str, Any]:
+        return {}
+
     def __init__(
         self,
         input_size: int,

@@ -42,6 +42,8 @@ class RNNEncoder(LayeredEncoder):
     subsample: after each of the first layers, keep every so many frames.
     """
 
+    runs_in_half_precision = True
+
     def __init__(
         self,
         input_size: int,

@@ -69,6 +69,8 @@ class SANMEncoder(LayeredEncoder):
         memory_shift: move the memory's window this many frames into the past.
     """
 
+    runs_in_half_precision = True
+
     def __init__(
         self,
         input_size: int,

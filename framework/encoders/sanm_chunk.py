@@ -28,6 +28,10 @@ class SANMChunkEncoder(SANMEncoder):
         chunk_size, history, look_ahead: in frames.
     """
 
+    streams = True
+    # A stream's level is not known until it ends.
+    input_defaults = {"frontend": "log_mel", "frontend_conf": {"dynamic_range": None}}
+
     def __init__(
         self, input_size: int, chunk_size: int = 8, history: int = 16, look_ahead: int = 4, **sanm_conf: Any
     ) -> None:
@@ -39,6 +43,9 @@ class SANMChunkEncoder(SANMEncoder):
 
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
         return self._run_chunks(x, lengths, x.shape[1], None, keep_all)
+
+    def new_state(self) -> ChunkState:
+        return ChunkState()
 
     def advance(self, features: Tensor, state: ChunkState, is_last: bool) -> Tensor:
         """Encode the start of (1, T, input_size): the whole chunks whose look-ahead is there, or all if ``is_last``.

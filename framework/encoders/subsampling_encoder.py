@@ -14,6 +14,8 @@ from framework.layers.subsampling import InputLayer, Subsampling
 class SubsamplingEncoder(LayeredEncoder):
     """A ``classic`` input layer has unpadded convolutions, and is scaled by the root of its size, not normalised."""
 
+    runs_in_half_precision = True
+
     def __init__(
         self, kind: InputLayer, input_size: int, size: int, channels: int, dropout_rate: float, classic: bool
     ) -> None:

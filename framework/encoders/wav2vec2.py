@@ -1,9 +1,12 @@
 """The wav2vec 2.0 encoder. The defaults are Base; XLS-R has layer norms, pre-norm and convolution biases."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive, require_rate
+from framework.encoders import WAVEFORM_NORM
 from framework.encoders.abs_encoder import Latents, LayeredEncoder, MaskFn
 from framework.encoders.waveform_cnn import ConvNorm, WaveformCNN
 from framework.layers.attention import SelfAttention
@@ -23,6 +26,13 @@ class Wav2Vec2Encoder(LayeredEncoder):
     freeze_feature_encoder: leave the CNN untrained.
     freeze_layers: leave this many Transformer layers untrained, with everything below them.
     """
+
+    runs_in_half_precision = True
+    input_defaults = {"frontend": None, "normalize": "utterance_mvn", "normalize_conf": WAVEFORM_NORM, "specaug": None}
+
+    @classmethod
+    def continuing_conf(cls, fine_tunes: bool) -> dict[str, Any]:
+        return {"freeze_feature_encoder": fine_tunes}
 
     def __init__(
         self,

@@ -26,6 +26,8 @@ class WhisperEncoder(LayeredEncoder):
     pool_after: average pairs of frames after this many layers, so that the rest run at 25 frames a second.
     """
 
+    runs_in_half_precision = True
+
     def __init__(
         self,
         input_size: int,

@@ -16,7 +16,6 @@ frontend_choices = ClassChoices(
         log_mel="framework.frontends.log_mel:LogMel",
         kaldi_fbank="framework.frontends.kaldi_fbank:KaldiFbank",
         whisper="framework.frontends.whisper:WhisperLogMel",
-        pretrained="framework.interop.frozen_frontend:FrozenFrontend",
     ),
     type_check="framework.frontends.abs_frontend:AbsFrontend",
     default="log_mel",

@@ -1,4 +1,5 @@
 from abc import ABC, abstractmethod
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -7,6 +8,18 @@ class AbsFrontend(nn.Module, ABC):
     """Built as ``cls(sample_rate=..., **frontend_conf)``."""
 
     hop_length: int  # samples from one frame to the next
+    gives_spectra = True  # which SpecAugment and the normalisation of bands are for
+    # The samples that a frame reads before and after its own start. None if a frame may depend on the whole clip.
+    reach: tuple[int, int] | None = None
+
+    @classmethod
+    def depends_on_volume(cls, conf: dict[str, Any]) -> bool:
+        """Whether a louder copy of a clip gives other features. Training then varies the volume."""
+        return True
+
+    def for_export(self) -> nn.Module:
+        """The same computation in a form that can be traced."""
+        return self
 
     @abstractmethod
     def output_size(self) -> int: ...

@@ -52,7 +52,8 @@ class LogMel(AbsFrontend):
         self.floor = floor
         self.dynamic_range = dynamic_range
         self.classic = classic
-        self.reach = self.n_fft // 2, (self.n_fft + 1) // 2
+        self.margins = self.n_fft // 2, (self.n_fft + 1) // 2
+        self.reach = None if dynamic_range else self.margins
         if classic:
             filters = _equal_area_filters(self.n_fft, fmin, fmax, n_mels, sample_rate)
         else:
@@ -64,14 +65,18 @@ class LogMel(AbsFrontend):
     def implied_conf(conf: dict[str, Any]) -> dict[str, Any]:
         return {"dynamic_range": None} if conf.get("classic") else {}
 
+    @classmethod
+    def depends_on_volume(cls, conf: dict[str, Any]) -> bool:
+        return not conf["dynamic_range"]
+
     def output_size(self) -> int:
         return self.filters.shape[1]
 
     def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         if self.classic:
-            speech = _reflected(speech, lengths, *self.reach)
+            speech = _reflected(speech, lengths, *self.margins)
         else:
-            speech = torch.nn.functional.pad(zero_padding(speech, lengths), self.reach)
+            speech = torch.nn.functional.pad(zero_padding(speech, lengths), self.margins)
         spectrum = torch.stft(
             speech, self.n_fft, self.hop_length, len(self.window), self.window, center=False, return_complex=True
         ).transpose(1, 2)

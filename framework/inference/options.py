@@ -1,21 +1,49 @@
-"""How to search: flags of ``transcribe`` and ``compare``, and keyword arguments of ``Recognizer.transcribe``."""
+"""How to run a model and how to search: flags of the commands, and keywords of ``load`` and ``transcribe``."""
 
 import os
 from argparse import ArgumentTypeError
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from framework.config.argument_types import non_negative_float, positive_int, probability
+from framework.config.argument_types import non_negative_float, positive_float, positive_int, probability
 from framework.config.options import option, option_names
 from framework.utils.errors import UserError, suggest
 
 DECODER_SEARCHES = ("rescore", "joint")
 SEARCHES = ("greedy", "beam", *DECODER_SEARCHES)
 NO_DECODER = "has no attention decoder, which --search rescore and joint need. Use --search beam."
+PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 MAX_BEAM = 1000
 MAX_WEIGHT = 20.0
+
+
+@dataclass(frozen=True)
+class InferenceOptions:
+    # A model does best on the lengths that it was trained on, so its window is its longest training clip, within these.
+    WINDOW_RANGE: ClassVar = (6.0, 30.0)
+
+    device: str = option("auto", str, "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))
+    batch_size: int | None = option(None, positive_int, "most clips to run at once; by default 8, or what fills a GPU")
+    window_seconds: float | None = option(
+        None, positive_float, "longer audio is run in windows; by default 6 to 30, to suit the model", metavar="S"
+    )
+    pad_seconds: float = option(0.0, non_negative_float, "silence to add at both ends of each clip", metavar="S")
+    precision: str = option("auto", str, "auto is half precision on a GPU, and fp32 on a CPU", choices=PRECISIONS)
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise UserError(f"unknown precision '{self.precision}'. {suggest(str(self.precision), PRECISIONS)}")
+        has_window = self.window_seconds is None or 1 <= self.window_seconds <= 600
+        if not (has_window and 0 <= self.pad_seconds <= 60 and (self.batch_size is None or self.batch_size >= 1)):
+            raise UserError("the window must be 1 to 600 s, the silence 0 to 60 s, and the batch size at least 1")
+
+    def for_training_clips(self, longest_seconds: float | None) -> "InferenceOptions":
+        if self.window_seconds or not longest_seconds:
+            return self
+        shortest, longest = self.WINDOW_RANGE
+        return replace(self, window_seconds=min(max(longest_seconds, shortest), longest))
 
 
 @dataclass(frozen=True)
@@ -27,6 +55,7 @@ class SearchOptions:
         choices=SEARCHES,
     )
     beam_size: int | None = option(None, positive_int, "by default 32, or 10 with rescore and joint")
+    nbest: int | None = option(None, positive_int, "list the N best texts")
     ctc_weight: float = option(0.5, probability, "CTC's share of the score in rescore and joint", metavar="W")
     hotwords: str | os.PathLike[str] | Sequence[str] | None = option(
         None, Path, "words or phrases to favour, one a line", metavar="FILE"
@@ -45,6 +74,8 @@ class SearchOptions:
     def __post_init__(self) -> None:
         if self.search not in (None, *SEARCHES):
             raise UserError(f"unknown search '{self.search}'. {suggest(str(self.search), SEARCHES)}")
+        if self.nbest is not None and not (isinstance(self.nbest, int) and self.nbest >= 1):
+            raise UserError(f"nbest: expected a whole number above 0, got {self.nbest!r}")
         if not isinstance(self.lm, str | os.PathLike | None):
             raise UserError("lm must be the path of an ARPA file")
         for name in ("beam_size", "ctc_weight", "hotword_weight", "lm_weight", "word_bonus"):
@@ -67,8 +98,14 @@ class SearchOptions:
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "SearchOptions":
         for name in keywords.keys() - option_names(cls):
-            raise UserError(f"unknown setting '{name}'. {suggest(name, ('nbest', *option_names(cls)))}")
+            raise UserError(f"unknown setting '{name}'. {suggest(name, option_names(cls))}")
         return cls(**keywords)
+
+    def refuse_all_but(self, names: Collection[str]) -> None:
+        """A setting that a model's family does not follow must not pass unnoticed."""
+        for name, field in self.__dataclass_fields__.items():
+            if name not in names and getattr(self, name) != field.default:
+                raise UserError(f"--{name} does not apply to this model")
 
     def for_model(self, has_decoder: bool) -> "SearchOptions":
         """Where no search is named, a model that has an attention decoder is decoded with it."""
@@ -82,10 +119,9 @@ class SearchOptions:
     def needs_decoder(self) -> bool:
         return self.search in DECODER_SEARCHES
 
-    def beam(self, nbest: int | None = None) -> int | None:
+    def beam(self) -> int | None:
         """The beam's size, or None for a greedy search."""
-        if nbest is not None and not (isinstance(nbest, int) and nbest >= 1):
-            raise UserError(f"nbest: expected a whole number above 0, got {nbest!r}")
+        nbest = self.nbest
         wishes = {"beam_size": self.beam_size, "hotwords": self.hotwords, "lm": self.lm, "nbest": nbest}
         wish = next((name for name, value in wishes.items() if value is not None), None)
         if self.search == "greedy" and wish:

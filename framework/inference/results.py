@@ -27,4 +27,5 @@ class _Transcript(TypedDict):
 
 
 class Transcript(_Transcript, total=False):
+    language: str | None  # from transcribe: the one that was detected, or else the model's own
     nbest: list[Alternative]  # if asked for; the first is the text above

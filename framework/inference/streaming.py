@@ -1,21 +1,16 @@
-"""Streaming recognition, and long files by the same route."""
+"""Streaming recognition."""
 
-import itertools
-from collections.abc import Iterable, Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import soxr
 
-from framework.data.audio import Audio, is_silent, load_audio, stream_audio
+from framework.data.audio import SoundMeter, load_audio, stream_audio
 from framework.data.decoding.arrays import MAX_CHANNELS
 from framework.data.decoding.decoder import MAX_RATE, MIN_RATE
 from framework.data.decoding.scale import full_scale
-from framework.inference.ctc.emissions import MIN_SECONDS, ClipEmissions, Emitter
-from framework.inference.ctc.frame_stream import FrameStream, why_not_streamable
-from framework.inference.ctc.token_scores import NEVER
-from framework.utils.console import progress
+from framework.inference.batching import MIN_SECONDS
+from framework.inference.recognizer import Recognizer
 from framework.utils.errors import UserError
 
 _NOTHING = np.zeros(0, np.float32)
@@ -33,25 +28,22 @@ class Stream:
         latency: the most seconds of audio from a frame's start until its text comes, less any resampling.
     """
 
-    def __init__(self, recognizer: Any, sample_rate: int) -> None:
-        if reason := why_not_streamable(recognizer.model):
-            raise UserError(f"this model cannot stream: {reason}")
+    def __init__(self, recognizer: Recognizer, sample_rate: int) -> None:
+        recognizer.require("transcribe")
+        self._decoder = recognizer.decoding.open_stream()
         if not MIN_RATE <= sample_rate <= MAX_RATE:
             raise UserError(f"the sample rate is {sample_rate} Hz; it must be {MIN_RATE} to {MAX_RATE}")
         self.sample_rate = sample_rate
         self.text = ""
-        self._emitter: Emitter = recognizer.emitter
-        self._codec = recognizer.codec
-        self._frames = FrameStream(recognizer.model)
-        self.latency = self._frames.latency() / self._emitter.rate
-        is_own_rate = sample_rate == self._emitter.rate
-        self._resampler = None if is_own_rate else soxr.ResampleStream(sample_rate, self._emitter.rate, num_channels=1)
-        self._sound = _SoundMeter()
+        self._batcher = recognizer.batcher
+        self.latency = self._decoder.latency / self._batcher.rate
+        is_own_rate = sample_rate == self._batcher.rate
+        self._resampler = None if is_own_rate else soxr.ResampleStream(sample_rate, self._batcher.rate, num_channels=1)
+        self._sound = SoundMeter()
         self._is_heard = self._is_finished = False
         self._scale = 1.0
-        self._last_label = -1
         self._spelled = ""
-        self._push(self._emitter.padding)
+        self._push(self._batcher.padding)
 
     def feed(self, piece: Any) -> str:
         """Take the next (samples,) or (samples, channels) array, of any length, and return the text so far."""
@@ -74,7 +66,7 @@ class Stream:
         self._refuse_if_finished()
         self._is_finished = True
         self._hear(_NOTHING, is_last=True)
-        self._push(self._emitter.padding, is_last=True)
+        self._push(self._batcher.padding, is_last=True)
         return self.text
 
     def _refuse_if_finished(self) -> None:
@@ -84,70 +76,11 @@ class Stream:
     def _hear(self, samples: np.ndarray, is_last: bool) -> None:
         if self._resampler is not None:
             samples = self._resampler.resample_chunk(np.ascontiguousarray(samples), last=is_last)
-        self._is_heard = self._sound.hears(samples) and self._sound.samples >= MIN_SECONDS * self._emitter.rate
+        self._is_heard = self._sound.hears(samples) and self._sound.samples >= MIN_SECONDS * self._batcher.rate
         self._push(samples)
 
     def _push(self, samples: np.ndarray, is_last: bool = False) -> None:
-        labels = self._frames.push(samples, is_last).argmax(axis=1)
-        if len(labels):
-            tokens = labels[np.diff(labels, prepend=self._last_label) != 0]
-            self._last_label = labels[-1]
-            self._spelled += "".join(self._codec.surfaces[token] for token in tokens)
-        if (len(labels) or is_last) and self._is_heard:
+        added = self._decoder.push(samples, is_last)
+        self._spelled += added
+        if (added or is_last) and self._is_heard:
             self.text = " ".join(self._spelled.split())
-
-
-class StreamEmitter(Emitter):
-    """For a model that streams. Audio longer than a window is not cut up, but run with its history carried along."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._long_audio: WeakKeyDictionary[ClipEmissions, Audio] = WeakKeyDictionary()
-
-    def __call__(self, audios: Iterable[Audio], with_encoding: bool = False) -> Iterator[ClipEmissions]:
-        for clip in super().__call__(audios, with_encoding):
-            if clip in self._long_audio:
-                clip.blocks = self._streamed(self._long_audio.pop(clip), clip, with_encoding)
-            yield clip
-
-    def _read(self, audio: Audio) -> Iterator[Any]:
-        """Short clips are still batched. A long one only keeps its place among them."""
-        first, *more = itertools.islice(super()._read(audio), 2)
-        if more and isinstance(first.content, np.ndarray):
-            self._long_audio[first.clip] = audio
-            first.content = first.content[: self.stride]
-        yield first
-
-    def _streamed(self, audio: Audio, clip: ClipEmissions, with_encoding: bool) -> Iterator[np.ndarray]:
-        frames, sound, vocabulary = FrameStream(self.model, with_encoding), _SoundMeter(), self.model.codec.vocabulary
-        clip.has_sound = any(map(sound.hears, stream_audio(audio, self.rate)))  # seldom more than the first block
-
-        def pushed() -> Iterator[np.ndarray]:
-            yield frames.push(self.padding)
-            samples = 0
-            with progress(None, "Audio done", unit="s", position=1) as bar:
-                for block in stream_audio(audio, self.rate):
-                    samples += len(block)
-                    yield frames.push(block)
-                    bar.update(samples // self.rate - bar.n)
-            clip.duration = samples / self.rate
-            yield frames.push(self.padding, is_last=True)
-
-        for scores in filter(len, pushed()):
-            if not clip.has_sound:
-                scores[:, : len(vocabulary)] = NEVER
-                scores[:, vocabulary.blank_id] = 0
-            yield scores
-
-
-class _SoundMeter:
-    def __init__(self) -> None:
-        self.samples = 0
-        self.extremes = _NOTHING
-
-    def hears(self, samples: np.ndarray) -> bool:
-        """Take the next samples, and say whether the recording has been more than digital silence so far."""
-        self.samples += len(samples)
-        if len(seen := np.concatenate([self.extremes, samples])):
-            self.extremes = np.array([seen.min(), seen.max()])
-        return self.samples > 0 and not is_silent(self.extremes)

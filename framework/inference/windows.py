@@ -1,10 +1,27 @@
 """Cutting long audio into overlapping windows, and joining their frames again."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
-_NEIGHBOURHOOD = 12  # frames on either side of a cut in which two windows should agree
+Frames = TypeVar("Frames", bound=Any)  # anything with a row for each frame, which can be sliced
+
+
+class Windows:
+    """Windows of whole frames, so that the frames of all of them fall on one grid. Sizes are in samples."""
+
+    def __init__(self, seconds: float, rate: int, stride: int) -> None:
+        overlap_seconds = min(seconds / 2, max(seconds / 6, 2.0))
+        self.stride = stride
+        self.size = math.ceil(seconds * rate / stride) * stride
+        self.overlap = math.ceil(overlap_seconds * rate / stride) * stride
+        self.hop_frames = (self.size - self.overlap) // stride
+
+    def cut(self, blocks: Iterable[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+        for number, samples in enumerate(cut_windows(blocks, self.size, self.overlap)):
+            yield number * (self.size - self.overlap), samples
 
 
 def cut_windows(blocks: Iterable[np.ndarray], size: int, overlap: int) -> Iterator[np.ndarray]:
@@ -23,37 +40,24 @@ def cut_windows(blocks: Iterable[np.ndarray], size: int, overlap: int) -> Iterat
     yield np.concatenate(pending)
 
 
-def join_windows(
-    windows: Iterable[np.ndarray], hop: int, blank: int, tokens: int | None = None
-) -> Iterator[np.ndarray]:
-    """Yield each frame once, from (frames, tokens) log-probabilities of windows that start ``hop`` frames apart.
+def _middle(left: Any, right: Any) -> int:
+    return len(left) // 2
 
-    Any columns after the first ``tokens`` are carried along.
+
+def join_windows(
+    windows: Iterable[Frames], hop: int, choose_cut: Callable[[Frames, Frames], int] = _middle
+) -> Iterator[Frames]:
+    """Yield each frame once, from windows that start ``hop`` frames apart.
+
+    ``choose_cut`` gets two windows' versions of the frames that they share, and says where the second takes over.
     """
     previous, used = None, 0
     for window in windows:
         if previous is not None:
             shared = min(len(previous) - hop, len(window))
-            cut = _best_cut(previous[hop : hop + shared, :tokens], window[:shared, :tokens], blank)
+            cut = choose_cut(previous[hop : hop + shared], window[:shared])
             yield previous[used : hop + cut]
             used = cut
         previous = window
     if previous is not None:
         yield previous[used:]
-
-
-def _best_cut(left: np.ndarray, right: np.ndarray, blank: int) -> int:
-    """Where to change from one window's frames to the next one's.
-
-    Two windows may put the same token a few frames apart, and a cut between the two places would lose or double
-    it. So cut where they agree for some way on both sides, preferably on a blank, and away from either's edge.
-    """
-    count = len(left)
-    if count < 4:
-        return count // 2
-    left, right = np.exp(left), np.exp(right)
-    kernel = np.bartlett(2 * _NEIGHBOURHOOD + 3)
-    disagreement = np.convolve(np.abs(left - right).sum(axis=1), kernel)[_NEIGHBOURHOOD + 1 :][:count]
-    off_centre = np.abs(np.arange(count) / count - 0.5)
-    cost = disagreement + 0.1 * (2 - left[:, blank] - right[:, blank]) + 0.1 * off_centre
-    return int(np.argmin(np.where(off_centre <= 0.3, cost, np.inf)))

@@ -1,5 +1,6 @@
 """Running several batches at once on a CPU."""
 
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -8,21 +9,40 @@ import torch
 
 Job = TypeVar("Job")
 
-_MOST_LANES = 4
+_MOST_WORKERS = 4
+_starting_workers = threading.Lock()
 
 
-def run_in_lanes(work: Callable[[Job], None], jobs: Sequence[Job], limit: int) -> None:
+def run_on_workers(work: Callable[[Job], None], jobs: Sequence[Job], limit: int) -> None:
     """Share PyTorch's threads out among a few jobs at a time, since threads on one job wait for each other a lot."""
-    threads = torch.get_num_threads()
-    lanes = max((n for n in range(1, min(limit, len(jobs) // 2, _MOST_LANES) + 1) if threads % n == 0), default=1)
-    if lanes == 1:
+    with _starting_workers:
+        threads = torch.get_num_threads()
+        most = min(limit, len(jobs) // 2, _MOST_WORKERS)
+        workers = max((count for count in range(1, most + 1) if threads % count == 0), default=1)
+        pool = _start_workers(workers, threads) if workers > 1 else None
+    if pool is None:
         for job in jobs:
             work(job)
         return
-    torch.set_num_threads(threads // lanes)  # which new threads take up
-    pool = ThreadPoolExecutor(lanes)
     try:
         list(pool.map(work, jobs))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _start_workers(workers: int, threads: int) -> ThreadPoolExecutor:
+    """A thread's count is its own, but setting it also sets what later threads start with, so that is put back."""
+    all_started = threading.Barrier(workers)
+
+    def take_share(_: int) -> None:
+        all_started.wait()  # so that no worker gets two of these calls
+        torch.get_num_threads()  # the first call in a thread would overwrite what was set before it
+        torch.set_num_threads(threads // workers)
+
+    pool = ThreadPoolExecutor(workers)
+    try:
+        list(pool.map(take_share, range(workers)))
+    finally:
+        all_started.abort()
         torch.set_num_threads(threads)
+    return pool

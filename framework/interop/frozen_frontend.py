@@ -1,4 +1,4 @@
-"""A frozen wav2vec2 as a front end. Its weights stay on the hub, and are no part of the model that uses it."""
+"""A frozen pretrained encoder as a front end. Its weights are no part of the model that uses it."""
 
 from argparse import Namespace
 
@@ -6,10 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from framework.encoders import encoder_choices
 from framework.frontends.abs_frontend import AbsFrontend
 from framework.interop.sources import open_model
-from framework.layers import normalize_choices
 from framework.layers.output_cache import OutputCache
 from framework.models.acoustic import AcousticModel
 from framework.models.budget import building_for
@@ -20,27 +18,29 @@ from framework.utils.devices import choose_dtype
 class FrozenFrontend(AbsFrontend):
     """The normalised outputs of some layers, side by side. It runs in bf16 on hardware that has it."""
 
+    gives_spectra = False
+
     def __init__(
         self, sample_rate: int = 16000, model: str = "facebook/wav2vec2-base-960h", layers: tuple[int, ...] = (7, 9, 11)
     ) -> None:
         super().__init__()
         stored = open_model(model)
         config = stored.config
-        if config.get("encoder") != "wav2vec2" or config["sample_rate"] != sample_rate:
-            raise ValueError(f"{model} is not a wav2vec2 model for {sample_rate} Hz")
-        depth = config["encoder_conf"]["num_blocks"]
+        if "encoder" not in config or config["sample_rate"] != sample_rate:
+            raise ValueError(f"{model} is not an acoustic model for {sample_rate} Hz")
+        depth = config["encoder_conf"].get("num_blocks", 0)
         if not (layers and 1 <= min(layers) <= max(layers) <= depth):
             raise ValueError(f"layers must be numbers from 1 to {depth}")
-        args = Namespace(**config | {"encoder_conf": config["encoder_conf"] | {"num_blocks": max(layers)}})
+        lower_layers = {"encoder_conf": config["encoder_conf"] | {"num_blocks": max(layers)}}
         with building_for(stored.weights, model):
-            encoder, normalize = (choices.build(args, input_size=1) for choices in (encoder_choices, normalize_choices))
-        base = AcousticModel(encoder, sample_rate, normalize=normalize).eval().requires_grad_(False)
+            base = AcousticModel.from_args(Namespace(**config | lower_layers | {"postencoder": None}))
+        base.eval().requires_grad_(False)
         wanted = base.state_dict(prefix="acoustic.").keys() & stored.weights.keys()
         load_weights(base, {name.removeprefix("acoustic."): stored.weights[name] for name in wanted}, model)
 
         self._base = (base,)  # in a tuple, so that it is not trained or saved
         self.layers = layers
-        self.hop_length = int(torch.tensor(config["encoder_conf"]["conv_strides"]).prod())
+        self.hop_length = base.samples_per_frame()
         self.cache: OutputCache | None = None  # when set, each clip is computed once
         self._identity = f"{model} {layers}".encode()
 
@@ -50,6 +50,9 @@ class FrozenFrontend(AbsFrontend):
     def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         clips = [self._cached(clip[:length]) for clip, length in zip(speech, lengths.tolist(), strict=True)]
         return pad_sequence(clips, batch_first=True).float(), lengths.new_tensor([len(clip) for clip in clips])
+
+    def for_export(self) -> nn.Module:
+        return _OwnedFrontend(self._base[0].float(), self.layers, self.hop_length)
 
     def _cached(self, samples: Tensor) -> Tensor:
         return self.cache.get(self._compute, samples, self._identity) if self.cache else self._compute(samples)
@@ -62,7 +65,24 @@ class FrozenFrontend(AbsFrontend):
             if isinstance(module, nn.Linear):
                 module.to(dtype)  # once, where autocast would convert the weights for every clip
         with torch.autocast(samples.device.type, dtype, enabled=dtype is not torch.float32):
-            features = base.features(samples[None], torch.tensor([len(samples)], device=samples.device))
-            outputs, _ = base.encoder.layer_outputs(*features)
-        chosen = [outputs[layer - 1][0].float() for layer in self.layers]
-        return torch.cat([nn.functional.layer_norm(x, x.shape[1:]) for x in chosen], dim=1).half()
+            outputs, _ = base.layer_outputs(
+                samples[None], torch.tensor([len(samples)], device=samples.device), self.layers
+            )
+        return _side_by_side(outputs)[0].half()
+
+
+class _OwnedFrontend(nn.Module):
+    """A frozen front end with its weights in plain sight, in float32 and with no cache."""
+
+    def __init__(self, base: AcousticModel, layers: tuple[int, ...], hop_length: int) -> None:
+        super().__init__()
+        self.base, self.layers, self.hop_length = base, layers, hop_length
+
+    def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, lengths = self.base.layer_outputs(speech, lengths, self.layers)
+        return _side_by_side(outputs), lengths
+
+
+def _side_by_side(outputs: list[Tensor]) -> Tensor:
+    """Each (B, T, D) normalised, as (B, T, layers * D)."""
+    return torch.cat([nn.functional.layer_norm(x.float(), x.shape[2:]) for x in outputs], dim=2)

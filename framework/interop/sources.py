@@ -6,12 +6,11 @@ from types import ModuleType
 from typing import Any
 
 from framework.interop.espnet import experiment as espnet_experiment
-from framework.interop.huggingface import hub, wav2vec2, whisper
+from framework.interop.huggingface import hub
+from framework.interop.huggingface.formats import find_importer
 from framework.models.storage import StoredModel, find_model_folder, read_model_config, read_model_folder
 from framework.utils.errors import UserError, suggest
 
-# By the model_type in config.json. Each has import_config and import_model.
-_IMPORTERS = {"wav2vec2": wav2vec2, "whisper": whisper}
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
 
@@ -69,7 +68,4 @@ def _locate(name: str | os.PathLike[str], with_weights: bool) -> Path:
 def _importer(folder: Path, name: object) -> ModuleType | None:
     if find_model_folder(folder) or not (folder / hub.CONFIG_FILE).exists():
         return None
-    kind = str(hub.read_json(folder / hub.CONFIG_FILE).get("model_type"))
-    if kind not in _IMPORTERS:
-        raise UserError(f"{name} is a '{kind}' model. From Hugging Face, these load: {', '.join(_IMPORTERS)}.")
-    return _IMPORTERS[kind]
+    return find_importer(folder, name)

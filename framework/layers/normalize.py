@@ -27,6 +27,7 @@ class GlobalMVN(AbsTransform):
         if adaptation_frames is not None:
             require_positive(adaptation_frames=adaptation_frames)
         self.adaptation_frames = adaptation_frames
+        self.is_frame_wise = not adaptation_frames
         self.norm_vars = norm_vars
         self.register_buffer("mean", torch.zeros(input_size))
         self.register_buffer("std", torch.ones(input_size))

@@ -12,6 +12,8 @@ from framework.layers.dropout import Dropout
 class AbsTransform(nn.Module, ABC):
     """A step from frames to frames, built as ``cls(input_size=..., **conf)``."""
 
+    is_frame_wise = False  # whether each frame's output depends on that frame alone, as streaming needs
+
     def __init__(self, input_size: int) -> None:
         super().__init__()
         self.input_size = input_size
@@ -28,6 +30,8 @@ class AbsTransform(nn.Module, ABC):
 
 
 class LinearProjection(AbsTransform):
+    is_frame_wise = True
+
     def __init__(self, input_size: int, output_size: int = 256, dropout_rate: float = 0.0) -> None:
         super().__init__(input_size)
         require_positive(output_size=output_size)

@@ -3,6 +3,9 @@
 from typing import TYPE_CHECKING
 
 from framework.config.class_choices import ClassChoices
+from framework.encoders import encoder_choices
+from framework.frontends import frontend_choices
+from framework.layers import normalize_choices, postencoder_choices, preencoder_choices, specaug_choices
 from framework.utils.lazy import lazy_exports
 
 if TYPE_CHECKING:
@@ -10,10 +13,21 @@ if TYPE_CHECKING:
 
 __getattr__ = lazy_exports(AbsModel="framework.models.abs_model")
 
+# The parts of the acoustic model, in the order that they run, and the config keys that describe them.
+ACOUSTIC_CHOICES = (
+    frontend_choices,
+    normalize_choices,
+    specaug_choices,
+    preencoder_choices,
+    encoder_choices,
+    postencoder_choices,
+)
+ACOUSTIC_KEYS = tuple(choices.name + suffix for choices in ACOUSTIC_CHOICES for suffix in ("", "_conf"))
+
 asr_model_choices = ClassChoices(
     "model",
     classes=dict(ctc_attention="framework.models.asr.ctc_attention:ASRModel"),
-    type_check="framework.models.asr:ASRModel",
+    type_check="framework.models.asr:AbsASRModel",
     default="ctc_attention",
     supplied=("acoustic", "codec", "ctc", "decoder"),
 )

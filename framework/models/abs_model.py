@@ -2,9 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
+
+from framework.models.acoustic import AcousticModel
+
+if TYPE_CHECKING:
+    from framework.models.storage import StoredModel, Weights
 
 # A value is a number, averaged by the batch's weight, or a (numerator, denominator) pair whose two sides are
 # summed separately, as an error rate needs. The key "dropped" maps rows that the model left out to the reason,
@@ -35,8 +40,22 @@ class Dropped(Mapping[int, str]):
 
 
 class AbsModel(nn.Module, ABC):
+    """Only ``forward`` is required. A model that has an acoustic part keeps it as ``acoustic``.
+
+    An optional ``predict(speech, speech_lengths)`` takes (B, samples) and (B,), and returns one dict for each clip.
+    """
+
+    acoustic: AcousticModel
     # The validation statistic that picks the best weights, lowest first, or "latest" for the last healthy ones.
     default_criterion = "loss"
+    # For a recogniser: its name in framework.inference.decoding_choices.
+    decoding: str | None = None
+    # Whether it gains from examples that are several clips joined, or noise with no text.
+    trains_on_joined_clips = False
+    # Parts that only training needs, such as a teacher. The model folder leaves them out, and they load as None.
+    training_only_parts: tuple[str, ...] = ()
+    # What an exported graph takes the place of. With the acoustic part alone, the graph ends in the encoder's frames.
+    graph_parts: tuple[str, ...] = ("acoustic",)
 
     @abstractmethod
     def forward(self, *args: Any, **batch: Any) -> LossResult:
@@ -44,6 +63,8 @@ class AbsModel(nn.Module, ABC):
 
     def initialize(self, batches: Iterable[dict[str, Any]]) -> None:
         """See a sample of the training data, without augmentation, before the first step of a new run."""
+        if isinstance(getattr(self, "acoustic", None), AcousticModel):
+            self.acoustic.fit_normalizer(batches)
 
     def after_step(self, step: int, total_steps: int) -> None:
         """Called on every rank after each update of the weights. Keep what it changes in parameters or buffers."""
@@ -51,3 +72,31 @@ class AbsModel(nn.Module, ABC):
     def diagnose(self, stats: Mapping[str, float]) -> str | None:
         """Say in plain words what is wrong, if averaged statistics show that the model is not learning."""
         return None
+
+    @property
+    def defines_predict(self) -> bool:
+        # It is not declared here, where it would hide a layer of the same name.
+        return callable(getattr(type(self), "predict", None))
+
+    def pretrained_heads(self, stored: "StoredModel") -> "tuple[Weights, str]":
+        """The weights after the encoder to take from a pretrained model, and a few words on them for the log.
+
+        By default all the trainable ones if each has its like there, and otherwise none.
+        """
+        own = {name: p for name, p in self.named_parameters() if p.requires_grad and not name.startswith("acoustic.")}
+        if all(name in stored.weights and stored.weights[name].shape == own[name].shape for name in own):
+            return {name: stored.weights[name] for name in own}, "with its heads"
+        return {}, "with new heads"
+
+    def stored_weights(self, weights: "Weights") -> "Weights":
+        """What the model folder keeps of the weights that training has."""
+        prefixes = tuple(f"{part}." for part in self.training_only_parts)
+        return {name: tensor for name, tensor in weights.items() if not name.startswith(prefixes)}
+
+    def graph_outputs(self, frames: Tensor, lengths: Tensor) -> dict[str, Tensor]:
+        """Optional: from the encoder's (1, T, D) frames, more outputs for an exported graph, such as logits."""
+        return {}
+
+    def use_graph(self, graph: Any) -> None:
+        """Put an exported graph in the place of ``graph_parts``."""
+        self.acoustic = graph

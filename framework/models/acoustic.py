@@ -1,6 +1,7 @@
 """The path from a waveform to encoded frames, which all tasks share."""
 
-from collections.abc import Iterable
+import argparse
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from framework.encoders.abs_encoder import AbsEncoder
 from framework.frontends.abs_frontend import AbsFrontend
 from framework.layers.padding import zero_padding
 from framework.layers.transform import AbsTransform
+from framework.models import ACOUSTIC_CHOICES
 from framework.utils.errors import UserError
 
 
@@ -35,6 +37,18 @@ class AcousticModel(nn.Module):
         self.encoder = encoder
         self.postencoder = postencoder
 
+    @classmethod
+    def from_args(cls, args: argparse.Namespace) -> "AcousticModel":
+        """A part that ``args`` has no flag for is left out."""
+        frontend_choices, *later_choices = ACOUSTIC_CHOICES
+        frontend = frontend_choices.build(args, sample_rate=args.sample_rate)
+        size = 1 if frontend is None else frontend.output_size()
+        parts = {}
+        for choices in later_choices:
+            if choices.name in args and (part := choices.build(args, input_size=size)) is not None:
+                parts[choices.name], size = part, part.output_size()
+        return cls(sample_rate=args.sample_rate, frontend=frontend, **parts)
+
     @property
     def takes_channels(self) -> bool:
         return self.encoder.takes_channels
@@ -44,7 +58,9 @@ class AcousticModel(nn.Module):
 
     def fit_normalizer(self, batches: Iterable[dict[str, Any]]) -> None:
         if self.normalize is not None:
-            rows = (_channels_as_rows(batch["speech"], batch["speech_lengths"]) for batch in batches)
+            rows = (
+                _channels_as_rows(batch["speech"], batch["speech_lengths"]) for batch in batches if "speech" in batch
+            )
             self.normalize.fit(self._raw_features(speech[live], lengths[live]) for speech, lengths, live in rows)
 
     def features(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,9 +71,8 @@ class AcousticModel(nn.Module):
         if speech.ndim == 3:
             rows, row_lengths, live = _channels_as_rows(speech, lengths)
             x, row_lengths = self.features(rows, row_lengths)
-            return (x * live[:, None, None]).unflatten(0, (len(speech), -1)).transpose(1, 2), row_lengths[
-                :: speech.shape[2]
-            ]
+            x = (x * live[:, None, None]).unflatten(0, (len(speech), -1)).transpose(1, 2)
+            return x, row_lengths[:: speech.shape[2]]
         # Half precision would overflow the power spectrum and round away quiet sounds.
         with torch.autocast(speech.device.type, enabled=False):
             x, lengths = self._raw_features(speech, lengths)
@@ -73,6 +88,34 @@ class AcousticModel(nn.Module):
             raise UserError(f"{type(self.encoder).__name__}.forward must return (output, lengths, states)")
         x, lengths, _ = result
         return (x, lengths) if self.postencoder is None else self.postencoder(x, lengths)
+
+    def layer_outputs(
+        self, speech: Tensor, lengths: Tensor, layers: Sequence[int] | str | None
+    ) -> tuple[list[Tensor], Tensor]:
+        """The (B, frames, size) outputs of some of the encoder's layers, with each clip's number of frames.
+
+        Layers are counted from 1, or back from -1. ``"all"`` gives every one, and None what ``forward`` gives.
+        """
+        if layers is None:
+            frames, lengths = self(speech, lengths)
+            return [frames], lengths
+        outputs, lengths = self.encoder.layer_outputs(*self.features(speech, lengths))
+        if isinstance(layers, str):
+            return outputs, lengths
+        if not all(1 <= abs(layer) <= len(outputs) for layer in layers):
+            raise UserError(f"layers must be numbers from 1 to {len(outputs)}, or back from -1")
+        return [outputs[layer - 1 if layer > 0 else layer] for layer in layers], lengths
+
+    def why_not_streamable(self) -> str | None:
+        """To stream, every step must need no more than a fixed stretch of the audio."""
+        if not self.encoder.streams:
+            return "it needs an encoder that streams, such as sanm_chunk_opt"
+        if self.frontend is None or self.frontend.reach is None:
+            return "it needs the front end kaldi_fbank, or log_mel with no dynamic_range"
+        for name in ("normalize", "preencoder", "postencoder"):
+            if (part := getattr(self, name)) is not None and not part.is_frame_wise:
+                return f"its {name}, {type(part).__name__}, needs the whole clip"
+        return None
 
     @torch.no_grad()
     def samples_per_frame(self) -> int:

@@ -33,10 +33,15 @@ class StoredModel:
     """A model as data. ``config`` holds the task's name and the flags that rebuild the model."""
 
     # Config keys that describe the model without being flags.
-    NOTES = ("task", "longest_training_clip")
+    NOTES = ("task", "base_task", "built_by_base_task", "longest_training_clip", "exported_as")
 
     config: dict[str, Any]
     weights: Weights
+    folder: Path | None = None  # where it was read from, if that is a model folder
+
+    @property
+    def is_exported(self) -> bool:
+        return "exported_as" in self.config
 
 
 def write_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
@@ -143,4 +148,5 @@ def _number(value: Any) -> float:
 
 
 def read_model_folder(path: Path) -> StoredModel:
-    return StoredModel(read_model_config(path), read_weights((find_model_folder(path) or path) / WEIGHTS_FILE))
+    folder = find_model_folder(path) or path
+    return StoredModel(read_model_config(path), read_weights(folder / WEIGHTS_FILE), folder)

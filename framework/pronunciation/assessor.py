@@ -1,7 +1,8 @@
 """The object that ``framework.load`` returns for a pronunciation model."""
 
 from dataclasses import dataclass
-from typing import overload
+from pathlib import Path
+from typing import cast, overload
 
 import numpy as np
 import torch
@@ -10,9 +11,10 @@ from framework.data.audio import stream_audio
 from framework.data.audio_inputs import Audio, Clips, is_one_clip, named_clips
 from framework.data.silence import Squeezed, is_steady, squeeze_silence
 from framework.decoders.viterbi import frames_for
-from framework.inference.ctc.emissions import Emitter
+from framework.inference.batching import Batcher
+from framework.inference.ctc.decoding import CTCDecoding
+from framework.inference.ctc.emissions import Emissions, Emitter, emit
 from framework.inference.recognizer import Recognizer
-from framework.inference.windows import cut_windows, join_windows
 from framework.models.pronunciation.ctc import METHODS, PronunciationModel
 from framework.pronunciation.evidence import Evidence
 from framework.pronunciation.inventory import Inventory
@@ -20,6 +22,7 @@ from framework.pronunciation.results import Assessment, UnitResult, WordResult
 from framework.pronunciation.timing import unit_spans
 from framework.pronunciation.variants import choose_variants
 from framework.pronunciation.verdicts import Verdict, judge
+from framework.text.english import English, read_lexicon
 from framework.text.phonology import TargetWord, Unit, all_units
 from framework.utils.errors import ClipError, UserError, first_few
 
@@ -53,8 +56,9 @@ class Assessor(Recognizer):
 
     model: PronunciationModel
 
-    def __init__(self, model: PronunciationModel, emitter: Emitter) -> None:
-        super().__init__(model, emitter)
+    def __init__(self, model: PronunciationModel, batcher: Batcher) -> None:
+        super().__init__(model, batcher)
+        self.emitter: Emitter = cast(CTCDecoding, self.decoding).emitter
         self.inventory = Inventory(model.codec.vocabulary, model.phonology)
 
     @overload
@@ -82,6 +86,12 @@ class Assessor(Recognizer):
                 raise ClipError(f"{uid}: {error}") from None
         return results[0] if is_one_clip(audio) else results
 
+    def use_lexicon(self, path: Path) -> None:
+        """Put a file's 'WORD PHONE...' lines ahead of the dictionary."""
+        if not isinstance(self.model.phonology, English):
+            raise UserError("--lexicon is for English. Give a Mandarin reading in the text: 行[hang2].")
+        self.model.phonology.lexicon = read_lexicon(path)
+
     def read(self, text: str) -> list[TargetWord]:
         if not isinstance(text, str):
             raise UserError("assess takes the audio first, and then the text as a string")
@@ -95,23 +105,22 @@ class Assessor(Recognizer):
 
     @torch.inference_mode()
     def listen(self, audio: Audio) -> Recording:
-        rate, blocks, count = self.emitter.rate, [], 0
+        rate, blocks, count = self.batcher.rate, [], 0
         for block in stream_audio(audio, rate):
             blocks.append(block)
             if (count := count + len(block)) > MAX_SECONDS * rate:
                 raise ClipError(f"the recording is longer than {MAX_SECONDS} s. Score a few sentences at a time.")
         squeezed = squeeze_silence(np.concatenate(blocks), rate)
-        windows = map(self._run, cut_windows([squeezed.samples], self.emitter.window, self.emitter.overlap))
-        tokens = len(self.inventory.tokens)
-        joined = np.concatenate(list(join_windows(windows, self.emitter.hop_frames, self.inventory.blank, tokens)))
-        frames = torch.from_numpy(joined[:, tokens:]).to(self.model.calibration.device)
-        return Recording(round(count / rate, 3), squeezed, Evidence(joined[:, :tokens], self.inventory), frames)
+        windows = (self._run(samples) for _, samples in self.emitter.windows.cut([squeezed.samples]))
+        joined = Emissions.concatenate(self.emitter.join(windows))
+        frames = torch.tensor(joined.frames, device=self.batcher.device)
+        return Recording(round(count / rate, 3), squeezed, Evidence(joined.log_probs, self.inventory), frames)
 
-    def _run(self, samples: np.ndarray) -> np.ndarray:
-        """(frames, tokens + size): the log-probabilities, and beside them the encoder's output."""
-        speech = torch.from_numpy(samples).to(self.model.calibration.device)[None]
-        frames, _ = self.model.acoustic(speech, torch.tensor([len(samples)], device=speech.device))
-        return torch.cat([self.model.ctc(frames).log_softmax(dim=-1), frames], dim=-1)[0].cpu().numpy()
+    def _run(self, samples: np.ndarray) -> Emissions:
+        """In float32 on any device, since scores and thresholds were calibrated in it."""
+        speech = torch.from_numpy(samples).to(self.batcher.device)[None]
+        frames, lengths = self.model.acoustic(speech, torch.tensor([len(samples)], device=speech.device))
+        return emit(self.model, frames, lengths, with_frames=True)[0]
 
     def report(self, uid: str, text: str, words: list[TargetWord], recording: Recording, method: str) -> Assessment:
         unknown = [word.written for word in words if not word.units]
@@ -137,7 +146,7 @@ class Assessor(Recognizer):
 
         marks = self.mark(known, recording, method)
         said = [None if verdict.heard is None else self.inventory.id_of(verdict.heard) for verdict in marks.verdicts]
-        spans = unit_spans(evidence, evidence.match(units)[0], said, recording.audio, self.emitter.stride)
+        spans = unit_spans(evidence, evidence.match(units)[0], said, recording.audio, self.emitter.windows.stride)
         unit_results = map(_unit_result, units, marks.verdicts, spans)
         word_marks = zip(marks.word_scores, marks.word_ratings, strict=True)
         for word in words:

@@ -1,18 +1,25 @@
 """The base class of every task."""
 
 import argparse
+import inspect
 import logging
 import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from framework.config.options import add_options
 from framework.config.parser import CALL_FLAGS, ArgumentParser, ConfAction
+from framework.config.settings import Settings
 from framework.config.stored import begun_run
 from framework.config.yaml_io import dump_yaml
+from framework.encoders import encoder_choices
+from framework.inference.options import InferenceOptions
+from framework.models import ACOUSTIC_KEYS
+from framework.tasks.pretrained import PretrainedFlag, acoustic_settings
 from framework.train import optim_choices, scheduler_choices
 from framework.train.options import DataOptions, TrainOptions
 from framework.utils.console import show_logs
@@ -23,14 +30,19 @@ if TYPE_CHECKING:
     from framework.data.corpus import Corpus
     from framework.data.joining import ClipJoiner
     from framework.data.loader import CollateFn, PreprocessFn
+    from framework.inference.batching import Batcher
+    from framework.inference.predictor import Predictor
     from framework.models.abs_model import AbsModel
     from framework.models.storage import StoredModel
+
+# A subclass of a task that has none of these makes models that open without its code.
+_LOADING = ("build_model", "build_predictor", "keeps_channels", "restore_model", "restore_for_inference")
 
 
 class AbsTask(ABC):
     """A task defines the four abstract class methods, and starts with ``MyTask.main()``."""
 
-    # The name under which a model folder records its task; by default the class's own.
+    # The name under which a model folder records its task; by default the class's own. It is not inherited.
     name: str | None = None
     # ``ID VALUE`` files that every data directory must have. ``text`` is read wherever it exists, if at all.
     data_files: tuple[str, ...] = ()
@@ -62,6 +74,11 @@ class AbsTask(ABC):
         return {}
 
     @classmethod
+    def pretrained_defaults(cls, args: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
+        """Optional: the defaults that follow from the config of the ``--pretrained`` model."""
+        return acoustic_settings(config, fine_tunes=True)
+
+    @classmethod
     def translate_command(cls, words: list[str]) -> tuple[list[str], dict[str, Any]]:
         """Optional: take words of another toolkit out of a command, and return the defaults that they amount to."""
         return words, {}
@@ -83,8 +100,12 @@ class AbsTask(ABC):
 
     @classmethod
     def initialize_model(cls, args: argparse.Namespace, model: "AbsModel") -> None:
-        """Optional: give a new run's model its starting weights."""
-        return
+        """Optional: give a new run's model its starting weights, by default those of ``--pretrained``."""
+        if name := cls._pretrained_name(args):
+            from framework.interop.sources import open_model
+            from framework.models.pretrained import continue_weights
+
+            continue_weights(open_model(name), model, name)
 
     @classmethod
     def build_joiner(cls, args: argparse.Namespace, model: "AbsModel") -> "ClipJoiner | None":
@@ -95,6 +116,14 @@ class AbsTask(ABC):
     def finish_model(cls, model: "AbsModel", valid_batches: Iterable[dict[str, Any]]) -> None:
         """Optional: adjust the final model on a sample of the validation data, just before it is written."""
         return
+
+    @classmethod
+    def build_predictor(cls, model: Any, batcher: "Batcher") -> "Predictor":
+        """Optional: the object that ``framework.load`` returns for a trained model."""
+        from framework.inference.predictor import Predictor
+        from framework.inference.recognizer import Recognizer
+
+        return Recognizer(model, batcher) if model.decoding else Predictor(model, batcher)
 
     @classmethod
     def get_parser(cls, prog: str | None = None) -> ArgumentParser:
@@ -112,20 +141,36 @@ class AbsTask(ABC):
     @classmethod
     def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:
         words, translated = cls.translate_command([str(word) for word in (sys.argv[1:] if cmd is None else cmd)])
-
-        def parse(defaults: dict[str, Any]) -> argparse.Namespace:
-            parser = cls.get_parser(prog)
-            parser.set_defaults(**defaults | translated)
-            return parser.parse(words)
-
-        args = parse({})
-        if not (defaults := cls._defaults_of_run(args) or cls.adjust_defaults(args)):
+        settings = Settings(cls.get_parser(prog), words, translated)
+        args = settings.args
+        parameters = inspect.signature(cls.build_model).parameters
+        if "train" in parameters and parameters["train"].default is inspect.Parameter.empty:
+            raise UserError(f"write {cls.__name__}.build_model(cls, args), without `train`: one model serves both")
+        if begun := cls._defaults_of_run(args):
+            settings.fall_back_on(begun)
             return args
-        args = parse(defaults)
-        # A default conf suits only the class that it came with, but a learning rate any optimiser.
-        unsuited = defaults.keys() & {f"{name}_conf" for name in defaults if vars(args).get(name) != defaults[name]}
-        unsuited = {name for name in unsuited if defaults[name].keys() != {"lr"}}
-        return parse({name: defaults[name] for name in defaults.keys() - unsuited}) if unsuited else args
+        if name := cls._pretrained_name(args):
+            from framework.interop.sources import open_config
+
+            settings.fall_back_on(cls.pretrained_defaults(args, open_config(name)))
+        if cls._has_acoustic_flags() and not translated:  # another toolkit's config names its own front end
+            settings.fall_back_on(encoder_choices.get_class(args.encoder).input_defaults)
+        settings.fall_back_on(cls.adjust_defaults(args))
+        return args
+
+    @classmethod
+    def _has_acoustic_flags(cls) -> bool:
+        return any(isinstance(flag, PretrainedFlag) for flag in cls._task_flags())
+
+    @classmethod
+    def _pretrained_name(cls, args: argparse.Namespace) -> str | None:
+        return args.pretrained if cls._has_acoustic_flags() else None
+
+    @classmethod
+    def _task_flags(cls) -> list[argparse.Action]:
+        parser = ArgumentParser()
+        cls.add_task_arguments(parser)
+        return parser.flags()
 
     @classmethod
     def _defaults_of_run(cls, args: argparse.Namespace) -> dict[str, Any]:
@@ -166,13 +211,24 @@ class AbsTask(ABC):
         }
 
     @classmethod
+    def stored_name(cls) -> str:
+        return vars(cls).get("name") or cls.__name__
+
+    @classmethod
     def model_config(cls, args: argparse.Namespace) -> dict[str, Any]:
         """The part of the config that rebuilds the model."""
-        parser = ArgumentParser()
-        cls.add_task_arguments(parser)
-        names = {"sample_rate", *(flag.dest for flag in parser.flags())} - set(cls.training_only_flags)
-        settings = {key: value for key, value in cls.full_config(args).items() if key in names}
-        return {"task": cls.name or cls.__name__, **settings}
+        config = cls.own_config(cls.full_config(args))
+        if base := next((task for task in cls.__mro__[1:] if vars(task).get("name")), None):
+            added_methods = {name for task in cls.__mro__[: cls.__mro__.index(base)] for name in vars(task)}
+            config |= {"base_task": vars(base)["name"], "built_by_base_task": added_methods.isdisjoint(_LOADING)}
+        return config
+
+    @classmethod
+    def own_config(cls, config: dict[str, Any]) -> dict[str, Any]:
+        """What this task stores with a model, out of a whole run's config or a subclass's model's."""
+        names = {flag.dest for flag in cls._task_flags() if not isinstance(flag, PretrainedFlag)}
+        names = (names - set(cls.training_only_flags)) | {"sample_rate", "longest_training_clip", "exported_as"}
+        return {"task": cls.stored_name()} | {key: value for key, value in config.items() if key in names}
 
     @classmethod
     def stored_args(cls, stored: "StoredModel", source: object) -> argparse.Namespace:
@@ -180,15 +236,35 @@ class AbsTask(ABC):
         return cls.get_parser().from_stored(flags, source)
 
     @classmethod
-    def restore_model(cls, stored: "StoredModel", source: object) -> Any:
-        """Build a stored model, in evaluation mode."""
-        from framework.models.budget import building_for
-        from framework.models.storage import load_weights
+    def restore_model(cls, stored: "StoredModel", source: object, graph: Any = None) -> Any:
+        """Build a stored model, in evaluation mode. ``graph`` is an export's, and takes the place of some parts."""
+        from framework.tasks.restoring import restore
 
-        with building_for(stored.weights, source):
-            model = cls.build_model(cls.stored_args(stored, source))
-        load_weights(model, stored.weights, source)
-        return model.eval()
+        return restore(cls.build_model, cls.stored_args(stored, source), stored.weights, source, graph)
+
+    @classmethod
+    def restore_for_inference(cls, stored: "StoredModel", source: object, graph: Any = None) -> Any:
+        """Optional: a smaller model than the one that was trained, if using it needs no more."""
+        return cls.restore_model(stored, source, graph)
+
+    @classmethod
+    def load_predictor(cls, stored: "StoredModel", source: object, options: InferenceOptions, graph: Any = None) -> Any:
+        """What ``framework.load`` returns."""
+        from framework.inference.batching import Batcher
+
+        args = cls.stored_args(stored, source)
+        options = options.for_training_clips(stored.config.get("longest_training_clip"))
+        batcher = Batcher(args.sample_rate, options, mono=not cls.keeps_channels(args))
+        return cls.build_predictor(cls.restore_for_inference(stored, source, graph).to(batcher.device), batcher)
+
+    @classmethod
+    def non_graph_state(cls, stored: "StoredModel", model: "AbsModel") -> "StoredModel":
+        """What an export keeps beside its graph. It names no encoder, so it runs without a plug-in encoder's code."""
+        parts = model.graph_parts
+        in_graph = {*ACOUSTIC_KEYS, *(part + suffix for part in parts for suffix in ("", "_conf"))}
+        config = {key: value for key, value in stored.config.items() if key not in in_graph}
+        weights = {name: tensor for name, tensor in model.state_dict().items() if name.split(".")[0] not in parts}
+        return replace(stored, config=config, weights=weights)
 
     @classmethod
     def load_model(cls, folder: str | os.PathLike[str]) -> Any:

@@ -3,25 +3,19 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from framework.config.argument_types import positive_float, probability
 from framework.config.options import option
-from framework.encoders import WAVEFORM_NORM, encoder_choices
 from framework.frontends import frontend_choices
-from framework.layers import normalize_choices, postencoder_choices, preencoder_choices, specaug_choices
+from framework.models import ACOUSTIC_CHOICES
+from framework.tasks.pretrained import add_pretrained_argument
 
 if TYPE_CHECKING:
     from framework.models.acoustic import AcousticModel
 
-ACOUSTIC_CHOICES = (
-    frontend_choices,
-    normalize_choices,
-    specaug_choices,
-    preencoder_choices,
-    encoder_choices,
-    postencoder_choices,
-)
+# It opens a model by its name, which nothing among the front ends themselves can do.
+frontend_choices.add("pretrained", "framework.interop.frozen_frontend:FrozenFrontend")
 
 
 @dataclass(frozen=True)
@@ -42,15 +36,9 @@ class AugmentOptions:
         return bool(any(self.gain_db_range) or self.noise_scp or self.rir_scp)
 
 
-def waveform_defaults(args: argparse.Namespace) -> dict[str, Any]:
-    """What an encoder that reads the waveform needs before it."""
-    if args.encoder != "wav2vec2":
-        return {}
-    defaults = {"frontend": None, "normalize": "utterance_mvn", "normalize_conf": WAVEFORM_NORM}
-    return defaults | ({"specaug": None} if "specaug" in args else {})
-
-
 def add_acoustic_arguments(parser: argparse._ActionsContainer, without: Sequence[str] = ()) -> None:
+    """``--pretrained``, and the flags that choose and configure each part."""
+    add_pretrained_argument(parser)
     for choices in ACOUSTIC_CHOICES:
         if choices.name not in without:
             choices.add_arguments(parser)
@@ -59,10 +47,5 @@ def add_acoustic_arguments(parser: argparse._ActionsContainer, without: Sequence
 def build_acoustic_model(args: argparse.Namespace) -> "AcousticModel":
     from framework.models.acoustic import AcousticModel
 
-    frontend = frontend_choices.build(args, sample_rate=args.sample_rate)
-    size = 1 if frontend is None else frontend.output_size()
-    parts = {}
-    for choices in (choices for choices in ACOUSTIC_CHOICES[1:] if choices.name in args):
-        parts[choices.name] = part = choices.build(args, input_size=size)
-        size = size if part is None else part.output_size()
-    return AcousticModel(sample_rate=args.sample_rate, frontend=frontend, **parts)
+    # When an export is opened, its graph stands in, and the encoder's own code is not needed.
+    return getattr(args, "exported_graph", None) or AcousticModel.from_args(args)

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +14,8 @@ from framework.interop.dialects.command_line import add_dialect_argument, transl
 from framework.models import asr_model_choices
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
-from framework.tasks.defaults import acoustic_defaults
-from framework.tasks.pretrained import (
-    add_pretrained_argument,
-    drop_unused_ctc_weight,
-    load_pretrained,
-)
+from framework.tasks.defaults import supervised_defaults
+from framework.tasks.pretrained import base_task_of, drop_unused_ctc_weight, output_settings
 from framework.tasks.pretrained_tokens import DEFAULT_NBPE, add_keep_tokens_argument, continue_token_files
 from framework.tasks.text import TextOptions
 from framework.text.languages import check_language
@@ -29,21 +25,21 @@ if TYPE_CHECKING:
     from framework.data.corpus import Corpus
     from framework.data.joining import ClipJoiner
     from framework.data.loader import CollateFn, PreprocessFn
-    from framework.models.asr.ctc_attention import ASRModel
+    from framework.models.abs_model import AbsModel
+    from framework.models.storage import StoredModel
 
 
 class ASRTask(AbsTask):
-    """Train a speech recogniser with CTC, alone or jointly with an attention decoder."""
+    """Train a speech recogniser of any family: by default CTC, alone or with an attention decoder."""
 
     name = "asr"
     data_files = ("text",)
-    training_only_flags = (*option_names(AugmentOptions), "nbpe", "pretrained", "keep_tokens", "join_seconds")
+    training_only_flags = (*option_names(AugmentOptions), "nbpe", "keep_tokens", "join_seconds")
 
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group("model")
         add_dialect_argument(group)
-        add_pretrained_argument(group)
         add_acoustic_arguments(group)
         for choices in (decoder_choices, ctc_choices, asr_model_choices):
             choices.add_arguments(group)
@@ -68,7 +64,19 @@ class ASRTask(AbsTask):
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
         check_language(args.language)
-        return acoustic_defaults(args, cls.name)
+        return supervised_defaults(args)
+
+    @classmethod
+    def pretrained_defaults(cls, args: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
+        defaults = super().pretrained_defaults(args, config)
+        if base_task_of(config) != ASRTask.name:
+            return defaults
+        if "longest_training_clip" in config:  # short clips alone would shrink its window
+            defaults["join_seconds"] = float(config["longest_training_clip"])
+        # Hugging Face's character models, which name no decoder, mostly start another language: their letters go.
+        if "decoder" not in config and config.get("token_type", "char") == "char":
+            return defaults
+        return defaults | {"model": asr_model_choices.default} | output_settings(config)
 
     @classmethod
     def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:
@@ -79,11 +87,6 @@ class ASRTask(AbsTask):
     @classmethod
     def keeps_channels(cls, args: argparse.Namespace) -> bool:
         return encoder_choices.get_class(args.encoder).takes_channels
-
-    @classmethod
-    def initialize_model(cls, args: argparse.Namespace, model: Any) -> None:
-        if args.pretrained:
-            load_pretrained(args.pretrained, model)
 
     @classmethod
     def prepare(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, Any]:
@@ -105,9 +108,8 @@ class ASRTask(AbsTask):
     @classmethod
     def build_joiner(cls, args: argparse.Namespace, model: Any) -> "ClipJoiner | None":
         from framework.data.joining import ClipJoiner
-        from framework.models.asr.ctc_attention import ASRModel
 
-        if not (args.join_seconds and isinstance(model, ASRModel)):
+        if not (args.join_seconds and model.trains_on_joined_clips):
             return None
         return ClipJoiner(args.join_seconds, model.codec, model.eval().acoustic.samples_per_frame())
 
@@ -121,14 +123,36 @@ class ASRTask(AbsTask):
         return TokenIdCollateFn(Vocabulary.read(Path(args.token_list)))
 
     @classmethod
-    def build_model(cls, args: argparse.Namespace) -> "ASRModel":
+    def build_model(cls, args: argparse.Namespace) -> "AbsModel":
         from framework.text.codec import TextCodec
 
         if args.token_list is None:
             raise UserError("building a recogniser needs --token_list")
         codec = TextCodec(**asdict(read_options(TextOptions, args)))
         acoustic = build_acoustic_model(args)
-        size = acoustic.output_size()
-        decoder = decoder_choices.build(args, vocab_size=len(codec.vocabulary), encoder_output_size=size)
-        ctc = ctc_choices.build(args, vocabulary=codec.vocabulary, encoder_output_size=size)
-        return asr_model_choices.build(args, acoustic=acoustic, codec=codec, ctc=ctc, decoder=decoder)
+        vocabulary, size = codec.vocabulary, acoustic.output_size()
+        heads = {}
+        if asr_model_choices.takes(args.model, "decoder"):
+            heads["decoder"] = decoder_choices.build(args, vocab_size=len(vocabulary), encoder_output_size=size)
+        elif args.decoder is not None:
+            raise UserError(f"--model {args.model} takes no --decoder")
+        if asr_model_choices.takes(args.model, "ctc"):
+            heads["ctc"] = ctc_choices.build(args, vocabulary=vocabulary, encoder_output_size=size)
+        return asr_model_choices.build(args, acoustic=acoustic, codec=codec, **heads)
+
+    @classmethod
+    def restore_for_inference(cls, stored: "StoredModel", source: object, graph: Any = None) -> Any:
+        from framework.tasks.restoring import restore_encoder
+
+        if stored.config.get("token_list") is None:
+            return restore_encoder(cls.stored_args(stored, source), stored.weights, source, graph)
+        return cls.restore_model(stored, source, graph)
+
+    @classmethod
+    def non_graph_state(cls, stored: "StoredModel", model: "AbsModel") -> "StoredModel":
+        state = super().non_graph_state(stored, model)
+        if "ctc" not in model.graph_parts:
+            return state
+        # The graph ends in the logits, so the plain model decodes it, whichever task and class trained it.
+        config = {key: value for key, value in state.config.items() if key not in ("model", "model_conf")}
+        return replace(state, config=ASRTask.own_config(config), weights={})

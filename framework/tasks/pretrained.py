@@ -5,8 +5,8 @@ from typing import Any
 
 from framework.config.argument_types import optional
 from framework.decoders import ctc_choices
-from framework.models import asr_model_choices
-from framework.tasks.acoustic import ACOUSTIC_CHOICES
+from framework.encoders import encoder_choices
+from framework.models import ACOUSTIC_KEYS
 from framework.tasks.pretrained_tokens import SUBWORD_TYPES
 
 _FINE_TUNING_LR = 1e-4  # the default for a new model would wipe out what this one has learnt
@@ -16,44 +16,43 @@ _OUTPUT_KEYS = (
 )
 
 
+class PretrainedFlag(argparse.Action):
+    """Tells this flag from one that a task has given the same name for its own purposes."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, value)
+
+
 def add_pretrained_argument(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--pretrained",
-        type=optional(str),
-        metavar="MODEL",
-        help="fine-tune this model (a folder or a Hugging Face name), whose settings become the defaults",
-    )
+    if "--pretrained" not in parser._option_string_actions:
+        parser.add_argument(
+            "--pretrained",
+            action=PretrainedFlag,
+            type=optional(str),
+            metavar="MODEL",
+            help="fine-tune this model (a folder or a Hugging Face name), whose settings become the defaults",
+        )
 
 
-def pretrained_defaults(args: argparse.Namespace, task: str | None) -> dict[str, Any]:
-    if not args.pretrained:
-        return {}
-    from framework.interop.sources import open_config
+def base_task_of(config: dict[str, Any]) -> str | None:
+    """The task that trained a model, or the one that this task inherits from."""
+    return config.get("base_task") or config.get("task")
 
-    config = open_config(args.pretrained)
-    keys = ["sample_rate", *(choices.name + suffix for choices in ACOUSTIC_CHOICES for suffix in ("", "_conf"))]
+
+def acoustic_settings(config: dict[str, Any], fine_tunes: bool) -> dict[str, Any]:
+    """The defaults that give a new run the pretrained model's acoustic part, and a gentle optimiser."""
+    defaults = {key: config[key] for key in ("sample_rate", *ACOUSTIC_KEYS) if key in config}
     if config.get("frontend", "") is None:  # SpecAugment is for spectra
-        config.setdefault("specaug", None)
-    defaults = {key: config[key] for key in keys if key in config}
-    if config.get("task") == task:
-        defaults |= _output_defaults(config)
-    if defaults.get("encoder") == "wav2vec2":
-        defaults["encoder_conf"] = defaults["encoder_conf"] | {"freeze_feature_encoder": task != "ssl"}
-    elif config.get("task") == "asr" and "longest_training_clip" in config:
-        # Short clips alone would shrink its window. A frozen CNN's cache, above, is of no use for joined clips.
-        defaults["join_seconds"] = float(config["longest_training_clip"])
-    defaults = {key: value for key, value in defaults.items() if key in args}
+        defaults.setdefault("specaug", None)
+    if "encoder" in config:
+        conf = encoder_choices.get_class(config["encoder"]).continuing_conf(fine_tunes)
+        defaults["encoder_conf"] = config.get("encoder_conf", {}) | conf
     return defaults | {"optim": "adamw", "optim_conf": {"lr": _FINE_TUNING_LR}}
 
 
-def _output_defaults(config: dict[str, Any]) -> dict[str, Any]:
-    """The heads, losses and text settings of a model that was trained for the same task."""
-    if config["task"] == "ssl":
-        return {key: config[key] for key in ("model", "model_conf") if key in config}
-    # Hugging Face's character models, which name no decoder, mostly start another language: their letters are not kept.
-    if config["task"] == "asr" and "decoder" not in config and config.get("token_type", "char") == "char":
-        return {}
-    defaults = {"ctc": ctc_choices.default, "model": asr_model_choices.default, "keep_tokens": True}
+def output_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """The heads, losses and text settings of a model that writes tokens."""
+    defaults = {"ctc": ctc_choices.default, "keep_tokens": True}
     defaults |= {key: config[key] for key in _OUTPUT_KEYS if key in config}
     # An imported model's text was cleaned before its toolkit saw it.
     if isinstance(config.get("token_list"), list):
@@ -73,11 +72,3 @@ def drop_unused_ctc_weight(args: argparse.Namespace) -> None:
 
         if weight == open_config(args.pretrained).get("model_conf", {}).get("ctc_weight"):
             args.model_conf = args.model_conf | {"ctc_weight": None}
-
-
-def load_pretrained(name: str, model: Any) -> None:
-    """Give a new run's model every weight of the pretrained one that fits, and log the rest."""
-    from framework.interop.sources import open_model
-    from framework.models.pretrained import continue_weights
-
-    continue_weights(open_model(name), model, name)

@@ -12,8 +12,8 @@ from framework.decoders import ctc_choices
 from framework.models import pronunciation_model_choices
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
-from framework.tasks.defaults import acoustic_defaults
-from framework.tasks.pretrained import add_pretrained_argument, load_pretrained
+from framework.tasks.defaults import supervised_defaults
+from framework.tasks.pretrained import base_task_of, output_settings
 from framework.tasks.pretrained_tokens import add_keep_tokens_argument, continue_units
 from framework.utils.errors import UserError
 from framework.utils.files import write_file
@@ -21,19 +21,20 @@ from framework.utils.files import write_file
 if TYPE_CHECKING:
     from framework.data.corpus import Corpus
     from framework.data.loader import CollateFn, PreprocessFn
+    from framework.inference.batching import Batcher
     from framework.models.pronunciation.ctc import PronunciationModel
+    from framework.pronunciation.assessor import Assessor
 
 
 class PronunciationTask(AbsTask):
     """Train a model that scores how a known text was said, in Mandarin syllables or English phones."""
 
     name = "pronunciation"
-    training_only_flags = (*option_names(AugmentOptions), "pretrained", "keep_tokens", "cache_features")
+    training_only_flags = (*option_names(AugmentOptions), "keep_tokens", "cache_features")
 
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group("model")
-        add_pretrained_argument(group)
         add_acoustic_arguments(group)
         ctc_choices.add_arguments(group)
         pronunciation_model_choices.add_arguments(group)
@@ -54,10 +55,17 @@ class PronunciationTask(AbsTask):
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
-        defaults = acoustic_defaults(args, cls.name)
-        if args.token_type != "pinyin" and defaults.get("token_type") == "pinyin":  # its layer is for other units
-            defaults = {key: value for key, value in defaults.items() if key not in ("token_type", "ctc", "ctc_conf")}
-        return {"ctc": "syllable" if defaults.get("token_type", args.token_type) == "pinyin" else "linear"} | defaults
+        return supervised_defaults(args) | {"ctc": "syllable" if args.token_type == "pinyin" else "linear"}
+
+    @classmethod
+    def pretrained_defaults(cls, args: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
+        defaults = super().pretrained_defaults(args, config)
+        if base_task_of(config) != PronunciationTask.name:
+            return defaults
+        heads = output_settings(config)
+        if args.token_type != "pinyin" and heads.get("token_type") == "pinyin":  # its layer is for other units
+            heads = {key: value for key, value in heads.items() if key not in ("token_type", "ctc", "ctc_conf")}
+        return defaults | heads
 
     @classmethod
     def required_files(cls, args: argparse.Namespace) -> tuple[str, ...]:
@@ -70,8 +78,8 @@ class PronunciationTask(AbsTask):
         is_augmented = args.speed_perturb or read_options(AugmentOptions, args).never_repeats
         if args.cache_features and (args.frontend != "pretrained" or is_augmented):
             raise UserError("--cache_features needs --frontend pretrained, and no augmentation of the audio")
-        if args.model == "rater" and args.token_type != "arpabet":
-            raise UserError("--model rater needs --token_type arpabet")
+        if args.token_type not in (token_types := pronunciation_model_choices.get_class(args.model).token_types):
+            raise UserError(f"--model {args.model} needs --token_type {' or '.join(token_types)}")
         if args.token_list is not None:
             return {}
         write_file(folder / "tokens.txt", continue_units(args, corpus).to_text())
@@ -107,9 +115,11 @@ class PronunciationTask(AbsTask):
         return pronunciation_model_choices.build(args, acoustic=acoustic, codec=codec, ctc=ctc)
 
     @classmethod
-    def initialize_model(cls, args: argparse.Namespace, model: Any) -> None:
-        if args.pretrained:
-            load_pretrained(args.pretrained, model)
+    def build_predictor(cls, model: Any, batcher: "Batcher") -> "Assessor":
+        from framework.pronunciation.assessor import Assessor
+        from framework.pronunciation.rating_assessor import RatingAssessor
+
+        return RatingAssessor(model, batcher) if model.predicts_ratings else Assessor(model, batcher)
 
     @classmethod
     def finish_model(cls, model: Any, valid_batches: Iterable[dict[str, Any]]) -> None:

@@ -1,7 +1,6 @@
 """Self-supervised pretraining."""
 
 import argparse
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +10,12 @@ from framework.encoders import WAVEFORM_NORM
 from framework.models import ssl_model_choices
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
-from framework.tasks.defaults import acoustic_defaults
-from framework.tasks.pretrained import add_pretrained_argument, load_pretrained
+from framework.tasks.pretrained import acoustic_settings, base_task_of
 
 if TYPE_CHECKING:
     from framework.data.loader import CollateFn, PreprocessFn
     from framework.models.abs_model import AbsModel
+    from framework.models.storage import StoredModel
 
 
 class SSLTask(AbsTask):
@@ -24,12 +23,11 @@ class SSLTask(AbsTask):
 
     name = "ssl"
     reads_text = False
-    training_only_flags = (*option_names(AugmentOptions), "pretrained", "crop_seconds")
+    training_only_flags = (*option_names(AugmentOptions), "crop_seconds")
 
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group("model")
-        add_pretrained_argument(group)
         add_acoustic_arguments(group, without=("specaug", "postencoder"))
         ssl_model_choices.add_arguments(group)
         group = add_options(parser, AugmentOptions, "augmentation")
@@ -44,19 +42,17 @@ class SSLTask(AbsTask):
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
-        return acoustic_defaults(args, cls.name)
-
-    @classmethod
-    def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:
-        args = super().parse_args(cmd, prog)
+        defaults: dict[str, Any] = {"optim": "adamw", "optim_conf": {"lr": 5e-4}}
         if args.frontend is None and args.normalize == "utterance_mvn":
-            args.normalize_conf = WAVEFORM_NORM | args.normalize_conf
-        return args
+            defaults["normalize_conf"] = WAVEFORM_NORM
+        return defaults
 
     @classmethod
-    def initialize_model(cls, args: argparse.Namespace, model: Any) -> None:
-        if args.pretrained:
-            load_pretrained(args.pretrained, model)
+    def pretrained_defaults(cls, args: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
+        defaults = acoustic_settings(config, fine_tunes=False)
+        if base_task_of(config) == SSLTask.name:
+            defaults |= {key: config[key] for key in ("model", "model_conf") if key in config}
+        return defaults
 
     @classmethod
     def build_preprocess_fn(cls, args: argparse.Namespace, train: bool) -> "PreprocessFn":
@@ -73,3 +69,9 @@ class SSLTask(AbsTask):
     @classmethod
     def build_model(cls, args: argparse.Namespace) -> "AbsModel":
         return ssl_model_choices.build(args, acoustic=build_acoustic_model(args))
+
+    @classmethod
+    def restore_for_inference(cls, stored: "StoredModel", source: object, graph: Any = None) -> Any:
+        from framework.tasks.restoring import restore_encoder
+
+        return restore_encoder(cls.stored_args(stored, source), stored.weights, source, graph)

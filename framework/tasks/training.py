@@ -125,7 +125,7 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         model_config["longest_training_clip"] = round(longest, 2)
 
         def publish(weights: Weights) -> None:
-            experiment.publish_model(StoredModel(model_config, weights))
+            experiment.publish_model(StoredModel(model_config, model.stored_weights(weights)))
 
         logger.info(
             "Training %.2fM of %.2fM parameters for %d steps on %d x %s in %s.",

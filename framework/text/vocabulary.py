@@ -29,12 +29,19 @@ class Vocabulary:
     def __init__(self, tokens: Sequence[str]) -> None:
         self.tokens = list(tokens)
         self._ids = {token: index for index, token in reversed(list(enumerate(tokens)))}
+        self.silent_ids = [index for index, token in enumerate(tokens) if token in SILENT]
+
+    @property
+    def blank_id(self) -> int:
+        """Only a CTC head asks for it, so the tokens of other families need none."""
         if BLANK not in self._ids:
             raise UserError(f"the token list has no {BLANK}; CTC needs one")
-        self.blank_id = self._ids[BLANK]
-        # An attention decoder never predicts a blank, so that id is free to mark the sentence's edges.
-        self.edge_id = self._ids.get(SENTENCE_EDGE, self.blank_id)
-        self.silent_ids = [index for index, token in enumerate(tokens) if token in SILENT]
+        return self._ids[BLANK]
+
+    @property
+    def edge_id(self) -> int:
+        """An attention decoder never predicts a blank, so that id is free to mark the sentence's edges."""
+        return self._ids.get(SENTENCE_EDGE, self.blank_id)
 
     @classmethod
     def from_tokens_seen(cls, tokens: Iterable[str]) -> "Vocabulary":

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from framework import UserError
+from framework.inference.ctc.emissions import Emissions
 from framework.inference.ctc.search import Search
 from framework.inference.hotwords import read_hotwords
 from framework.inference.options import SearchOptions
@@ -38,7 +39,7 @@ def unsure(codec, heard, meant):
 
 
 def best(codec, frames, **settings):
-    return codec.decode(span.token for span in Search(codec, SearchOptions(**settings))([frames], 1000)[0])
+    return codec.decode(span.token for span in Search(codec, SearchOptions(**settings))([Emissions(frames)], 1000)[0])
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ from framework import load
 from framework.data.audio import load_audio
 from framework.data.utterance import AudioRef
 from framework.decoders.greedy import greedy_search
+from framework.inference.ctc.emissions import Emissions, best_cut
 from framework.inference.windows import cut_windows, join_windows
 from framework.metrics.error_rate import evaluate
 from framework.text.cleaner import TextCleaner
@@ -20,7 +21,7 @@ from helpers import RATE, peak_megabytes, tone_speech, tone_text
 def test_cutting_and_joining_gives_every_frame_once(length, hop, overlap, pieces):
     overlap = min(overlap, hop)
     windows = cut_windows(np.array_split(-np.arange(length, dtype=float), pieces), hop + overlap, overlap)
-    joined = np.concatenate(list(join_windows((window[:, None] for window in windows), hop, 0)))
+    joined = np.concatenate(list(join_windows((window[:, None] for window in windows), hop)))
     assert joined[:, 0].tolist() == (-np.arange(length)).tolist()
 
 
@@ -29,8 +30,9 @@ def test_a_token_that_two_windows_place_apart_is_kept_once(lag):
     for position in range(64, 96):
         left, right = np.zeros((2, 100), int)
         left[position], right[position - 60 + lag] = 1, 1
-        windows = [np.log(np.eye(2)[labels] + 1e-6) for labels in (left, right)]
-        assert [span.token for span in greedy_search(join_windows(windows, 60, 0), 0)] == [1]
+        windows = [Emissions(np.log(np.eye(2)[labels] + 1e-6)) for labels in (left, right)]
+        joined = Emissions.concatenate(join_windows(windows, 60, lambda *shared: best_cut(*shared, blank=0)))
+        assert [span.token for span in greedy_search([joined.log_probs], 0)] == [1]
 
 
 def test_a_word_slid_across_a_windows_edge(tone_model):

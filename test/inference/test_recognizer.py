@@ -40,13 +40,13 @@ def test_silence_padding_is_heard_but_not_timed(tone_model, recognizer):
 
 def test_a_word_heard_in_the_padding_still_has_a_length(tone_model, monkeypatch):
     recognizer, beeps = load(tone_model, pad_seconds=1), tone_speech("a b. ")
-    real = recognizer.model.logits
+    real = recognizer.model.acoustic.forward
 
     def hear_beeps_at_both_ends(speech, lengths):
         speech[:, :RATE] = speech[:, -RATE:] = torch.from_numpy(beeps)
         return real(speech, lengths)
 
-    monkeypatch.setattr(recognizer.model, "logits", hear_beeps_at_both_ends)
+    monkeypatch.setattr(recognizer.model.acoustic, "forward", hear_beeps_at_both_ends)
     words = recognizer.transcribe((tone_speech(".c ."), RATE))["words"]
     assert len(words) >= 3 and all(0 <= word["start"] < word["end"] <= 0.8 for word in words)
 

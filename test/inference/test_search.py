@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from framework.decoders.abs_decoder import AbsDecoder
 from framework.decoders.transformer import TransformerDecoder
 from framework.inference.attention.search import AttentionSearch
+from framework.inference.ctc.emissions import Emissions
 from framework.inference.ctc.prefix_search import NARROW, Pruning, prefix_search
 from framework.inference.ctc.search import Search
 from framework.inference.ctc.segments import cut_segments
@@ -106,11 +107,12 @@ def test_rescoring_and_joint_search_rank_as_enumeration_does(tokens, seed, ctc_w
 
     search = AttentionSearch(decoder, vocabulary, ctc_weight)
     scorer = TokenScorer(tokens, [Hotwords(phrases, 1.0)] if phrases else [])
-    rescored = search.rescore(prefix_search(log_probs, blank, 1000, scorer, EVERYTHING), encoding.numpy(), scorer)
+    emissions = Emissions(log_probs, encoding.numpy())
+    rescored = search.rescore(prefix_search(log_probs, blank, 1000, scorer, EVERYTHING), emissions, scorer)
     assert as_dict(rescored) == pytest.approx(expected, abs=1e-4)
     for count in (1, 5, len(expected)):
         best = dict(sorted(expected.items(), key=lambda entry: -entry[1])[:count])
-        assert as_dict(search.joint(log_probs, encoding.numpy(), scorer, 100, count)) == pytest.approx(best, abs=1e-4)
+        assert as_dict(search.joint(emissions, scorer, 100, count)) == pytest.approx(best, abs=1e-4)
 
 
 CODEC = TextCodec(["<blank>", "a", "b", "<space>"])
@@ -125,8 +127,8 @@ def test_segments_lose_and_double_nothing(labels, limit, pieces):
     labels = "".join(
         label * min(len(list(run)), 2 if label in "ab" else 99) for label, run in itertools.groupby(labels)
     )
-    blocks = np.array_split(frames_of(labels), pieces)
-    sizes = [len(segment.frames) for segment in cut_segments(blocks, limit, 0, CODEC.surfaces)]
+    blocks = list(map(Emissions, np.array_split(frames_of(labels), pieces)))
+    sizes = [len(segment.emissions) for segment in cut_segments(blocks, limit, 0, CODEC.surfaces)]
     assert sum(sizes) == len(labels) and 0 < min(sizes) <= max(sizes) <= limit
     spans, (best,) = Search(CODEC, SearchOptions(search="beam"))(blocks, limit)
     expected = " ".join("".join(label for label, _ in itertools.groupby(labels)).replace(".", "").split())
@@ -138,7 +140,7 @@ def test_the_n_best_of_a_long_clip_combine_those_of_its_segments():
     log_probs = frames_of("a.. ...a.. ...a.")
     for frame, doubt in ((0, 0.1), (7, 0.4), (14, 0.3)):
         log_probs[frame, 1:3] = np.log([1 - doubt, doubt])
-    search = Search(CODEC, SearchOptions(), nbest=4)
-    (_, whole), (_, cut) = search([log_probs], 100), search([log_probs], 7)
+    search = Search(CODEC, SearchOptions(nbest=4))
+    (_, whole), (_, cut) = search([Emissions(log_probs)], 100), search([Emissions(log_probs)], 7)
     assert whole == cut and [entry["text"] for entry in cut] == ["a a a", "a b a", "a a b", "a b b"]
     assert cut[1]["score"] == pytest.approx(math.log(0.9 * 0.4 * 0.7), abs=1e-3)

@@ -97,11 +97,11 @@ def test_wrong_settings_in_python(tone_model, settings, message):
 def test_half_an_hour_of_doubtful_frames_takes_the_memory_of_a_minute():
     code = """
 import numpy as np
-from framework.inference.ctc.search import Search, SearchOptions, TextCodec
+from framework.inference.ctc.search import Emissions, Search, SearchOptions, TextCodec
 codec = TextCodec(["<blank>", "<space>", *map(chr, range(0x4E00, 0x4E00 + 1000))])
 second = np.full((25, 1002), -40, np.float32)
 second[:, 0], second[5, :4] = 0, [-40, -40, -0.6, -0.8]
-spans, _ = Search(codec, SearchOptions(hotwords=["丁"]))((second.copy() for _ in range({0})), 750)
+spans, _ = Search(codec, SearchOptions(hotwords=["丁"]))((Emissions(second.copy()) for _ in range({0})), 750)
 assert [(span.token, span.start) for span in spans] == [(3, 5 + 25 * index) for index in range({0})]
 """
     assert peak_megabytes(code.format(1800)) < peak_megabytes(code.format(60)) + 30

@@ -7,13 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framework import UserError, load
-from framework.inference.ctc.emissions import Emitter
-from framework.inference.ctc.frame_stream import FrameStream
+from framework.inference.batching import Batcher
+from framework.inference.ctc.emissions import Emissions
+from framework.inference.ctc.streaming import FrameStream
+from framework.inference.options import InferenceOptions
 from framework.inference.recognizer import Recognizer
-from framework.inference.streaming import Stream, StreamEmitter
+from framework.inference.streaming import Stream
 from framework.tasks import ASRTask
 from helpers import RATE, data_flags, run, tone_speech, tone_text
 
+BATCHER = Batcher(RATE, InferenceOptions("cpu", window_seconds=6))
 SMALL = "{output_size: 32, linear_units: 48, num_blocks: 2}"
 STACKED = ["--frontend", "kaldi_fbank", "--frontend_conf", "{n_mels: 20, stack_frames: 7, stack_stride: 6}"]
 FRONTENDS = [STACKED, ["--frontend", "kaldi_fbank"], ["--postencoder", "linear"], ["--frontend_conf", "classic=true"]]
@@ -54,21 +57,21 @@ def recognizer(tones, tmp_path_factory):
 )
 def test_frames_equal_the_whole_clips_however_it_is_cut(frontend, shape, pieces):
     model = untrained(*frontend, "--encoder_conf", "{{chunk_size: {}, history: {}, look_ahead: {}}}".format(*shape))
-    samples, stream = noise(sum(pieces) + 1), FrameStream(model)
+    samples, stream = noise(sum(pieces) + 1), FrameStream(model, BATCHER)
     blocks = [stream.push(piece) for piece in np.split(samples, np.cumsum(pieces))]
-    streamed = np.concatenate([*blocks, stream.push(samples[:0], is_last=True)])
+    streamed = Emissions.concatenate([*blocks, stream.push(samples[:0], is_last=True)]).log_probs
     np.testing.assert_allclose(streamed, whole(model, samples), atol=1e-4)
 
 
 def test_the_stated_latency_is_the_longest_wait():
     model = untrained(*STACKED)
-    stream, done, waits = FrameStream(model), 0, []
+    stream, done, waits = FrameStream(model, BATCHER), 0, []
     for index, piece in enumerate(noise(3 * RATE).reshape(-1, 80), start=1):
         if count := len(stream.push(piece)):
             waits.append(index * 80 - done * 960)
             done += count
     assert set(waits) == {stream.latency()} and len(waits) == 5
-    assert Stream(Recognizer(model, Emitter(model, 6)), RATE).latency == 0.715
+    assert Stream(Recognizer(model, BATCHER), RATE).latency == 0.715
 
 
 def test_a_chunk_does_not_hear_past_its_look_ahead_at_any_depth():
@@ -99,14 +102,16 @@ def test_a_piece_may_have_fewer_samples_than_channels(recognizer):
 def test_long_files_are_not_cut_into_windows(recognizer):
     model = recognizer.model
     clips = [noise(count) for count in (RATE, 20 * RATE + 7, 2 * RATE, 6 * RATE + 1)]
-    for samples, clip in zip(clips, recognizer.emitter((samples, RATE) for samples in clips), strict=True):
-        np.testing.assert_allclose(np.concatenate(list(clip)), whole(model, samples), atol=1e-4)
+    for samples, (clip, runs) in zip(
+        clips, recognizer.decoding.emitter((samples, RATE) for samples in clips), strict=True
+    ):
+        np.testing.assert_allclose(Emissions.concatenate(runs).log_probs, whole(model, samples), atol=1e-4)
         assert clip.duration == len(samples) / RATE and clip.has_sound
 
 
 def test_digital_silence_has_no_text_whatever_the_model_makes_of_it():
     model, silence = untrained(*STACKED), np.zeros(8 * RATE, np.float32)
-    recognizer = Recognizer(model, StreamEmitter(model, 6))
+    recognizer = Recognizer(model, BATCHER)
     stream = Stream(recognizer, RATE)
     model.ctc.output.bias.data[2] = 100
     assert stream.feed(silence) == stream.finish() == recognizer.transcribe((silence, RATE))["text"] == ""
@@ -118,7 +123,7 @@ def test_memory_does_not_grow(recognizer):
     def held_after(pieces):
         for _ in range(pieces):
             stream.feed(piece)
-        frames = stream._frames
+        frames = stream._decoder.frames
         tensors = [*frames.features, *frames.state.history.values()]
         return tracemalloc.get_traced_memory()[0] + sum(tensor.untyped_storage().nbytes() for tensor in tensors)
 
@@ -133,7 +138,7 @@ def test_mistakes_are_named(recognizer):
     for flag, cause in causes.items():
         model = untrained(flag)
         with pytest.raises(UserError, match=cause):
-            Stream(Recognizer(model, Emitter(model, 6)), RATE)
+            Stream(Recognizer(model, BATCHER), RATE)
     stream = Stream(recognizer, RATE)
     with pytest.raises(UserError, match="NaN"):
         stream.feed(np.full(100, np.nan))

@@ -17,6 +17,7 @@ from framework.data.audio import load_audio
 from framework.encoders import encoder_choices
 from framework.interop.onnx import graph as onnx_graph
 from framework.interop.onnx.int8 import compute_in_int8, safe_integers, zero_point
+from framework.layers.transform import AbsTransform
 from framework.models.storage import StoredModel, write_model_folder
 from framework.tasks import ASRTask, PronunciationTask
 from helpers import RATE, TINY_WAV2VEC2, run, tone_speech, write_files
@@ -137,12 +138,12 @@ def test_mistakes_are_named(exported, tone_model, tones, tmp_path):
 
 
 def test_a_graph_that_differs_at_another_length_is_refused():
-    class Fickle(torch.nn.Module):
+    class Fickle(AbsTransform):
         def forward(self, x, lengths):
             return (2 * x if x.shape[1] > 100 else x), lengths  # tracing records one branch
 
     model = small_model("rnn", dict(encoder_conf=dict(subsample=[], bidirectional=False)))
-    model.acoustic.postencoder = Fickle()
+    model.acoustic.postencoder = Fickle(model.acoustic.output_size())
     traced = TracedModel(model)
     with pytest.raises(UserError, match=r"on 0.01 s of audio, the fp32 graph differs from PyTorch"):
         traced.checked(traced.graph)

@@ -86,8 +86,8 @@ def write_emissions(clips: list[Clip], folder: Path) -> None:
 
     recognizer = load(ENGLISH_MODEL, "cpu")
     (folder / "tokens.json").write_text(json.dumps(recognizer.codec.vocabulary.tokens))
-    for clip, emissions in zip(clips, recognizer.emitter(clip.path for clip in clips), strict=True):
-        np.save(f"{clip.path}.npy", np.concatenate(list(emissions)))
+    for clip, (_, emissions) in zip(clips, recognizer.decoding.emitter(clip.path for clip in clips), strict=True):
+        np.save(f"{clip.path}.npy", np.concatenate([run.log_probs for run in emissions]))
 
 
 # By the name of our side's function.

@@ -96,11 +96,12 @@ def int8(setting: Setting) -> Rounds:
 def beam(setting: Setting) -> Rounds:
     import numpy as np
 
+    from framework.inference.ctc.emissions import Emissions
     from framework.inference.ctc.search import Search
     from framework.inference.options import SearchOptions
     from framework.text.codec import TextCodec
 
     codec = TextCodec(json.loads(Path(setting.folder, "tokens.json").read_text()))
     search = Search(codec, SearchOptions.from_keywords(dict(search="beam", beam_size=BEAM)))
-    emissions = [np.load(f"{clip.path}.npy") for clip in setting.clips]
+    emissions = [Emissions(np.load(f"{clip.path}.npy")) for clip in setting.clips]
     yield lambda: [codec.decode(list(search.hypotheses(frames)[0].tokens)) for frames in emissions]

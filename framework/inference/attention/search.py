@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from framework.decoders.abs_decoder import AbsDecoder
+from framework.inference.ctc.emissions import Emissions
 from framework.inference.ctc.prefix_search import Hypothesis
 from framework.inference.scorers import TokenScorer
 from framework.text.vocabulary import Vocabulary
@@ -27,14 +28,14 @@ class AttentionSearch:
         self.device = next(decoder.parameters()).device
 
     @torch.inference_mode()
-    def rescore(self, found: Sequence[Hypothesis], encoding: np.ndarray, scorer: TokenScorer) -> list[Hypothesis]:
-        """Rank the CTC search's results again, given the (frames, D) encoder output."""
-        memory, rescored = torch.tensor(encoding[None], device=self.device), []
+    def rescore(self, found: Sequence[Hypothesis], emissions: Emissions, scorer: TokenScorer) -> list[Hypothesis]:
+        """Rank the CTC search's results again."""
+        memory, rescored = torch.tensor(emissions.frames, device=self.device)[None], []
         for start in range(0, len(found), _RESCORED_AT_ONCE):
             group = found[start : start + _RESCORED_AT_ONCE]
             rows = [torch.tensor([self.edge, *tokens, self.edge], device=self.device) for _, tokens in group]
             text = pad_sequence(rows, batch_first=True)
-            lengths = torch.full((len(rows),), len(encoding), device=self.device)
+            lengths = torch.full((len(rows),), len(emissions), device=self.device)
             log_probs = self.decoder(memory.expand(len(rows), -1, -1), lengths, text[:, :-1]).float().log_softmax(-1)
             sums = log_probs.gather(2, text[:, 1:, None])[..., 0].double().cumsum(dim=1).tolist()
             for (score, tokens), attention in zip(group, sums, strict=True):
@@ -44,16 +45,15 @@ class AttentionSearch:
         return sorted(rescored, reverse=True)
 
     @torch.inference_mode()
-    def joint(
-        self, log_probs: np.ndarray, encoding: np.ndarray, scorer: TokenScorer, beam_size: int, count: int
-    ) -> list[Hypothesis]:
-        """Grow texts token by token until none can enter the best ``count``. Both arrays have a row for each frame."""
-        memory, ctc = torch.tensor(encoding[None], device=self.device), _PrefixScorer(log_probs, self.blank)
+    def joint(self, emissions: Emissions, scorer: TokenScorer, beam_size: int, count: int) -> list[Hypothesis]:
+        """Grow texts token by token until none can enter the best ``count``."""
+        memory = torch.tensor(emissions.frames, device=self.device)[None]
+        ctc = _PrefixScorer(emissions.log_probs, self.blank)
         text, parents, cache = torch.tensor([[self.edge]]), torch.tensor([0]), None
         attention = torch.zeros(1, dtype=torch.float64)
         scored = [(scorer.start, 0.0)]  # each prefix's scorer state and score
         finished: list[Hypothesis] = []
-        for _ in range(len(log_probs) + 1):  # CTC has room for a token a frame
+        for _ in range(len(emissions) + 1):  # CTC has room for a token a frame
             logits, cache = self.decoder.step(memory, text.to(self.device), parents.to(self.device), cache)
             following = attention[:, None] + logits.float().log_softmax(dim=-1).cpu()
             ends = self._mix(ctc.whole(), following[:, self.edge]).tolist()

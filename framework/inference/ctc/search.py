@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from framework.decoders.abs_decoder import AbsDecoder
 from framework.decoders.greedy import TokenSpan, greedy_search
 from framework.decoders.viterbi import forced_align
 from framework.inference.arpa import open_arpa
 from framework.inference.attention.search import AttentionSearch
+from framework.inference.ctc.emissions import Emissions
 from framework.inference.ctc.prefix_search import (
     NARROW,
     WIDE,
@@ -32,17 +31,13 @@ from framework.utils.errors import UserError
 
 
 class Search:
-    """Args:
-    nbest: how many texts are wanted, if more than the timed one.
-    """
+    """The search that the options ask for, with their hotwords and language model."""
 
-    def __init__(
-        self, codec: TextCodec, options: SearchOptions, nbest: int | None = None, decoder: AbsDecoder | None = None
-    ) -> None:
+    def __init__(self, codec: TextCodec, options: SearchOptions, decoder: AbsDecoder | None = None) -> None:
         self.codec = codec
         self.options = options
-        self.count = nbest or 1
-        self.beam_size = options.beam(nbest)
+        self.count = options.nbest or 1
+        self.beam_size = options.beam()
         self.attention = None
         if options.needs_decoder:
             if decoder is None:
@@ -62,19 +57,19 @@ class Search:
         else:
             self.pruning = WITH_HOTWORDS if phrases else WITH_LM if scorers else NARROW
 
-    def __call__(self, blocks: Iterable[np.ndarray], segment_frames: int) -> tuple[list[TokenSpan], list[Alternative]]:
+    def __call__(self, blocks: Iterable[Emissions], segment_frames: int) -> tuple[list[TokenSpan], list[Alternative]]:
         """Search a stream of frames, at most ``segment_frames`` at a time."""
         blank, surfaces = self.codec.vocabulary.blank_id, self.codec.surfaces
         if self.beam_size is None:
-            return greedy_search(blocks, blank), []
+            return greedy_search((block.log_probs for block in blocks), blank), []
         spans: list[TokenSpan] = []
         texts: list[tuple[float, Any]] = [(0.0, None)]  # nested (earlier, text) pairs share their beginnings
-        for start, frames, space in cut_segments(blocks, segment_frames, blank, surfaces):
-            found = self.hypotheses(frames)
+        for start, emissions, space in cut_segments(blocks, segment_frames, blank, surfaces):
+            found = self.hypotheses(emissions)
             if space is not None:
                 spans.append(TokenSpan(space, start, start, 1.0))
             if tokens := found[0].tokens:
-                timed = forced_align([frames], tokens, blank)
+                timed = forced_align([emissions.log_probs], tokens, blank)
                 spans += [span._replace(start=start + span.start, end=start + span.end) for span in timed]
             endings = [(score, " " * (space is not None) + "".join(surfaces[t] for t in ids)) for score, ids in found]
             longer = ((before + score, (earlier, text)) for before, earlier in texts for score, text in endings)
@@ -84,20 +79,16 @@ class Search:
             scores.setdefault(" ".join("".join(unroll(pairs)).split()), score)
         return spans, [Alternative(text=text, score=round(score, 3)) for text, score in scores.items()]
 
-    def hypotheses(self, frames: np.ndarray) -> list[Hypothesis]:
-        """The best hypotheses with different texts for one segment's (frames, tokens) log-probabilities.
-
-        For the attention decoder, the encoder's output follows in further columns.
-        """
+    def hypotheses(self, emissions: Emissions) -> list[Hypothesis]:
+        """The best hypotheses with different texts for one segment."""
         size, vocabulary, scorer = self.beam_size or 1, self.codec.vocabulary, self.scorer
-        log_probs, encoding = frames[:, : len(vocabulary)], frames[:, len(vocabulary) :]
         if self.attention and self.options.search == "joint":
             # Some will turn out to be one text, in other pieces or with other spaces.
-            found = self.attention.joint(log_probs, encoding, scorer, size, 2 * self.count - 1)
+            found = self.attention.joint(emissions, scorer, size, 2 * self.count - 1)
         else:
-            found = prefix_search(log_probs, vocabulary.blank_id, size, scorer, self.pruning)
+            found = prefix_search(emissions.log_probs, vocabulary.blank_id, size, scorer, self.pruning)
             if self.attention:
-                found = self.attention.rescore(found, encoding, scorer)
+                found = self.attention.rescore(found, emissions, scorer)
         by_text: dict[str, Hypothesis] = {}
         for hypothesis in found:
             by_text.setdefault(self.codec.decode(hypothesis.tokens), hypothesis)

@@ -6,22 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from framework.decoders.greedy import runs
+from framework.inference.ctc.emissions import Emissions
 
 
 class Segment(NamedTuple):
     start: int
-    frames: np.ndarray
+    emissions: Emissions
     space: int | None  # the token that parts it from the segment before, if that is in neither
 
 
-def cut_segments(blocks: Iterable[np.ndarray], limit: int, blank: int, surfaces: Sequence[str]) -> Iterator[Segment]:
-    """Segments of at most ``limit`` frames. Any columns after the tokens' are carried along."""
+def cut_segments(blocks: Iterable[Emissions], limit: int, blank: int, surfaces: Sequence[str]) -> Iterator[Segment]:
+    """Segments of at most ``limit`` frames."""
     pending, start, space = None, 0, None
     for block in blocks:
-        pending = block if pending is None else np.concatenate([pending, block])
+        pending = block if pending is None else Emissions.concatenate([pending, block])
         while len(pending) > limit:
-            pending = pending.copy()
-            cut, next_space = _cut(pending[: limit + 1, : len(surfaces)], blank, surfaces)
+            pending = Emissions(pending.log_probs.copy(), pending.frames)
+            cut, next_space = _cut(pending.log_probs[: limit + 1], blank, surfaces)
             yield Segment(start, pending[:cut], space)
             pending, start, space = pending[cut:], start + cut, next_space
     if pending is not None and len(pending):

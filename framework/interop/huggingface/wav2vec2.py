@@ -155,12 +155,12 @@ def import_model(folder: Path, checkpoint: Weights, source: object) -> StoredMod
     return StoredModel(config, weights)
 
 
-def export_model(config: dict[str, Any], weights: Weights, vocabulary: Vocabulary | None, folder: Path) -> None:
-    """Write a recogniser for ``Wav2Vec2ForCTC``, or without a vocabulary a model for ``Wav2Vec2ForPreTraining``.
-
-    ``config`` has every default filled in.
-    """
-    needed = {"encoder": "wav2vec2", "ctc": "linear", "preencoder": None, "postencoder": None}
+def export_model(stored: StoredModel, folder: Path) -> None:
+    """Write a recogniser for ``Wav2Vec2ForCTC``, and of any other model its encoder, with any pretraining heads."""
+    config, weights = stored.config, stored.weights
+    has_ctc = config.get("token_list") and any(name.startswith("ctc.") for name in weights)
+    vocabulary = Vocabulary.load(config["token_list"]) if has_ctc else None
+    needed = {"ctc": "linear", "preencoder": None, "postencoder": None}
     for key, value in needed.items():
         if config.get(key, value) != value:
             raise UserError(f"--format hf needs a model with {key} {value or 'none'}, and this one has {config[key]}")

@@ -23,7 +23,7 @@ class ExportError(UserError):
 
 class GraphCheck:
     def __init__(self, module: OneClip) -> None:
-        self.clips = [babble(seconds, module.acoustic.sample_rate) for seconds in SECONDS]
+        self.clips = [babble(seconds, module.sample_rate) for seconds in SECONDS]
         with torch.inference_mode():
             self.expected = [
                 [output.numpy() for output in module(torch.from_numpy(clip)[None])]
@@ -42,12 +42,20 @@ class GraphCheck:
                 raise ExportError(f"{subject} fails: {first_line(error)}") from None
             for output, expected in zip(outputs, expected_outputs, strict=True):
                 if output.shape != expected.shape:
-                    raise ExportError(f"{subject} gives {output.shape[1]} frames, and PyTorch {expected.shape[1]}")
-                squares.append(np.square(output - expected).mean(axis=2)[0] / (expected.var() + 1e-24))
+                    raise ExportError(f"{subject} gives the shape {output.shape}, and PyTorch {expected.shape}")
+                squares.append(_relative_squares(output, expected))
                 if not is_int8:
                     _within(squares[-1].max(), FP32_TOLERANCE, subject)
         frames = np.concatenate(squares)
         return _within(frames.mean(), INT8_TOLERANCE, "the int8 graph") if is_int8 else float(frames.max() ** 0.5)
+
+
+def _relative_squares(output: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """For each frame of (1, frames, size), or once for an output of the whole clip, whose spread may be nil."""
+    squares = np.square(output.astype(np.float64) - expected)
+    if expected.ndim == 3:
+        return squares.mean(axis=2)[0] / (expected.var() + 1e-24)
+    return np.array([squares.mean() / max(np.square(expected).mean(), 1.0)])
 
 
 def _within(square: float, limit: float, subject: str) -> float:

@@ -2,14 +2,14 @@
 
 import logging
 import warnings
+from contextlib import nullcontext
 
 import onnx
 import torch
 from torch import Tensor, nn
 
-from framework.interop.frozen_frontend import FrozenFrontend
 from framework.interop.onnx.rewrites import Rewrites
-from framework.models.asr.ctc_attention import ASRModel
+from framework.models.abs_model import AbsModel
 from framework.utils.errors import UserError, first_line
 
 _OPSET = 20
@@ -17,34 +17,29 @@ _MAX_BYTES = 2_000_000_000  # an ONNX file is one protobuf message
 
 
 class OneClip(nn.Module):
-    """``speech`` (1, samples) to ``logits`` (1, frames, tokens), and if asked the encoder's ``frames`` too."""
+    """``speech`` (1, samples) to the model's ``graph_outputs``, and the encoder's ``frames`` if its heads need them."""
 
-    def __init__(self, model: ASRModel, with_frames: bool = False) -> None:
+    def __init__(self, model: AbsModel) -> None:
         super().__init__()
+        if not hasattr(model, "acoustic"):
+            raise UserError(f"an export needs {type(model).__name__} to keep its acoustic model as self.acoustic")
         if model.acoustic.takes_channels:
             raise UserError("this model reads several microphones, and only single-channel models can be exported")
-        self.acoustic, self.ctc = model.acoustic, model.ctc
-        if isinstance(self.acoustic.frontend, FrozenFrontend):
-            self.acoustic.frontend = _OwnedFrontend(self.acoustic.frontend)  # type: ignore[assignment]
-        self.output_names = ["logits", "frames"] if with_frames else ["logits"]
-        self.eval()
+        if model.acoustic.frontend is not None:
+            model.acoustic.frontend = model.acoustic.frontend.for_export()  # type: ignore[assignment]
+        self.model = model.eval()
+        self.sample_rate = model.acoustic.sample_rate
+        with torch.no_grad():
+            self.output_names = list(self._outputs(torch.zeros(1, self.sample_rate)))
 
     def forward(self, speech: Tensor) -> tuple[Tensor, ...]:
-        frames, _ = self.acoustic(speech, torch.full((1,), speech.shape[1]))
-        return (self.ctc(frames), frames)[: len(self.output_names)]
+        with Rewrites() if torch.compiler.is_exporting() else nullcontext():
+            return tuple(self._outputs(speech).values())
 
-
-class _OwnedFrontend(nn.Module):
-    """A frozen front end with its weights in plain sight, in float32 and with no cache."""
-
-    def __init__(self, frozen: FrozenFrontend) -> None:
-        super().__init__()
-        self.base, self.layers, self.hop_length = frozen._base[0].float(), frozen.layers, frozen.hop_length
-
-    def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        outputs, lengths = self.base.encoder.layer_outputs(*self.base.features(speech, lengths))
-        chosen = [outputs[layer - 1] for layer in self.layers]
-        return torch.cat([nn.functional.layer_norm(x, x.shape[2:]) for x in chosen], dim=2), lengths
+    def _outputs(self, speech: Tensor) -> dict[str, Tensor]:
+        frames, lengths = self.model.acoustic(speech, torch.full((1,), speech.shape[1]))
+        outputs = self.model.graph_outputs(frames, lengths)
+        return outputs | {"frames": frames} if self.model.graph_parts == ("acoustic",) else outputs
 
 
 def trace(module: OneClip) -> onnx.ModelProto:
@@ -52,13 +47,13 @@ def trace(module: OneClip) -> onnx.ModelProto:
     size = sum(tensor.nbytes for tensor in module.state_dict().values())
     if size > _MAX_BYTES:
         raise UserError(f"the model has {size / 1e9:.1f} GB of weights, and an ONNX file holds at most 2 GB")
-    example = torch.zeros(1, module.acoustic.sample_rate)
+    example = torch.zeros(1, module.sample_rate)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
             program = torch.export.export(
-                _Portable(module), (example,), dynamic_shapes=({1: torch.export.Dim.DYNAMIC},), strict=False
+                module, (example,), dynamic_shapes=({1: torch.export.Dim.DYNAMIC},), strict=False
             )
             exported = torch.onnx.export(
                 program,
@@ -69,7 +64,7 @@ def trace(module: OneClip) -> onnx.ModelProto:
                 verbose=False,
             )
     except Exception as error:  # whatever a plug-in's forward does that cannot be traced
-        name = type(module.acoustic.encoder).__name__
+        name = type(module.model.acoustic.encoder).__name__
         raise UserError(f"this {name} model cannot be exported: {first_line(error.__cause__ or error)}") from error
     assert exported is not None
     graph = exported.model_proto
@@ -79,22 +74,19 @@ def trace(module: OneClip) -> onnx.ModelProto:
     graph.graph.ClearField("value_info")
     graph.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "samples"
     for output in graph.graph.output:
-        output.type.tensor_type.shape.dim[1].dim_param = "frames"
-    notes = {"sample_rate": module.acoustic.sample_rate, "samples_per_frame": module.acoustic.samples_per_frame()}
+        for size in output.type.tensor_type.shape.dim[1:2]:
+            if not size.HasField("dim_value"):
+                size.dim_param = "frames"
+    acoustic = module.model.acoustic
+    notes = {
+        "sample_rate": module.sample_rate,
+        "samples_per_frame": acoustic.samples_per_frame(),
+        "encoder_output_size": acoustic.output_size(),
+    }
     onnx.helper.set_model_props(graph, {key: str(value) for key, value in notes.items()})
     return graph
 
 
 def parameter_names(module: OneClip) -> set[str]:
     """The graph's names for the trained tensors. Filter banks and the like are not among them."""
-    return {name for name, _ in _Portable(module).named_parameters()}
-
-
-class _Portable(nn.Module):
-    def __init__(self, model: OneClip) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, speech: Tensor) -> tuple[Tensor, ...]:
-        with Rewrites():
-            return self.model(speech)
+    return {name for name, _ in module.named_parameters()}

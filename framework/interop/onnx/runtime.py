@@ -14,19 +14,22 @@ from framework.utils.errors import UserError, first_line
 class OnnxAcoustic(nn.Module):
     """Gives the graph's last output: the logits, or the encoder's frames if the model has heads that read them."""
 
+    takes_channels = False
+
     def __init__(self, graph: bytes, source: object) -> None:
         super().__init__()
         self._graph, self._sessions, self._lock = graph, dict[int, onnxruntime.InferenceSession](), threading.Lock()
         try:
             notes = self.session.get_modelmeta().custom_metadata_map
             self.sample_rate, self.stride = int(notes["sample_rate"]), int(notes["samples_per_frame"])
+            self.last_output = self.session.get_outputs()[-1].name
+            self.encoder_size = int(notes.get("encoder_output_size", 0)) or self.size_of(self.last_output)
         except Exception as error:  # its exceptions have no common base
             raise UserError(f"{source} is damaged or was not exported by speechtask: {first_line(error)}") from None
-        self.anchor = nn.Parameter(torch.empty(0), requires_grad=False)  # callers find a model's device by this
 
     @property
     def session(self) -> onnxruntime.InferenceSession:
-        """One for each number of threads. Lanes that shared a session's whole pool would lose a fifth of the speed."""
+        """One for each number of threads. Workers that shared one session's pool would lose a fifth of the speed."""
         with self._lock:
             if (threads := torch.get_num_threads()) not in self._sessions:
                 options = onnxruntime.SessionOptions()
@@ -41,10 +44,23 @@ class OnnxAcoustic(nn.Module):
         return self.stride
 
     def output_size(self) -> int:
-        return self.session.get_outputs()[-1].shape[2]
+        return self.encoder_size
+
+    def size_of(self, name: str) -> int:
+        """Of an output's last axis, or 0 if there is no such output."""
+        return next((output.shape[-1] for output in self.session.get_outputs() if output.name == name), 0)
+
+    def why_not_streamable(self) -> str:
+        return "it is an ONNX export"
+
+    def layer_outputs(self, speech: Tensor, lengths: Tensor, layers: object) -> tuple[list[Tensor], Tensor]:
+        if layers is not None or self.last_output != "frames":
+            raise UserError("this ONNX export does not give those frames. Encode with the model that it was made from.")
+        frames, lengths = self(speech, lengths)
+        return [frames], lengths
 
     def run(self, samples: np.ndarray) -> list[np.ndarray]:
-        """(samples,) to each of the graph's (1, frames, size) outputs."""
+        """(samples,) to each of the graph's outputs."""
         return self.session.run(None, {"speech": samples[None]})
 
     def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:

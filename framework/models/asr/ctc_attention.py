@@ -1,6 +1,6 @@
-"""The recognition model: CTC, alone or trained jointly with an attention decoder."""
+"""The CTC family: CTC, alone or trained jointly with an attention decoder."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -10,26 +10,34 @@ from framework.config.conf import require_rate
 from framework.decoders.abs_decoder import AbsDecoder
 from framework.decoders.ctc import AbsCTC, collapse, ctc_losses, ctc_losses_with_priors, frames_needed
 from framework.layers.padding import valid_mask
-from framework.metrics.error_rate import METRIC_NAMES, add_up, choose_unit, count_errors, split_units
-from framework.models.abs_model import AbsModel, Dropped, LossResult, Stats
+from framework.models.abs_model import Dropped, LossResult, Stats
 from framework.models.acoustic import AcousticModel
+from framework.models.asr.abs_asr_model import AbsASRModel
+from framework.models.asr.ctc_heads import continue_heads
+from framework.models.storage import StoredModel, Weights
 from framework.text.codec import TextCodec
+from framework.utils.errors import UserError
 
 _IGNORED = -1
 _PRIORS_END = 0.3  # of the regularisation warm-up
 
 
-class ASRModel(AbsModel):
-    """Args:
-    ctc_weight: CTC's share of the loss. By default 0.3 with a decoder, and 1 without.
-    lsm_weight: the decoder's label smoothing.
-    loss_reduction: a clip's loss is the ``sum`` over its tokens, or their ``mean``. Clips are then averaged.
-        ``decoder_mean`` sums CTC's, and averages the decoder's over all the batch's tokens.
-    interctc_layers, interctc_weight: encoder layers, counted from 1, that take this share of the CTC loss.
-    label_prior_weight: what is left of CTC's label priors after the warm-up, to hold long tokens on their sounds.
-        A token that is said twice in a row is then more often written once.
+class ASRModel(AbsASRModel):
+    """A CTC layer over the encoder, and perhaps an attention decoder beside it.
+
+    Args:
+        ctc_weight: CTC's share of the loss. By default 0.3 with a decoder, and 1 without.
+        lsm_weight: the decoder's label smoothing.
+        loss_reduction: a clip's loss is the ``sum`` over its tokens, or their ``mean``. Clips are then averaged.
+            ``decoder_mean`` sums CTC's, and averages the decoder's over all the batch's tokens.
+        interctc_layers, interctc_weight: encoder layers, counted from 1, that take this share of the CTC loss.
+        label_prior_weight: what stays of CTC's label priors after the warm-up, to hold long tokens on their sounds.
+            A token that is said twice in a row is then more often written once.
     """
 
+    decoding = "ctc"
+    trains_on_joined_clips = True
+    graph_parts: tuple[str, ...] = ("acoustic", "ctc", "decoder")
     regularization_share = 1.0  # the trainer raises this from 0, and label priors fade out meanwhile
 
     def __init__(
@@ -45,7 +53,7 @@ class ASRModel(AbsModel):
         interctc_weight: float = 0.3,
         label_prior_weight: float = 0.0,
     ) -> None:
-        super().__init__()
+        super().__init__(acoustic, codec)
         require_rate(lsm_weight=lsm_weight, interctc_weight=interctc_weight, label_prior_weight=label_prior_weight)
         self.label_prior_weight = label_prior_weight
         depth = len(getattr(acoustic.encoder, "layers", ())) if interctc_layers else 0
@@ -57,17 +65,12 @@ class ASRModel(AbsModel):
             raise ValueError("a ctc_weight other than 1 needs a decoder, such as --decoder transformer")
         if decoder is not None and not 0 < self.ctc_weight < 1:
             raise ValueError("with a decoder, ctc_weight must lie between 0 and 1; for CTC alone use --decoder none")
-        self.acoustic = acoustic
-        self.codec = codec
+        self.blank_id = codec.vocabulary.blank_id
         self.ctc = ctc
         self.decoder = decoder
         self.lsm_weight = lsm_weight
         self.loss_reduction = loss_reduction
-        self.unit = choose_unit([" ".join(text for text in codec.surfaces if text.strip().isalpha())], codec.cleaner)
-        self.default_criterion = METRIC_NAMES[self.unit].lower()
-
-    def initialize(self, batches: Iterable[dict[str, Any]]) -> None:
-        self.acoustic.fit_normalizer(batches)
+        self.default_criterion = self.error_rate_name
 
     def logits(self, speech: Tensor, speech_lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(B, samples) to (B, frames, tokens) CTC logits, with each clip's number of frames."""
@@ -104,7 +107,7 @@ class ASRModel(AbsModel):
         intermediate: Sequence[Tensor] = (),
     ) -> LossResult:
         """frames: (B, T, D). log_probs, and each of intermediate: (B, T, tokens). lengths: (B,) frames."""
-        blank = self.codec.vocabulary.blank_id
+        blank = self.blank_id
         needed = frames_needed(text, text_lengths)
         fits = needed <= lengths
         weight = fits.sum()
@@ -149,6 +152,20 @@ class ASRModel(AbsModel):
             "too low, transcripts that do not match their audio, or too many tokens for this little data."
         )
 
+    def pretrained_heads(self, stored: StoredModel) -> tuple[Weights, str]:
+        heads, kept = continue_heads(stored, self)
+        return heads, f"with the output rows of {kept} tokens that it knows" if kept else ""
+
+    def graph_outputs(self, frames: Tensor, lengths: Tensor) -> dict[str, Tensor]:
+        return {"logits": self.ctc(frames)}
+
+    def use_graph(self, graph: Any) -> None:
+        if (outputs := graph.size_of("logits")) != len(self.codec.vocabulary):
+            raise UserError(f"the graph has {outputs} outputs and the token list {len(self.codec.vocabulary)} tokens")
+        super().use_graph(graph)
+        if "ctc" in self.graph_parts:
+            self.ctc, self.decoder = nn.Identity(), None  # type: ignore[assignment]
+
     def _attention_losses(
         self, decoder: AbsDecoder, frames: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor
     ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
@@ -166,12 +183,3 @@ class ASRModel(AbsModel):
             label_smoothing=self.lsm_weight,
         )
         return losses.view_as(targets).sum(dim=1), ((logits.argmax(dim=-1) == targets).sum(), (text_lengths + 1).sum())
-
-    def error_rates(self, references: list[str], hypotheses: list[str]) -> Stats:
-        clean = self.codec.cleaner.for_scoring
-        pairs = [(clean(said, heard), clean(heard, said)) for said, heard in zip(references, hypotheses, strict=True)]
-        stats = {}
-        for unit in dict.fromkeys(["word", "char", self.unit]):
-            total = add_up(count_errors(split_units(said, unit), split_units(heard, unit)) for said, heard in pairs)
-            stats[METRIC_NAMES[unit].lower()] = total.errors, total.reference_length
-        return stats

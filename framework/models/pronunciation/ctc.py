@@ -14,12 +14,17 @@ from framework.models.asr.ctc_attention import ASRModel
 from framework.text.codec import TextCodec
 from framework.text.phonology import Phonology
 
-# Ways to weigh a unit against its competitors; framework.pronunciation.evidence has them. The first is the default.
+# Ways to weigh a unit against its competitors, in framework.pronunciation.evidence. The first is the default.
 METHODS = ("alignments", "frames")
 
 
 class PronunciationModel(ASRModel):
+    """Recognises syllables or phones, and keeps the calibration that turns their posteriors into scores."""
+
     extra_data_files: tuple[str, ...] = ()
+    token_types: tuple[str, ...] = ("pinyin", "arpabet")
+    predicts_ratings = False
+    trains_on_joined_clips = False
     # (methods, aspects + omission, 3): the slope and intercept that turn log-odds into a score, and the log-odds
     # below which a unit is flagged. Fitted after training, like the agreement below which a clip is a mismatch.
     calibration: Tensor
@@ -31,10 +36,13 @@ class PronunciationModel(ASRModel):
         super().__init__(acoustic, codec, ctc, loss_reduction=loss_reduction)
         assert isinstance(codec.tokenizer, Phonology)
         self.phonology = codec.tokenizer
-        self.default_criterion = "ter"
         unfitted = torch.tensor([0.7, 1.0, -3.0]).repeat(len(METHODS), len(self.phonology.aspects) + 1, 1)
         self.register_buffer("calibration", unfitted)
         self.register_buffer("mismatch_below", torch.tensor(0.3))
+
+    @property
+    def error_rate_name(self) -> str:
+        return "ter"
 
     def error_rates(self, references: list[str], hypotheses: list[str]) -> Stats:
         pairs = [

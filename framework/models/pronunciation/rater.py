@@ -53,6 +53,9 @@ class Rater(PronunciationModel):
     """
 
     extra_data_files = (RATINGS_FILE,)
+    token_types = ("arpabet",)
+    predicts_ratings = True
+    graph_parts = ("acoustic",)  # its small heads depend on the text, so they stay in PyTorch and read the frames
     swaps: Tensor
 
     def __init__(
@@ -146,7 +149,7 @@ class Rater(PronunciationModel):
         return predictions, list(competitors)
 
     def _phone_inputs(self, reading: Reading) -> tuple[Tensor, np.ndarray]:
-        tokens, blank = reading.tokens.tolist(), self.codec.vocabulary.blank_id
+        tokens, blank = reading.tokens.tolist(), self.blank_id
         lattice = Lattice(reading.log_probs, tokens, blank)
         competitors = np.array([lattice.competitors(index, index + 1) for index in range(len(tokens))])
         _, starts, ends, peaks = np.array(forced_align([reading.log_probs], tokens, blank)).T

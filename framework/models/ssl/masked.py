@@ -1,6 +1,5 @@
 """What the self-supervised objectives share: running any encoder with spans of its frames hidden."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from framework.layers.padding import valid_mask, zero_padding
 from framework.layers.span_masks import random_span_mask
 from framework.models.abs_model import AbsModel, Dropped
 from framework.models.acoustic import AcousticModel
+from framework.models.storage import StoredModel, Weights
 
 _PROBE_SECONDS = 2
 
@@ -53,8 +53,10 @@ class MaskedModel(AbsModel):
         self.unmasked_size = (latents.normalized if latents else frames).shape[2] * self.stride
         self.mask_embedding = None if latents else nn.Parameter(torch.rand(frames.shape[2]))
 
-    def initialize(self, batches: Iterable[dict[str, Any]]) -> None:
-        self.acoustic.fit_normalizer(batches)
+    def pretrained_heads(self, stored: StoredModel) -> tuple[Weights, str]:
+        """An objective's schedules and its teacher start afresh."""
+        heads, _ = super().pretrained_heads(stored)
+        return heads, "with its pretraining heads" if heads else "with new pretraining heads"
 
     def draw_mask(self, lengths: Tensor, size: int) -> Tensor:
         """(B, size). A clip with room for them gets at least two spans."""

@@ -1,0 +1,183 @@
+"""From recordings to batches of audio, and back to results in the recordings' order. It knows no model."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from framework.data.audio import Audio, is_silent, stream_audio
+from framework.data.batching import cheapest_batches
+from framework.data.collate import pad_clips
+from framework.inference.options import InferenceOptions
+from framework.inference.workers import run_on_workers
+from framework.utils.console import progress
+from framework.utils.devices import choose_device, choose_dtype
+from framework.utils.errors import ClipError, UserError
+
+MIN_SECONDS = 0.05
+_CPU_ROWS = 8
+_GPU_ROWS_PER_GIGABYTE, _MOST_GPU_ROWS = 4, 256
+_POOL_SECONDS_PER_ROW = 12  # how much audio is read ahead to sort into batches, for each row of a batch
+_BATCH_SECONDS_PER_ROW = 5  # so that long pieces go in smaller batches
+_CPU_PADDING_SECONDS = 0.5  # there, more padding than this costs more than another pass
+
+
+@dataclass(eq=False)
+class Clip:
+    """One recording. Its duration and whether it has sound are known once all its pieces have been read."""
+
+    audio: Audio
+    duration: float = 0.0
+    has_sound: bool = False
+
+
+@dataclass(eq=False)
+class Piece:
+    """A stretch of a clip that goes through the model at once, and then what the model made of it."""
+
+    clip: Clip
+    start: int  # samples, counted from the beginning of any added silence
+    samples: np.ndarray
+    result: Any = None
+
+    @property
+    def is_silent(self) -> bool:
+        return is_silent(self.samples) or 0 < self.clip.duration < MIN_SECONDS
+
+
+@dataclass
+class _End:
+    """Follows a clip's last piece."""
+
+    clip: Clip
+    error: ClipError | None = None
+
+
+# From a clip's blocks of samples to the start and the samples of each piece.
+Cut = Callable[[Iterator[np.ndarray]], Iterable[tuple[int, np.ndarray]]]
+# From a batch to a result for each piece, or the ClipError that spoils its clip.
+Compute = Callable[[Sequence[Piece]], Sequence[Any]]
+
+
+class Batcher:
+    """Reads recordings at ``rate``, and runs pieces of a similar length together, whichever clips they are from."""
+
+    def __init__(self, rate: int, options: InferenceOptions, mono: bool = True) -> None:
+        self.rate, self.mono = rate, mono
+        self.device = choose_device(options.device)
+        self.dtype = choose_dtype(options.precision, self.device)
+        self.batch_size = options.batch_size or _rows_that_fill(self.device)
+        self.window_seconds = options.window_seconds or InferenceOptions.WINDOW_RANGE[1]
+        self.padding = np.zeros(round(options.pad_seconds * rate), np.float32)
+
+    def __call__(self, audios: Iterable[Audio], cut: Cut, compute: Compute) -> Iterator[tuple[Clip, Iterator[Piece]]]:
+        """Each clip with its computed pieces, whose iterator raises the clip's ClipError. Read them in order."""
+        items = self._computed((item for audio in audios for item in self._read(Clip(audio), cut)), compute)
+        for clip, own in itertools.groupby(items, key=lambda item: item.clip):
+            yield clip, _pieces(own)
+
+    def run(self, pieces: Sequence[Piece], compute: Compute) -> None:
+        """Give each of these pieces its result."""
+        on_cpu = self.device.type == "cpu"
+        durations = np.array([len(piece.samples) / self.rate for piece in pieces])
+        limits = self.batch_size, self.batch_size * _BATCH_SECONDS_PER_ROW
+        plan = cheapest_batches(durations, *limits, _CPU_PADDING_SECONDS if on_cpu else np.inf)
+        plan.sort(key=lambda rows: -durations[rows].sum())  # so that the workers end together
+        batches = [[pieces[row] for row in rows] for rows in plan]
+        run_on_workers(lambda batch: self._run_batch(batch, compute), batches, self.batch_size if on_cpu else 1)
+
+    def pad(self, pieces: Sequence[Piece]) -> tuple[Tensor, Tensor]:
+        """(B, samples) or (B, samples, channels), and the (B,) lengths, on the device."""
+        speech = pad_clips([torch.from_numpy(piece.samples) for piece in pieces])
+        return speech.to(self.device), torch.tensor([len(piece.samples) for piece in pieces], device=self.device)
+
+    def seconds(self, sample: float, clip: Clip) -> float:
+        """When a sample, counted like a piece's start, lies in the original recording."""
+        return round(min(max((sample - len(self.padding)) / self.rate, 0.0), clip.duration), 3)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """How a model is called: with no gradients, in the chosen precision. Each thread must enter it itself."""
+        is_half = self.dtype is not torch.float32
+        with torch.inference_mode(), torch.autocast(self.device.type, self.dtype if is_half else None, is_half):
+            yield
+
+    def blocks(self, clip: Clip) -> Iterator[np.ndarray]:
+        """The clip's samples, with the added silence at both ends."""
+        count, padding = 0, None
+        for block in stream_audio(clip.audio, self.rate, self.mono):
+            if padding is None:
+                yield (padding := np.zeros((len(self.padding), *block.shape[1:]), np.float32))
+            count += len(block)
+            yield block
+        clip.duration = count / self.rate
+        assert padding is not None
+        yield padding
+
+    def _read(self, clip: Clip, cut: Cut) -> Iterator[Piece | _End]:
+        try:
+            for start, samples in cut(self.blocks(clip)):
+                yield Piece(clip, start, samples)
+        except ClipError as error:
+            yield _End(clip, error)
+        else:
+            yield _End(clip)
+
+    def _computed(self, items: Iterable[Piece | _End], compute: Compute) -> Iterator[Piece | _End]:
+        with progress(None, "Audio done", unit="s", position=1) as bar:
+            for pool in self._pools(items):
+                pieces = [item for item in pool if isinstance(item, Piece)]
+                self.run(pieces, compute)
+                bar.update(round(sum(len(piece.samples) for piece in pieces) / self.rate))
+                yield from pool
+
+    def _pools(self, items: Iterable[Piece | _End]) -> Iterator[list[Piece | _End]]:
+        pool, seconds = [], 0.0
+        for item in items:
+            pool.append(item)
+            # A clip counts for a second, so that the pool stays small where the clips are tiny or unreadable.
+            seconds += len(item.samples) / self.rate if isinstance(item, Piece) else 1
+            if seconds >= self.batch_size * _POOL_SECONDS_PER_ROW:
+                yield pool
+                pool, seconds = [], 0.0
+        yield pool
+
+    def _run_batch(self, batch: Sequence[Piece], compute: Compute) -> None:
+        try:
+            with self.running():
+                results = compute(batch)
+        except torch.OutOfMemoryError:
+            if len(batch) == 1:
+                raise UserError("the GPU is out of memory, even for one clip. Lower --window_seconds.") from None
+            results = None  # the halves run outside this block, whose traceback holds on to the memory
+        if results is None:
+            self._run_batch(batch[: len(batch) // 2], compute)
+            self._run_batch(batch[len(batch) // 2 :], compute)
+            return
+        for piece, result in zip(batch, results, strict=True):
+            piece.result = result
+            if not piece.is_silent:
+                piece.clip.has_sound = True
+
+
+def _pieces(items: Iterable[Piece | _End]) -> Iterator[Piece]:
+    for item in items:
+        if isinstance(item, _End):
+            if item.error:
+                raise item.error
+        elif isinstance(item.result, ClipError):
+            raise item.result
+        else:
+            yield item
+
+
+def _rows_that_fill(device: torch.device) -> int:
+    if device.type == "cpu":
+        return _CPU_ROWS
+    gigabytes = torch.cuda.get_device_properties(device).total_memory // 2**30
+    return min(max(_GPU_ROWS_PER_GIGABYTE * gigabytes, _CPU_ROWS), _MOST_GPU_ROWS)

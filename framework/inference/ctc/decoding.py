@@ -1,0 +1,94 @@
+"""The CTC family's decoding."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from framework.data.audio_inputs import Audio
+from framework.decoders.greedy import TokenSpan
+from framework.decoders.viterbi import forced_align
+from framework.inference.batching import Batcher, Clip
+from framework.inference.ctc.emissions import Emissions, Emitter
+from framework.inference.ctc.search import Search
+from framework.inference.ctc.spelling import spell
+from framework.inference.ctc.streaming import GreedyStream, StreamEmitter
+from framework.inference.decoding import AbsDecoding, LiveDecoder, Recognition
+from framework.inference.options import SearchOptions
+from framework.inference.results import Word
+from framework.models.asr import ASRModel
+from framework.text.scripts import word_spans
+from framework.utils.errors import ClipError, UserError
+
+_LONGEST_SEGMENT = 30  # seconds; the cost of a joint search grows with the square of this
+_SHORTEST_WORD = 0.01  # seconds
+_WILDCARD_COST = 0.5  # a frame; enough that silence goes to the blanks around an unknown word
+
+
+class CTCDecoding(AbsDecoding):
+    """Greedy and beam search over a CTC layer, with the attention decoder where there is one."""
+
+    settings = (
+        *("search", "beam_size", "nbest", "ctc_weight"),
+        *("hotwords", "hotword_weight", "lm", "lm_weight", "word_bonus"),
+    )
+    model: ASRModel
+
+    def __init__(self, model: ASRModel, batcher: Batcher) -> None:
+        super().__init__(model, batcher)
+        self.emitter = (Emitter if model.acoustic.why_not_streamable() else StreamEmitter)(model, batcher)
+
+    def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
+        codec, decoder, windows = self.model.codec, self.model.decoder, self.emitter.windows
+        options = options.for_model(has_decoder=decoder is not None)
+        search = Search(codec, options, decoder)
+        # A frame to spare, so that a clip of one window is never cut.
+        segment_frames = min(windows.size, _LONGEST_SEGMENT * self.batcher.rate) // windows.stride + 1
+        for clip, emissions in self.emitter(audios, with_frames=options.needs_decoder):
+            try:
+                spans, alternatives = search(emissions, segment_frames)
+            except ClipError as error:
+                yield error
+                continue
+            surfaces = [codec.surfaces[span.token] for span in spans]
+            text = "".join(surfaces)
+            owners = np.repeat(np.arange(len(spans)), list(map(len, surfaces)))  # each character's token
+            words = [
+                self._word(text[start:end], spans[owners[start] : owners[end - 1] + 1], clip)
+                for start, end in word_spans(text)
+            ]
+            yield Recognition(clip, text, words, alternatives)
+
+    def align(self, audio: Audio, text: str, language: str | None) -> Recognition:
+        codec = self.model.codec
+        tokens, spelled = spell(text, codec, language, wildcard=len(codec.vocabulary))
+        clip, emissions = next(self.emitter([audio]))
+        spans = forced_align(_with_wildcard(emissions), tokens, self.model.blank_id)
+        if not clip.has_sound:
+            raise ClipError("the audio is silent or too short")
+        words = []
+        for word in spelled:
+            words.append(timed := self._word(word.written, spans[word.first : word.end], clip))
+            timed["aligned"] = word.is_known
+            if not word.is_known:
+                timed["confidence"] = 0.0
+        return Recognition(clip, text, words)
+
+    def open_stream(self) -> LiveDecoder:
+        if reason := self.model.acoustic.why_not_streamable():
+            raise UserError(f"this model cannot stream: {reason}")
+        return GreedyStream(self.model, self.batcher)
+
+    def _word(self, text: str, spans: Sequence[TokenSpan], clip: Clip) -> Word:
+        stride = self.emitter.windows.stride
+        start, end = (self.batcher.seconds(frame * stride, clip) for frame in (spans[0].start, spans[-1].end))
+        # A word that was heard in the added silence still has a length.
+        start = round(max(min(start, clip.duration - _SHORTEST_WORD), 0), 3)
+        end = max(end, round(start + _SHORTEST_WORD, 3))
+        confidence = sum(span.probability for span in spans) / len(spans)
+        return Word(word=text, start=start, end=end, confidence=round(confidence, 3))
+
+
+def _with_wildcard(emissions: Iterable[Emissions]) -> Iterator[np.ndarray]:
+    """Add a column for a token that matches whatever was said."""
+    for log_probs in (run.log_probs for run in emissions):
+        yield np.concatenate([log_probs, log_probs.max(axis=1, keepdims=True) - _WILDCARD_COST], axis=1)

@@ -1,0 +1,90 @@
+"""What a recognition family supplies to turn recordings into timed words."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from framework.data.audio_inputs import Audio
+from framework.inference.batching import Batcher, Clip, Piece
+from framework.inference.options import SearchOptions
+from framework.inference.pauses import cut_at_pauses
+from framework.inference.results import Alternative, Word
+from framework.text.scripts import join_words
+from framework.utils.errors import ClipError, UserError
+
+
+@dataclass
+class Recognition:
+    """What a family makes of one recording. Times are seconds in the original audio."""
+
+    clip: Clip
+    text: str
+    words: list[Word]
+    nbest: list[Alternative] = field(default_factory=list)
+    language: str | None = None  # where it was told from the speech; otherwise it is the model's own
+
+
+class LiveDecoder(Protocol):
+    """Decodes one recording as it comes."""
+
+    latency: int  # the most samples from a frame's start until its text comes
+
+    def push(self, samples: np.ndarray, is_last: bool) -> str:
+        """Take the next (samples,) at the model's rate, and return the text that they add."""
+
+
+class AbsDecoding(ABC):
+    """A family's search, long audio and word times. A model names its class in ``decoding_choices``."""
+
+    # The fields of SearchOptions that this family follows. Any other that a user sets is refused.
+    settings: tuple[str, ...] = ()
+
+    def __init__(self, model: Any, batcher: Batcher) -> None:
+        self.model = model
+        self.batcher = batcher
+
+    @abstractmethod
+    def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
+        """One result for each recording, in order. It must not depend on the other recordings."""
+
+    def align(self, audio: Audio, text: str, language: str | None) -> Recognition:
+        """Time each word of a known text, or raise a ClipError."""
+        raise UserError("this model cannot align. Use a CTC model, such as facebook/wav2vec2-base-960h.")
+
+    def open_stream(self) -> LiveDecoder:
+        raise UserError("this model cannot stream: its decoding needs whole utterances")
+
+
+class UtteranceDecoding(AbsDecoding):
+    """For a family that decodes a batch of utterances. Longer audio is cut at its pauses, and silence gives no text."""
+
+    @abstractmethod
+    def decode(self, speech: Tensor, lengths: Tensor, options: SearchOptions) -> list[list[Word]]:
+        """(B, samples) and (B,) lengths to each utterance's words, timed in seconds from its own start."""
+
+    def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
+        def compute(pieces: Sequence[Piece]) -> list[list[Word]]:
+            return self.decode(*self.batcher.pad(pieces), options)
+
+        for clip, pieces in self.batcher(audios, self.cut, compute):
+            try:
+                heard = [(piece.start, word) for piece in pieces if not piece.is_silent for word in piece.result]
+            except ClipError as error:
+                yield error
+                continue
+            words = [self.in_clip(word, start, clip) for start, word in heard]
+            yield Recognition(clip, join_words([word["word"] for word in words]), words)
+
+    def cut(self, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+        return cut_at_pauses(blocks, round(self.batcher.window_seconds * self.batcher.rate), self.batcher.rate)
+
+    def in_clip(self, word: Word, piece_start: int, clip: Clip) -> Word:
+        """The word with its times in the whole recording, once that has been read."""
+        moved = word.copy()
+        moved["start"] = self.batcher.seconds(piece_start + word["start"] * self.batcher.rate, clip)
+        moved["end"] = self.batcher.seconds(piece_start + word["end"] * self.batcher.rate, clip)
+        return moved

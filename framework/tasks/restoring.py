@@ -1,0 +1,39 @@
+"""Building a model from its stored flags and weights."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from framework.models.abs_model import AbsModel
+from framework.models.budget import building_for
+from framework.models.encoder_only import EncoderOnly
+from framework.models.storage import Weights, load_weights
+from framework.tasks.acoustic import build_acoustic_model
+from framework.utils.errors import UserError
+
+
+def restore(
+    build: Callable[[argparse.Namespace], AbsModel],
+    args: argparse.Namespace,
+    weights: Weights,
+    source: object,
+    graph: Any = None,
+) -> AbsModel:
+    args.exported_graph = graph
+    with building_for(weights, source):
+        model = build(args)
+    for part in model.training_only_parts:
+        setattr(model, part, None)
+    if graph is not None:
+        try:
+            model.use_graph(graph)
+        except UserError as error:
+            raise UserError(f"{source}: {error}") from None
+    load_weights(model, model.stored_weights(weights), source)
+    return model.eval()
+
+
+def restore_encoder(args: argparse.Namespace, weights: Weights, source: object, graph: Any = None) -> AbsModel:
+    """The acoustic part alone, whatever heads the weights have or lack."""
+    acoustic = {name: tensor for name, tensor in weights.items() if name.startswith("acoustic.")}
+    return restore(lambda args: EncoderOnly(build_acoustic_model(args)), args, acoustic, source, graph)
