@@ -128,6 +128,35 @@ def write_tone_data(folder, count, seed):
     )
 
 
+def write_whisper(folder, languages=("en", "zh", "fa"), seed=0, **shape):
+    """A Whisper of transformers with random weights, byte tokens and a few merges. With no languages, English-only."""
+    import tokenizers
+    import transformers
+
+    merges = [("Ġ", "a"), ("Ġ", "b"), ("Ġ", "c"), ("Ġa", "b")]
+    pieces = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    names = ["endoftext", "startoftranscript", *languages, "translate", "transcribe", "startofprev", "nospeech"]
+    controls = {f"<|{name}|>": len(pieces) + rank for rank, name in enumerate([*names, "notimestamps"])}
+    end, size = len(pieces), len(pieces) + len(controls) + 10
+    ids = dict(pad_token_id=end, bos_token_id=end, eos_token_id=end, decoder_start_token_id=end + 1)
+    ids |= dict(suppress_tokens=[3, 5, *range(end + 1, size)], begin_suppress_tokens=[7, end])
+    small = dict(d_model=24, encoder_layers=1, decoder_layers=2, encoder_ffn_dim=32, decoder_ffn_dim=40, init_std=0.3)
+    small |= dict(max_source_positions=150, max_target_positions=40)
+    torch.manual_seed(seed)
+    config = transformers.WhisperConfig(**small | shape, **ids, vocab_size=size)
+    model = transformers.WhisperForConditionalGeneration(config).eval()
+    ids |= dict(is_multilingual=bool(languages), no_timestamps_token_id=controls["<|notimestamps|>"])
+    if languages:
+        ids["lang_to_id"] = {f"<|{code}|>": controls[f"<|{code}|>"] for code in languages}
+        ids["task_to_id"] = {task: controls[f"<|{task}|>"] for task in ("translate", "transcribe")}
+    model.generation_config = transformers.GenerationConfig(**ids, max_length=config.max_target_positions)
+    model.save_pretrained(folder)
+    (folder / "vocab.json").write_text(json.dumps({piece: index for index, piece in enumerate(pieces)}))
+    (folder / "added_tokens.json").write_text(json.dumps(controls))
+    (folder / "merges.txt").write_text("#version: 0.2\n" + "".join(f"{a} {b}\n" for a, b in merges), "utf-8")
+    return model
+
+
 def last_checkpoint(exp):
     return torch.load(sorted((exp / "checkpoints").glob("step_*.pt"))[-1], weights_only=True)
 

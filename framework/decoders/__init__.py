@@ -13,7 +13,10 @@ __getattr__ = lazy_exports(AbsDecoder="framework.decoders.abs_decoder", AbsCTC="
 
 decoder_choices = ClassChoices(
     "decoder",
-    classes=dict(transformer="framework.decoders.transformer:TransformerDecoder"),
+    classes=dict(
+        transformer="framework.decoders.transformer:TransformerDecoder",
+        whisper="framework.decoders.whisper:WhisperDecoder",
+    ),
     type_check="framework.decoders.abs_decoder:AbsDecoder",
     supplied=("vocab_size", "encoder_output_size"),
 )

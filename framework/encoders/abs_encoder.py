@@ -30,6 +30,8 @@ class AbsEncoder(nn.Module, ABC):
     runs_in_half_precision = False
     # If set, it has ``chunk_size`` and ``look_ahead`` in frames, and the methods ``new_state`` and ``advance``.
     streams = False
+    # Weights of a pretrained encoder that a new one may have no place for, if its conf does without them.
+    optional_weights: tuple[str, ...] = ()
 
     @classmethod
     def continuing_conf(cls, fine_tunes: bool) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Whisper's encoder, for clips of any length. The defaults are whisper-tiny."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,11 +23,21 @@ def whisper_positions(length: int, size: int, device: torch.device) -> Tensor:
 
 
 class WhisperEncoder(LayeredEncoder):
-    """Args:
-    pool_after: average pairs of frames after this many layers, so that the rest run at 25 frames a second.
+    """Two convolutions and a pre-norm Transformer.
+
+    Args:
+        pool_after: average pairs of frames after this many layers, so that the rest run at 25 frames a second.
+        stored_positions: how many frames take their position from a table among the weights, and not from computed
+            sinusoids. The published table is those, rounded; some fine-tunes have trained it.
     """
 
     runs_in_half_precision = True
+    optional_weights = ("positions",)
+    positions: Tensor | None
+
+    @classmethod
+    def continuing_conf(cls, fine_tunes: bool) -> dict[str, Any]:
+        return {"stored_positions": 0}
 
     def __init__(
         self,
@@ -38,6 +49,7 @@ class WhisperEncoder(LayeredEncoder):
         dropout_rate: float = 0.0,
         layer_drop_rate: float = 0.0,
         pool_after: int | None = None,
+        stored_positions: int = 0,
     ) -> None:
         super().__init__()
         require_positive(output_size=output_size, linear_units=linear_units)
@@ -45,6 +57,12 @@ class WhisperEncoder(LayeredEncoder):
             raise ValueError("output_size must be even, and pool_after lie between 0 and num_blocks")
         self.size = output_size
         self.pool_after = pool_after
+        table = None
+        if stored_positions:
+            require_positive(stored_positions=stored_positions)
+            table = torch.empty(stored_positions, output_size)
+            table.copy_(whisper_positions(stored_positions, output_size, table.device))
+        self.register_buffer("positions", table)
         self.first_conv = nn.Conv1d(input_size, output_size, 3, padding=1)
         self.second_conv = nn.Conv1d(output_size, output_size, 3, stride=2, padding=1)
         layers = (
@@ -71,7 +89,7 @@ class WhisperEncoder(LayeredEncoder):
         return x, (ilens + 1) // 2
 
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
-        x = x + whisper_positions(x.shape[1], self.size, x.device)
+        x = x + self._positions(x.shape[1], x.device)
         valid = valid_mask_if_padded(lengths, x.shape[1])
         outputs = self.layers(x, valid, keep_all=keep_all, part=slice(self.pool_after))
         if self.pool_after is not None:
@@ -80,6 +98,14 @@ class WhisperEncoder(LayeredEncoder):
             upper = self.layers(x, valid, keep_all=keep_all, part=slice(self.pool_after, None))
             outputs = [*outputs, x, *upper] if keep_all else upper
         return [*outputs[:-1], self.norm(outputs[-1])]
+
+    def _positions(self, length: int, device: torch.device) -> Tensor:
+        """(length, D). Beyond the end of any table, the sinusoids go on."""
+        computed = whisper_positions(length, self.size, device)
+        if self.positions is None:
+            return computed
+        places, rows = torch.arange(length, device=device), len(self.positions)
+        return torch.where(places[:, None] < rows, self.positions[places.clamp(max=rows - 1)], computed)
 
 
 def _average_pairs(x: Tensor, lengths: Tensor) -> Tensor:

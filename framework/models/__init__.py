@@ -26,7 +26,9 @@ ACOUSTIC_KEYS = tuple(choices.name + suffix for choices in ACOUSTIC_CHOICES for 
 
 asr_model_choices = ClassChoices(
     "model",
-    classes=dict(ctc_attention="framework.models.asr.ctc_attention:ASRModel"),
+    classes=dict(
+        ctc_attention="framework.models.asr.ctc_attention:ASRModel", whisper="framework.models.asr.whisper:WhisperModel"
+    ),
     type_check="framework.models.asr:AbsASRModel",
     default="ctc_attention",
     supplied=("acoustic", "codec", "ctc", "decoder"),

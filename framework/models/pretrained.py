@@ -21,7 +21,9 @@ def continue_weights(stored: StoredModel, model: AbsModel, source: str) -> None:
     if not hasattr(model, "acoustic"):
         raise UserError(f"--pretrained needs {type(model).__name__} to keep its acoustic model as self.acoustic")
     own = model.state_dict()
-    weights = _acoustic_weights(stored.weights, own, source)
+    unused = {f"acoustic.encoder.{name}" for name in model.acoustic.encoder.optional_weights} - own.keys()
+    theirs = {name: tensor for name, tensor in stored.weights.items() if name not in unused}
+    weights = _acoustic_weights(theirs, own, source)
     # A part that both models have must fit, whole.
     added = {name: own[name] for name in own.keys() - weights.keys() if name.startswith("acoustic.postencoder.")}
     acoustic = {name.removeprefix("acoustic."): tensor for name, tensor in (weights | added).items()}
@@ -31,7 +33,7 @@ def continue_weights(stored: StoredModel, model: AbsModel, source: str) -> None:
     model.load_state_dict(heads, strict=False)
     weights |= heads
     logger.info("Starting from %s%s.", source, summary and f", {summary}")
-    if left_out := _part_names(stored.weights, weights):
+    if left_out := _part_names(theirs, weights):
         logger.info("Not carried over: %s.", first_few(left_out, 10))
     if fresh := _part_names(own, weights):
         logger.info("Starting from scratch: %s.", first_few(fresh, 10))

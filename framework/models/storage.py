@@ -21,7 +21,12 @@ FORMAT_VERSION = 1
 CONFIG_FILE = "config.yaml"
 WEIGHTS_FILE = "model.safetensors"
 # The config keys whose value is a file, and that file's name inside the folder.
-STORED_FILES = {"token_list": "tokens.txt", "bpemodel": "bpe.model", "non_linguistic_symbols": "symbols.txt"}
+STORED_FILES = {
+    "token_list": "tokens.txt",
+    "bpemodel": "bpe.model",
+    "non_linguistic_symbols": "symbols.txt",
+    "whisper_tokenizer": "tokenizer.json",
+}
 _SCALE_SUFFIX = ":scale"
 _SMALLEST_QUANTIZED = 4096
 
@@ -111,10 +116,14 @@ def load_weights(module: nn.Module, weights: Weights, source: object, partial: b
 def write_model_folder(folder: Path, model: StoredModel) -> None:
     config = {"format_version": FORMAT_VERSION, **model.config}
     for key, name in STORED_FILES.items():
-        if config.get(key) is not None:
+        if (source := config.get(key)) is None:
+            continue
+        if isinstance(source, list):  # the lines of an imported model's, which has no such file
+            write_file(folder / name, "".join(f"{line}\n" for line in source))
+        else:
             with atomic_path(folder / name) as partial:
-                shutil.copyfile(config[key], partial)
-            config[key] = name
+                shutil.copyfile(source, partial)
+        config[key] = name
     write_weights(folder / WEIGHTS_FILE, model.weights)
     write_file(folder / CONFIG_FILE, dump_yaml(config))
 

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from framework.models.storage import StoredModel
 
 # A subclass of a task that has none of these makes models that open without its code.
-_LOADING = ("build_model", "build_predictor", "keeps_channels", "restore_model", "restore_for_inference")
+_LOADING = ("build_codec", "build_model", "build_predictor", "keeps_channels", "restore_model", "restore_for_inference")
 
 
 class AbsTask(ABC):

@@ -17,7 +17,7 @@ from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, bui
 from framework.tasks.defaults import supervised_defaults
 from framework.tasks.pretrained import base_task_of, drop_unused_ctc_weight, output_settings
 from framework.tasks.pretrained_tokens import DEFAULT_NBPE, add_keep_tokens_argument, continue_token_files
-from framework.tasks.text import TextOptions
+from framework.tasks.text import CleanerOptions, TextOptions
 from framework.text.languages import check_language
 from framework.utils.errors import UserError
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from framework.data.loader import CollateFn, PreprocessFn
     from framework.models.abs_model import AbsModel
     from framework.models.storage import StoredModel
+    from framework.text.codec import TextCodec
 
 
 class ASRTask(AbsTask):
@@ -48,6 +49,9 @@ class ASRTask(AbsTask):
             "--nbpe", type=optional(positive_int), default=DEFAULT_NBPE, metavar="N", help="most BPE units to train"
         )
         add_keep_tokens_argument(group)
+        group.add_argument(
+            "--whisper_tokenizer", type=optional(str), metavar="FILE", help="the tokenizer.json of --model whisper"
+        )
         group = add_options(parser, AugmentOptions, "augmentation")
         group.add_argument(
             "--join_seconds",
@@ -69,7 +73,7 @@ class ASRTask(AbsTask):
     @classmethod
     def pretrained_defaults(cls, args: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
         defaults = super().pretrained_defaults(args, config)
-        if base_task_of(config) != ASRTask.name:
+        if base_task_of(config) != ASRTask.name or config.get("token_list") is None:
             return defaults
         if "longest_training_clip" in config:  # short clips alone would shrink its window
             defaults["join_seconds"] = float(config["longest_training_clip"])
@@ -123,12 +127,19 @@ class ASRTask(AbsTask):
         return TokenIdCollateFn(Vocabulary.read(Path(args.token_list)))
 
     @classmethod
-    def build_model(cls, args: argparse.Namespace) -> "AbsModel":
+    def build_codec(cls, args: argparse.Namespace) -> "TextCodec":
         from framework.text.codec import TextCodec
+        from framework.text.whisper import WhisperCodec
 
+        if tokenizer := getattr(args, "whisper_tokenizer", None):
+            return WhisperCodec(tokenizer, **asdict(read_options(CleanerOptions, args)))
         if args.token_list is None:
             raise UserError("building a recogniser needs --token_list")
-        codec = TextCodec(**asdict(read_options(TextOptions, args)))
+        return TextCodec(**asdict(read_options(TextOptions, args)))
+
+    @classmethod
+    def build_model(cls, args: argparse.Namespace) -> "AbsModel":
+        codec = cls.build_codec(args)
         acoustic = build_acoustic_model(args)
         vocabulary, size = codec.vocabulary, acoustic.output_size()
         heads = {}
@@ -144,7 +155,7 @@ class ASRTask(AbsTask):
     def restore_for_inference(cls, stored: "StoredModel", source: object, graph: Any = None) -> Any:
         from framework.tasks.restoring import restore_encoder
 
-        if stored.config.get("token_list") is None:
+        if stored.config.get("token_list") is None and stored.config.get("whisper_tokenizer") is None:
             return restore_encoder(cls.stored_args(stored, source), stored.weights, source, graph)
         return cls.restore_model(stored, source, graph)
 

@@ -48,3 +48,7 @@ class TextCodec:
     def decode(self, ids: Iterable[int]) -> str:
         """Repeated ids stay repeated: collapsing belongs to CTC frames, not to tokens."""
         return " ".join("".join(self.surfaces[index] for index in ids).split())
+
+    def script_sample(self) -> str:
+        """Letters of the scripts that the model writes, which decide the unit of its error rate."""
+        return " ".join(text for text in self.surfaces if text.strip().isalpha())

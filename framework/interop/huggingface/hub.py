@@ -17,6 +17,7 @@ SENTENCEPIECE_FILES = ("bpe.model", "sentencepiece.bpe.model", "spiece.model", "
 _SMALL_FILES = (
     *("preprocessor_config.json", "processor_config.json"),
     *("vocab.json", "added_tokens.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("tokenizer.json", "merges.txt", "generation_config.json"),
 )
 
 

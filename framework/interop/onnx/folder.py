@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from framework.models.storage import STORED_FILES, StoredModel, write_model_folder
+from framework.models.storage import StoredModel, write_model_folder
 from framework.utils.errors import UserError
 from framework.utils.files import write_file
 from framework.utils.lazy import require_extra
@@ -17,10 +17,6 @@ GRAPH_FILE = "model.onnx"
 def write_exported(folder: Path, graph: bytes, non_graph_state: StoredModel) -> None:
     write_file(folder / GRAPH_FILE, graph)
     config = non_graph_state.config | {"exported_as": "onnx"}
-    for key, name in STORED_FILES.items():
-        if isinstance(lines := config.get(key), list):  # an imported model's, which has no file yet
-            config[key] = folder / name
-            write_file(folder / name, "".join(f"{line}\n" for line in lines))
     write_model_folder(folder, StoredModel(config, non_graph_state.weights))
 
 

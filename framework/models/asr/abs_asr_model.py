@@ -16,7 +16,7 @@ class AbsASRModel(AbsModel):
         super().__init__()
         self.acoustic = acoustic
         self.codec = codec
-        self.unit = choose_unit([" ".join(text for text in codec.surfaces if text.strip().isalpha())], codec.cleaner)
+        self.unit = choose_unit([codec.script_sample()], codec.cleaner)
 
     def error_rates(self, references: list[str], hypotheses: list[str]) -> Stats:
         """Validation statistics: WER, CER and the rate that suits the script, each as (errors, total)."""
