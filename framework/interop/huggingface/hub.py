@@ -1,7 +1,12 @@
 """Hugging Face repositories: fetching one, and reading its JSON and weight files."""
 
 import json
+import logging
+import queue
 import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +14,8 @@ from framework.models.storage import Weights, read_weights
 from framework.text.vocabulary import WORD_START
 from framework.utils.errors import UserError, first_line
 from framework.utils.files import read_text
+
+logger = logging.getLogger(__name__)
 
 CONFIG_FILE = "config.json"
 # In order of preference; each may be split into shards that an index lists.
@@ -19,46 +26,129 @@ _SMALL_FILES = (
     *("vocab.json", "added_tokens.json", "tokenizer_config.json", "special_tokens_map.json"),
     *("tokenizer.json", "merges.txt", "generation_config.json"),
 )
+# How long a cached model waits for the hub, where it is not known whether the repository has further small files.
+_SECONDS_FOR_A_CACHED_MODEL = 3
+_asked_already: set[Path] = set()
 
 
 def is_hub_name(name: str) -> bool:
-    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) is not None
+    """``owner/model``, or ``owner/model@revision`` with a branch, a tag or a commit."""
+    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@\w[\w.-]*(/\w[\w.-]*)*)?", name) is not None
 
 
 def download(name: str, with_weights: bool) -> Path:
-    """Return the cached folder of a repository. Only one copy of the weights is fetched, and no code."""
+    """Return the cached folder of a repository. Only one copy of the weights is fetched, and no code.
+
+    A cached model is used as it is, whatever has become of its branch since.
+    """
+    from huggingface_hub import constants, errors, try_to_load_from_cache
+
+    repository, _, revision = name.partition("@")
+    revision = revision or "main"
+    try:
+        cached_config = try_to_load_from_cache(repository, CONFIG_FILE, revision=revision)
+    except errors.HFValidationError as error:
+        raise _download_error(name, error) from None
+    if isinstance(cached_config, str):
+        folder = Path(cached_config).parent
+        if not with_weights or _find_weights(lambda file: folder / file if (folder / file).exists() else None):
+            _complete(repository, folder)
+            return folder
+
+    try:
+        _require_an_answer(repository, revision, constants.HF_HUB_ETAG_TIMEOUT)
+        config = _fetch(repository, revision, CONFIG_FILE)
+        if config is None:
+            raise UserError(f"{name} on the Hugging Face hub has no {CONFIG_FILE} that can be loaded")
+        _fetch_small_files(repository, revision, config.parent)
+        if with_weights and not _find_weights(lambda file: _fetch(repository, revision, file)):
+            raise UserError(f"{name} on the Hugging Face hub has no weights that can be loaded")
+    except UserError:
+        raise
+    except Exception as error:  # the HTTP library's own errors come through too
+        raise _download_error(name, error) from None
+    return config.parent
+
+
+def _complete(repository: str, folder: Path) -> None:
+    """Another program may have cached a model without its tokenizer. Fetch what is missing, if the hub answers."""
+    if folder in _asked_already or not any(_unknown_files(folder)):
+        return
+    commit = folder.name
+    try:
+        _require_an_answer(repository, commit, _SECONDS_FOR_A_CACHED_MODEL)
+        _fetch_small_files(repository, commit, folder)
+    except Exception as error:
+        _asked_already.add(folder)
+        logger.info("Using the cached files of %s, as the hub cannot be asked: %s", repository, first_line(error))
+
+
+def _require_an_answer(repository: str, revision: str, seconds: float) -> None:
+    """Where packets are dropped, a download would try for minutes. No time limit covers the look-up of a name."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+
+    def ask() -> None:
+        try:
+            get_hf_file_metadata(hf_hub_url(repository, CONFIG_FILE, revision=revision), timeout=seconds)
+            outcomes.put(None)
+        except Exception as error:
+            is_an_answer = getattr(error, "response", None) is not None
+            outcomes.put(None if is_an_answer else error)
+
+    threading.Thread(target=ask, daemon=True).start()
+    try:
+        error = outcomes.get(timeout=seconds)
+    except queue.Empty:
+        raise TimeoutError(f"no answer in {seconds:g} s") from None
+    if error is not None:
+        raise error
+
+
+def _fetch(repository: str, revision: str, file: str) -> Path | None:
+    """None if the repository has no such file."""
     from huggingface_hub import errors, hf_hub_download
 
-    unreachable: list[Exception] = []
-
-    def fetch(file: str) -> Path | None:
-        try:
-            return Path(hf_hub_download(name, file))
-        except errors.LocalEntryNotFoundError as error:
-            # Offline, a file that the repository does not have looks the same as one that is not cached.
-            unreachable.append(error)
-        except errors.EntryNotFoundError:
-            pass
-        except Exception as error:  # the HTTP library's own errors come through too
-            raise _download_error(name, error) from None
+    try:
+        return Path(hf_hub_download(repository, file, revision=revision))
+    except errors.LocalEntryNotFoundError:  # the hub has not said so
+        raise
+    except errors.EntryNotFoundError:
         return None
 
-    def fetch_weights(file: str) -> bool:
-        return bool(fetch(file) or ((index := fetch(f"{file}.index.json")) and all(map(fetch, _shard_names(index)))))
 
-    config = fetch(CONFIG_FILE)
-    if config is not None:
-        # The weights come last, so where they are cached, the small files are too.
-        for file in _SMALL_FILES:
-            fetch(file)
-        if re.search(f"[ {WORD_START}]", "".join(read_json(config.with_name("vocab.json")))):  # subword pieces
-            for file in SENTENCEPIECE_FILES:
-                fetch(file)
-        if not with_weights or any(map(fetch_weights, _WEIGHT_FILES)):
-            return config.parent
-    if unreachable:
-        raise _download_error(name, unreachable[0])
-    raise UserError(f"{name} on the Hugging Face hub has no {'weights' if config else CONFIG_FILE} that can be loaded")
+def _fetch_small_files(repository: str, revision: str, folder: Path) -> None:
+    for file in _unknown_files(folder):
+        if _fetch(repository, revision, file) is None:
+            with suppress(OSError):  # the library notes this itself, but not from every mirror
+                _absence_note(folder, file).parent.mkdir(parents=True, exist_ok=True)
+                _absence_note(folder, file).touch()
+
+
+def _unknown_files(folder: Path) -> Iterator[str]:
+    """The small files that are neither cached nor known to be absent. Later ones depend on the earlier ones."""
+
+    def is_unknown(file: str) -> bool:
+        return not ((folder / file).exists() or _absence_note(folder, file).exists())
+
+    yield from filter(is_unknown, _SMALL_FILES)
+    if re.search(f"[ {WORD_START}]", "".join(read_json(folder / "vocab.json"))):  # subword pieces
+        yield from filter(is_unknown, SENTENCEPIECE_FILES)
+
+
+def _absence_note(folder: Path, file: str) -> Path:
+    """Where the hub's cache records that a commit, whose snapshot is this folder, has no such file."""
+    return folder.parents[1] / ".no_exist" / folder.name / file
+
+
+def _find_weights(find: Callable[[str], Path | None]) -> bool:
+    for file in _WEIGHT_FILES:
+        if find(file):
+            return True
+        if (index := find(f"{file}.index.json")) and all(map(find, _shard_names(index))):
+            return True
+    return False
 
 
 def _download_error(name: str, error: Exception) -> UserError:
@@ -71,6 +161,9 @@ def _download_error(name: str, error: Exception) -> UserError:
             f"'{name}' is not a folder, and the Hugging Face hub refuses access to it. "
             "Check the name, or log in: hf auth login"
         )
+    if isinstance(error, errors.RevisionNotFoundError):
+        repository, _, revision = name.partition("@")
+        return UserError(f"{repository} on the Hugging Face hub has no branch, tag or commit '{revision or 'main'}'")
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError) or status in (401, 404):
         return UserError(f"'{name}' is neither a folder nor a public model on the Hugging Face hub. Check the name.")
     return UserError(
