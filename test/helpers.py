@@ -3,6 +3,9 @@
 import contextlib
 import io
 import json
+import multiprocessing
+import os
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -14,6 +17,7 @@ import torch
 
 from framework import UserError
 from framework.cli.main import main
+from framework.train.frozen import with_frozen_weights
 
 ROOT = Path(__file__).parents[1]
 RATE = 16000
@@ -74,6 +78,24 @@ def run_process(*words, **options):
 def torchrun(*words, ranks=2):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node", ranks, "--local_addr", "127.0.0.1"]
     return run_process(*launcher, "--rdzv_backend", "c10d", "--rdzv_endpoint", "127.0.0.1:0", *words)
+
+
+def on_ranks(size, work):
+    """Call a function as each of some ranks. They are forked, which is far quicker than torchrun's start."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def be_rank(rank):
+        os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+        work()
+
+    ranks = [multiprocessing.get_context("fork").Process(target=be_rank, args=[rank]) for rank in range(size)]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(300)
+        rank.kill()
+    assert [rank.exitcode for rank in ranks] == [0] * size
 
 
 def data_flags(data, exp):
@@ -158,7 +180,9 @@ def write_whisper(folder, languages=("en", "zh", "fa"), seed=0, **shape):
 
 
 def last_checkpoint(exp):
-    return torch.load(sorted((exp / "checkpoints").glob("step_*.pt"))[-1], weights_only=True)
+    path = sorted((exp / "checkpoints").glob("step_*.pt"))[-1]
+    content = torch.load(path, weights_only=True)
+    return content | {"model": with_frozen_weights(content["model"], path)}
 
 
 def read_log(exp, phase):

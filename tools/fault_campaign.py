@@ -5,6 +5,7 @@ Runs are forked from this process, which has imported everything, so that each s
 
 import argparse
 import ctypes
+import errno
 import multiprocessing
 import os
 import random
@@ -25,13 +26,17 @@ from typing import Any
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import matplotlib.figure  # noqa: F401
-import torch._dynamo  # noqa: F401
+import torch
+import torch._dynamo
+from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 import framework.tasks.training
-import framework.train.sharded_checkpoints  # noqa: F401
+import framework.train.sharded_checkpoints
+import framework.train.sharding  # noqa: F401
 from framework.cli.main import main as speechtask
 from framework.data.kaldi import read_data_dir
 from framework.data.prepare import Sharding, write_data_dirs
+from framework.tasks import ASRTask
 from framework.train.engine import Engine
 from framework.train.trainer import Trainer
 from framework.utils.console import progress, show_logs
@@ -52,7 +57,7 @@ SETUPS: dict[str, tuple[Any, ...]] = {
 PHASES = ("starting", "training", "saving", "validating", "finishing")
 PROMPT_SECONDS = 60
 FORK = multiprocessing.get_context("fork")
-Fault = Callable[[Any], object]  # called in the last rank before a step, with that step's batches
+Fault = Callable[[Any], object]  # called in the last rank before a step, with its batches; step 0 is the start
 
 
 class Run:
@@ -62,9 +67,7 @@ class Run:
         self.phase: Any = FORK.RawValue(ctypes.c_int)
         self.step: Any = FORK.RawValue(ctypes.c_int)
         self.log = Path(tempfile.mkstemp(".log", dir=exp.parent)[1])
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
+        port = free_port()
         size, *flags = SETUPS[setup]
         self.ranks = []
         for rank in range(size):
@@ -97,6 +100,8 @@ class Run:
         show(Engine, "train_step", "training")
         for method, name in (("_validate_and_save", "saving"), ("_evaluate", "validating"), ("_finish", "finishing")):
             show(Trainer, method, name)
+        if fault and fault_step == 0:
+            fault(None)
         speechtask(words)
 
     def is_alive(self) -> bool:
@@ -116,6 +121,31 @@ class Run:
         is_clear = "Traceback" not in text and all(phrase in text for phrase in phrases)
         require(is_clear and set(codes) <= set(statuses), f"exit statuses {codes}, and this log:\n{text}")
         return text
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def be_node(port: int, is_host: bool, log: Path, work: Callable[[], None]) -> None:
+    """Run torchrun's agent for one of two nodes, with one rank, which it forks."""
+    sys.stderr = log.open("a", buffering=1)
+    os.setsid()  # so that a node which hangs can be ended with its rank
+    config = LaunchConfig(
+        min_nodes=2,
+        max_nodes=2,
+        nproc_per_node=1,
+        run_id="campaign",
+        rdzv_backend="c10d",
+        rdzv_endpoint=f"127.0.0.1:{port}",
+        rdzv_configs={"is_host": is_host},
+        local_addr="127.0.0.1",
+        max_restarts=1,
+        start_method="fork",
+    )
+    elastic_launch(config, work)()
 
 
 def command(data: Path, exp: Path, *flags: Any) -> list[str]:
@@ -138,12 +168,15 @@ class Campaign:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.root))
 
-    def require_same_end(self, setup: str, exp: Path, data: Path | None = None) -> None:
+    def require_same_end(self, setup: str, exp: Path, data: Path | None = None) -> str:
+        """Finish the run, and return the log of that."""
         if setup not in self.expected:
             Run(setup, self.data, undisturbed := self.new_folder()).end([0])
             self.expected[setup] = (undisturbed / "model/model.safetensors").read_bytes()
-        require("damaged" not in Run(setup, data or self.data, exp).end([0]), "a checkpoint was damaged")
+        text = Run(setup, data or self.data, exp).end([0])
+        require("damaged" not in text, "a checkpoint was damaged")
         require((exp / "model/model.safetensors").read_bytes() == self.expected[setup], f"other weights: {setup}")
+        return text
 
     def kill_once(self, setup: str, exp: Path) -> tuple[str, str] | None:
         """The signal and the phase that it met, or None if the run ended first."""
@@ -248,6 +281,55 @@ class Campaign:
         require(job.returncode == 0 and "Resuming after step" in text, text)
         self.require_same_end("two DDP ranks", exp)
 
+    def dead_rank_while_the_other_node_is_busy(self) -> None:
+        """The busy node is restarted without a failure of its own, so the two nodes' restart counts differ."""
+        exp, port, fault_step = self.new_folder(), free_port(), self.some_step()
+        log, is_busy, dying_rank = exp.with_suffix(".log"), FORK.Event(), self.random.randrange(2)
+
+        def work() -> None:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # in place of the agent's handler
+            is_first_start, real_step = not is_busy.is_set(), Engine.train_step
+            print(f"restart count {os.environ['TORCHELASTIC_RESTART_COUNT']}", file=sys.stderr)
+
+            def train_step(engine: Engine, batches: Any, step: int, *rest: Any) -> Any:
+                if is_first_start and step == fault_step:
+                    if engine.world.rank == dying_rank:
+                        is_busy.wait()
+                        os.kill(os.getpid(), signal.SIGKILL)
+                    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                    is_busy.set()
+                    signal.pause()
+                return real_step(engine, batches, step, *rest)
+
+            Engine.train_step = train_step  # type: ignore[assignment, method-assign]
+            ASRTask.main(cmd=command(self.data, exp)[2:])
+
+        nodes = [FORK.Process(target=be_node, args=(port, is_host, log, work)) for is_host in (True, False)]
+        for node in nodes:
+            node.start()
+        have_ended = all(wait([node.sentinel], 5 * PROMPT_SECONDS) for node in nodes)
+        for node in nodes:
+            if not have_ended and node.is_alive():
+                os.killpg(node.pid or 0, signal.SIGKILL)
+            node.join()
+        text = log.read_text()
+        require(all(node.exitcode == 0 for node in nodes) and "Resuming after step" in text, text)
+        require((text.count("restart count 0"), text.count("restart count 1")) == (3, 1), text)
+        self.require_same_end("two DDP ranks", exp)
+
+    def resume_that_fails_on_one_rank(self) -> None:
+        def fail_to_read(*_: Any, **__: Any) -> None:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+        for setup in ("two DDP ranks", "two FSDP ranks"):
+            exp, step = self.new_folder(), self.some_step()
+            Run(setup, self.data, exp, lambda _: signal.raise_signal(signal.SIGTERM), step).end([130])
+            saved = sorted(exp.glob("checkpoints/*"))
+            run = Run(setup, self.data, exp, lambda _: setattr(torch, "load", fail_to_read))
+            text = run.end([1], "cannot resume", "rank 1", os.strerror(errno.EIO))
+            require("damaged" not in text and sorted(exp.glob("checkpoints/*")) == saved, f"it rolled back:\n{text}")
+            require(f"Resuming after step {step}." in self.require_same_end(setup, exp), "it rolled back")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -258,10 +340,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         campaign = Campaign(Path(root), args.seed)
         campaign.kills(args.kills)
-        for fault in (
-            *(campaign.full_disk, campaign.unreadable_shard, campaign.unreadable_clip, campaign.nan_on_one_rank),
-            *(campaign.two_runs_in_one_folder, campaign.dead_rank_under_torchrun),
-        ):
+        faults = [
+            campaign.full_disk,
+            campaign.unreadable_shard,
+            campaign.unreadable_clip,
+            campaign.nan_on_one_rank,
+            campaign.two_runs_in_one_folder,
+            campaign.dead_rank_under_torchrun,
+            campaign.dead_rank_while_the_other_node_is_busy,
+            campaign.resume_that_fails_on_one_rank,
+        ]
+        for fault in faults:
             fault()
             print(f"{fault.__name__.replace('_', ' ')}: as it should be", flush=True)
 

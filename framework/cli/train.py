@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from framework.config.parser import import_named_modules
 from framework.tasks import task_choices
 from framework.utils.errors import UserError
+from framework.utils.process import tune_for_training
 
 
 def run(argv: Sequence[str]) -> int:
@@ -16,6 +17,7 @@ def run(argv: Sequence[str]) -> int:
         return 0
     if not name or name.startswith("-"):
         raise UserError(f"name the task first: speechtask train {{{tasks}}} ...")
+    tune_for_training()
     task = task_choices.get_class(name)
     task.main(task.parse_args(rest, f"speechtask train {name}"))
     return 0

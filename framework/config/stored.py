@@ -38,10 +38,3 @@ def read_config(path: Path) -> dict[str, Any]:
     """A user's YAML file as it is, or one that a run wrote in today's terms."""
     config = read_yaml_mapping(path)
     return migrated(config) if path.is_file() and is_run_config(path) else config
-
-
-def begun_run(folder: Path) -> dict[str, Any]:
-    """The settings of the run that has a checkpoint in this folder, if there is one."""
-    path = folder / "config.yaml"
-    has_begun = path.is_file() and any(folder.glob("checkpoints/step_*")) and is_run_config(path)
-    return read_config(path) if has_begun else {}

@@ -1,6 +1,7 @@
 """Grouping clips of similar length into batches."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -64,7 +65,11 @@ class CorpusPlan:
     def __init__(self, corpus: Corpus, max_clips: int | None, max_seconds: float | None) -> None:
         self.corpus, self.limits = corpus, (max_clips, max_seconds)
         self.pools = corpus.pools()
-        self.counts = [len(self._plan(pool)) for pool in self.pools]
+        self.counts: list[int] = []  # of batches, in each pool
+        self.sizes: Counter[int] = Counter()  # how many batches have each number of clips
+        for plan in map(self._plan, self.pools):
+            self.counts.append(len(plan))
+            self.sizes.update(np.diff(plan.edges).tolist())
 
     def __len__(self) -> int:
         return sum(self.counts)

@@ -7,14 +7,15 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from framework.config.keywords import command_words
 from framework.config.options import add_options
 from framework.config.parser import CALL_FLAGS, ArgumentParser, ConfAction
 from framework.config.settings import Settings
-from framework.config.stored import begun_run
 from framework.config.yaml_io import dump_yaml
 from framework.encoders import encoder_choices
 from framework.inference.options import InferenceOptions
@@ -22,9 +23,10 @@ from framework.models import ACOUSTIC_KEYS
 from framework.tasks.pretrained import PretrainedFlag, acoustic_settings
 from framework.train import optim_choices, scheduler_choices
 from framework.train.options import DataOptions, TrainOptions
-from framework.utils.console import show_logs
-from framework.utils.errors import UserError, exit_on_error
-from framework.utils.process import limit_thread_spinning
+from framework.train.run_files import begun_run
+from framework.utils.console import logs_shown
+from framework.utils.errors import UserError, as_user_errors, exit_on_error
+from framework.utils.process import tune_for_training
 
 if TYPE_CHECKING:
     from framework.data.corpus import Corpus
@@ -40,7 +42,7 @@ _LOADING = ("build_codec", "build_model", "build_predictor", "keeps_channels", "
 
 
 class AbsTask(ABC):
-    """A task defines the four abstract class methods, and starts with ``MyTask.main()``."""
+    """A task defines the four abstract class methods, and starts with ``MyTask.main()`` or ``MyTask.train(...)``."""
 
     # The name under which a model folder records its task; by default the class's own. It is not inherited.
     name: str | None = None
@@ -184,22 +186,43 @@ class AbsTask(ABC):
         return {key: getattr(stored, key) for key in settings}
 
     @classmethod
-    def main(cls, args: argparse.Namespace | None = None, cmd: Sequence[str] | None = None) -> None:
-        """Train. A user's mistake ends in one message and ``SystemExit``."""
-        show_logs(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
-        limit_thread_spinning()
-        with exit_on_error():
+    def main(cls, args: argparse.Namespace | None = None, cmd: Sequence[str] | None = None) -> Path | None:
+        """Train as a command does, and return the model folder. A mistake ends in one message and ``SystemExit``.
+
+        Without arguments it reads ``sys.argv``, and tunes the whole process for training.
+        """
+        if args is None and cmd is None:
+            tune_for_training()
+        with logs_shown(_log_level()), exit_on_error():
             args = cls.parse_args(cmd) if args is None else args
             if args.print_config:
                 print(dump_yaml(cls.full_config(args)), end="")
-                return
-            if missing := [
-                f"--{name}" for name in ("train_data", "valid_data", "output_dir") if not getattr(args, name)
-            ]:
-                raise UserError(f"training needs {', '.join(missing)}")
-            from framework.tasks.training import train
+                return None
+            return cls._train(args)
 
-            train(cls, args)
+    @classmethod
+    def train(cls, *words: Any, **settings: Any) -> Path:
+        """Train from Python, and return the model folder. A mistake raises ``UserError``.
+
+        Args:
+            words: those of the command, one by one or as a list.
+            settings: its flags, such as ``max_epoch=3`` or ``encoder_conf={"num_blocks": 2}``. They win over the words.
+        """
+        # A program that has set up logging decides for itself what is shown.
+        has_own_logging = logging.getLogger("framework").hasHandlers()
+        with nullcontext() if has_own_logging else logs_shown(_log_level()), as_user_errors():
+            args = cls.parse_args(command_words(words, settings, cls.get_parser()))
+            if args.print_config:
+                raise UserError("print_config trains nothing. For the settings, call main or full_config.")
+            return cls._train(args)
+
+    @classmethod
+    def _train(cls, args: argparse.Namespace) -> Path:
+        if missing := [f"--{name}" for name in ("train_data", "valid_data", "output_dir") if not getattr(args, name)]:
+            raise UserError(f"training needs {', '.join(missing)}")
+        from framework.tasks.training import train
+
+        return train(cls, args)
 
     @classmethod
     def full_config(cls, args: argparse.Namespace) -> dict[str, Any]:
@@ -272,3 +295,8 @@ class AbsTask(ABC):
         from framework.models.storage import read_model_folder
 
         return cls.restore_model(read_model_folder(Path(folder)), folder)
+
+
+def _log_level() -> int:
+    """Under torchrun, only rank 0 tells of progress."""
+    return logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR

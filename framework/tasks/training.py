@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -20,31 +21,35 @@ from framework.models.storage import WEIGHTS_FILE, StoredModel, Weights
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions
 from framework.train import optim_choices, scheduler_choices
+from framework.train.batch_size import default_batch_seconds, report_idle_ranks
 from framework.train.checkpoints import Checkpoints, Progress
 from framework.train.data import DataSplit
 from framework.train.distributed import World, join_world
-from framework.train.engine import Engine, explained_memory_errors
+from framework.train.engine import Engine, explained_memory_errors, training_settings
 from framework.train.experiment import Experiment
 from framework.train.health import DroppedClips
 from framework.train.options import DataOptions, TrainOptions
 from framework.train.parameters import load_initial_weights
+from framework.train.run_files import begun_run
 from framework.train.trainer import Trainer, total_steps
 from framework.utils.errors import UserError, first_few
 from framework.utils.lazy import require_extra
 from framework.utils.outputs import private_folder
-from framework.utils.process import keep_compiled_kernels, reuse_freed_memory
+from framework.utils.process import cores_per_rank
 from framework.utils.seeding import seed_everything
 
 logger = logging.getLogger(__name__)
 
 _SPLITS = {"train_data": "training", "valid_data": "validation"}
+_FEWEST_GPU_WORKERS, _MOST_GPU_WORKERS = 1, 8
 
 
-def train(task: type[AbsTask], args: argparse.Namespace) -> None:
+def train(task: type[AbsTask], args: argparse.Namespace) -> Path:
+    """Run or resume a task's training, and return the model folder."""
     args = copy.copy(args)
     config = task.full_config(args)
     with explained_memory_errors(), open_run(task, args) as trainer:
-        trainer.run(config)
+        trainer.run(config | {"batch_seconds": args.batch_seconds})
         engine, weights = trainer.engine, trainer.engine.weights()
 
         def finish() -> None:
@@ -57,61 +62,53 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> None:
             logger.info("Wrote %s.", trainer.experiment.model_folder)
 
         engine.world.on_main(finish)
+        return trainer.experiment.model_folder
 
 
 @contextmanager
 def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]:
-    """Claim the experiment folder, and yield a trainer at the run's next step. ``args`` gains the derived files."""
+    """Claim the experiment folder, and yield a trainer at the run's next step. ``args`` gains what is derived."""
     options, config = read_options(TrainOptions, args), task.full_config(args)
     for extra in ("tensorboard", "wandb"):
         if getattr(options, f"use_{extra}"):
             require_extra(extra)
-    reuse_freed_memory()
-    keep_compiled_kernels()
     checkpoints = Checkpoints
     if options.parallel == "fsdp":
         from framework.train.sharded_checkpoints import ShardedCheckpoints as checkpoints
     experiment = Experiment(Path(args.output_dir), checkpoints)
 
-    with join_world(options.device) as world, ExitStack() as held:
+    with join_world(options.device) as world, training_settings(world.device), ExitStack() as held:
 
-        def open_experiment() -> dict[str, Corpus]:
+        def lock_and_look() -> bool:
             held.enter_context(experiment.lock())
-            experiment.check_config(config)
-            experiment.reserve_files()
-            corpora = {flag: _read_corpus(task, args, flag, experiment) for flag in _SPLITS}
-            # A resumed run has the data that it began with.
-            if not (args.allow_valid_in_train or experiment.checkpoints.existing()):
-                _refuse_shared_clips(corpora["train_data"], corpora["valid_data"])
-            experiment.claim(config, {flag: corpus.fingerprint for flag, corpus in corpora.items()})
-            return corpora
+            return not experiment.checkpoints.existing()
 
-        corpora = world.on_main(open_experiment)
+        is_new = world.on_main(lock_and_look)
+        corpora = _open_experiment(task, args, config, experiment, world, is_new)
         dropped = {flag: _dropped_clips(flag, corpus, experiment, world) for flag, corpus in corpora.items()}
         vars(args).update(world.on_main(lambda: task.prepare(args, corpora["train_data"], experiment.cache_folder)))
         train_split, valid_split = (_split(task, args, flag, corpora[flag], dropped[flag], world) for flag in _SPLITS)
 
-        seed_everything(options.seed, device=world.device)
-        model = task.build_model(args)
-        if not isinstance(model, AbsModel):
-            raise UserError(f"{task.__name__}.build_model must return an AbsModel, not {type(model).__name__}")
-        model.to(world.device)
-        train_split.loader.joiner = joiner = task.build_joiner(args, model)
-        is_new = not experiment.checkpoints.existing()
-        if is_new:
+        def starting_model() -> AbsModel:
+            model = _build_model(task, args, world.device)
             task.initialize_model(args, model)
             for spec in options.init_param:
                 load_initial_weights(model, spec, getattr(args, "token_list", None))
             with torch.no_grad():
                 model.eval().initialize(train_split.sample(like=valid_split))
+            return model
+
+        model = starting_model() if is_new else _build_model(task, args, world.device)
+        train_split.loader.joiner = joiner = task.build_joiner(args, model)
         engine = Engine(
             model, lambda params: optim_choices.build(args, params=params), options, world, valid_split.one_clip()
         )
-        progress = Progress() if is_new else experiment.checkpoints.restore(engine)
+        progress = Progress()
         if not is_new:
-            logger.info("Resuming after step %d.", progress.step)
             published = experiment.model_folder / WEIGHTS_FILE
-            progress = world.on_main(lambda: experiment.checkpoints.without_lost_weights(progress, published))
+            progress = experiment.checkpoints.restore(engine, published, lambda: starting_model().state_dict())
+            logger.info("Resuming after step %d.", progress.step)
+        experiment.checkpoints.frozen.watch(engine, progress.step)
 
         if not read_options(AugmentOptions, args).never_repeats:
             held.enter_context(caching_outputs(model, private_folder(experiment.cache_folder, "outputs"), world.size))
@@ -129,11 +126,60 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
 
         logger.info(
             "Training %.2fM of %.2fM parameters for %d steps on %d x %s in %s.",
-            sum(p.numel() for p in engine.parameters) / 1e6,
-            sum(p.numel() for p in model.parameters()) / 1e6,
-            *(steps, world.size, world.device.type, str(engine.dtype).removeprefix("torch.")),
+            sum(parameter.numel() for parameter in engine.parameters) / 1e6,
+            sum(parameter.numel() for parameter in model.parameters()) / 1e6,
+            steps,
+            world.size,
+            world.device.type,
+            str(engine.dtype).removeprefix("torch."),
         )
+        report_idle_ranks(train_split.plan, world.size, is_new)
         yield Trainer(engine, schedule, train_split, valid_split, experiment, publish, progress)
+
+
+def _open_experiment(
+    task: type[AbsTask],
+    args: argparse.Namespace,
+    config: dict[str, Any],
+    experiment: Experiment,
+    world: World,
+    is_new: bool,
+) -> dict[str, Corpus]:
+    """Check the folder, index the data, and record the run. ``args`` and ``config`` gain the default batch."""
+    has_default_batch = args.batch_size is None and args.batch_seconds is None
+    if has_default_batch and not is_new:  # also where a config spells out `batch_seconds: null`
+        settings = world.on_main(lambda: begun_run(experiment.folder))
+        args.batch_seconds = config["batch_seconds"] = settings.get("batch_seconds")
+
+    def read_corpora() -> dict[str, Corpus]:
+        experiment.check_config(config)
+        experiment.reserve_files()
+        corpora = {flag: _read_corpus(task, args, flag, experiment) for flag in _SPLITS}
+        if is_new and not args.allow_valid_in_train:  # a resumed run has the data that it began with
+            _refuse_shared_clips(corpora["train_data"], corpora["valid_data"])
+        return corpora
+
+    corpora = world.on_main(read_corpora)
+    if has_default_batch and is_new:
+        args.batch_seconds = config["batch_seconds"] = default_batch_seconds(corpora["train_data"], world)
+        logger.info("A batch holds up to %g s of audio; --batch_seconds sets that.", args.batch_seconds)
+    world.on_main(lambda: experiment.claim(config, {flag: corpus.fingerprint for flag, corpus in corpora.items()}))
+    return corpora
+
+
+def _build_model(task: type[AbsTask], args: argparse.Namespace, device: torch.device) -> AbsModel:
+    seed_everything(args.seed, device=device)
+    model = task.build_model(args)
+    if not isinstance(model, AbsModel):
+        raise UserError(f"{task.__name__}.build_model must return an AbsModel, not {type(model).__name__}")
+    return model.to(device)
+
+
+def _default_workers(device: torch.device) -> int:
+    """A CPU's cores are busy training. Beside a GPU, all but the rank's own one can load audio."""
+    if device.type != "cuda":
+        return 0
+    return min(max(cores_per_rank() - 1, _FEWEST_GPU_WORKERS), _MOST_GPU_WORKERS)
 
 
 def _read_corpus(task: type[AbsTask], args: argparse.Namespace, flag: str, experiment: Experiment) -> Corpus:
@@ -169,7 +215,7 @@ def _split(
         task.build_preprocess_fn(args, is_training) if options.use_preprocessor else None,
         task.build_collate_fn(args, is_training),
         seed=args.seed,
-        num_workers=(4 if on_gpu else 0) if options.num_workers is None else options.num_workers,
+        num_workers=_default_workers(world.device) if options.num_workers is None else options.num_workers,
         pin_memory=on_gpu,
         mono=not task.keeps_channels(args),
     )

@@ -23,9 +23,9 @@ def draw_curves(records: Sequence[Mapping[str, Any]], path: Path) -> None:
     for position, name in enumerate(sorted(names, key=lambda name: (name != "loss", name)), start=1):
         axes = figure.add_subplot(rows, _COLUMNS, position, title=name, xlabel="step")
         for phase, style in _STYLES.items():
-            points = [(r["step"], r[name]) for r in records if r["phase"] == phase and r.get(name) is not None]
+            points = [record for record in records if record["phase"] == phase and record.get(name) is not None]
             if points:
-                axes.plot(*zip(*points, strict=True), label=phase, **style)
+                axes.plot([point["step"] for point in points], [point[name] for point in points], label=phase, **style)
         if axes.lines:
             if name.startswith("loss") and axes.dataLim.ymin > 0:
                 axes.set_yscale("log")

@@ -29,7 +29,9 @@ class DataSplit:
 
     def __post_init__(self) -> None:
         clips, seconds = self.options.batch_size, self.options.batch_seconds
-        self.plan = CorpusPlan(self.loader.corpus, clips, seconds or (None if clips else DEFAULT_BATCH_SECONDS))
+        if clips is None and seconds is None:  # versions up to 0.2.0 did not record their default
+            seconds = DEFAULT_BATCH_SECONDS
+        self.plan = CorpusPlan(self.loader.corpus, clips, seconds)
 
     def steps_per_epoch(self, accumulation: int) -> int:
         return math.ceil(len(self.plan) / accumulation)
@@ -39,14 +41,12 @@ class DataSplit:
         first_epoch, skipped = divmod(first_step, self.steps_per_epoch(accumulation))
         skip = skipped * accumulation
         # One stream for all epochs, so that workers start once and read ahead across an epoch's end.
-        batches = self._load(
-            Job(epoch, rows, self._group_size(epoch, rows))
-            for epoch in itertools.count(first_epoch)
-            for rows in self.plan.shuffled(self.loader.seed, epoch, skip if epoch == first_epoch else 0)
-        )
-        for count in itertools.chain([len(self.plan) - skip], itertools.repeat(len(self.plan))):
-            for done in range(0, count, accumulation):
-                yield list(itertools.islice(batches, min(accumulation, count - done)))
+        batches = self._load(self._endless_jobs(first_epoch, skip))
+        while True:
+            for done in range(skip, len(self.plan), accumulation):
+                count = min(accumulation, len(self.plan) - done)  # a step does not reach into the next epoch
+                yield list(itertools.islice(batches, count))
+            skip = 0
 
     def in_order(self) -> Iterator[Batch]:
         return self._load(Job(0, rows) for rows in self.plan.in_order())
@@ -56,21 +56,26 @@ class DataSplit:
         jobs, clips = [], 0
         for rows in self.plan.shuffled(seed=0, epoch=0):
             jobs.append(Job(0, rows))
-            if (clips := clips + len(rows)) >= _STATISTICS_CLIPS:
+            clips += len(rows)
+            if clips >= _STATISTICS_CLIPS:
                 break
         loader = replace(like.loader, corpus=self.loader.corpus)
         return (to_device(batch.inputs, self.world.device) for batch in loader.batches(jobs) if batch.ids)
 
     def one_clip(self) -> Batch:
         """The first usable clip, the same on every rank."""
-        batches = replace(self.loader, num_workers=0).batches(
-            Job(0, np.array([row])) for row in range(len(self.loader.corpus))
-        )
-        for batch in batches:
+        jobs = (Job(0, np.array([row])) for row in range(len(self.loader.corpus)))
+        for batch in replace(self.loader, num_workers=0).batches(jobs):
             if batch.ids:
                 return batch
         ((uid, reason),) = batch.dropped.items()
         raise TrainingError(f"none of the {self.dropped.name} clips is usable. For example, {uid}: {reason}.")
+
+    def _endless_jobs(self, first_epoch: int, skip: int) -> Iterator[Job]:
+        for epoch in itertools.count(first_epoch):
+            for rows in self.plan.shuffled(self.loader.seed, epoch, skip):
+                yield Job(epoch, rows, self._group_size(epoch, rows))
+            skip = 0
 
     def _group_size(self, epoch: int, rows: np.ndarray) -> int:
         """Chosen for the whole batch, so that the same clips are joined with any number of ranks that it can feed."""

@@ -6,18 +6,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from framework.train.rendezvous import fresh_store, gloo_environment
 from framework.utils.devices import choose_device
 from framework.utils.errors import TrainingError, UserError
+from framework.utils.process import environment_variables
 
 T = TypeVar("T")
 
-_SET_UP_TIMEOUT = timedelta(hours=24)  # the others wait while rank 0 measures a large corpus
+_LONG_WAIT = timedelta(hours=24)  # the others wait while rank 0 measures a large corpus
+_LOST_PEER = re.compile(r"(closed|reset) by peer|Broken pipe|remote process exited")
 
 
 @dataclass
@@ -27,7 +30,8 @@ class World:
     size: int = 1
     # Over gloo, so that nothing waits for a GPU. None without torchrun.
     host_group: Any = None
-    patient_group: Any = None  # for the long waits on rank 0
+    long_wait_group: Any = None  # for work on files, which may take hours
+    shared_error: BaseException | None = None  # one that every rank raises at the same point
 
     @property
     def is_main(self) -> bool:
@@ -55,44 +59,94 @@ class World:
     def wait(self) -> None:
         """For every rank to get here, however long that takes."""
         if self.size > 1:
-            dist.barrier(self.patient_group)
+            dist.barrier(self.long_wait_group)
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Do something on rank 0 alone. All ranks get its result, or its error."""
-        outcome: list[Any] = [None, None]
+        result: Any = None
+        failure = None
         if self.is_main:
             try:
-                outcome[0] = work()
+                result = work()
             except (UserError, OSError) as error:
-                outcome[1] = error
+                failure = error
         if self.size > 1:
-            dist.broadcast_object_list(outcome, 0, self.patient_group)
-        if outcome[1] is not None:
-            raise outcome[1]
-        return outcome[0]
+            outcome = [result, failure]
+            dist.broadcast_object_list(outcome, 0, self.long_wait_group)
+            result, failure = outcome
+        if failure is not None:
+            self.stop_together(failure)
+        return result
+
+    def on_each(self, work: Callable[[], T]) -> T:
+        """Do something on every rank. Each gets its own result, or else all get the first rank's error."""
+        failure = None
+        try:
+            result = work()
+        except (UserError, OSError) as error:
+            failure = error
+        failures = [failure] * self.size
+        if self.size > 1:
+            dist.all_gather_object(failures, failure, self.long_wait_group)
+        for failure in failures:
+            if failure is not None:
+                self.stop_together(failure)
+        return result
+
+    def stop_together(self, error: BaseException) -> NoReturn:
+        """Raise what all ranks have agreed on, so that none is left waiting in a collective."""
+        self.shared_error = error
+        raise error
 
 
 @contextmanager
 def join_world(device_name: str) -> Iterator[World]:
     """Join the processes that torchrun started: over NCCL on GPUs, and gloo on CPUs."""
     device = choose_device(device_name)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     if "TORCHELASTIC_RUN_ID" not in os.environ and int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield World(device)
+        with _as_current(device):
+            yield World(device)
         return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # for good: going back to GPU 0 would make every rank take memory there
     store, rank, size = next(dist.rendezvous("env://"))
-    # torchrun keeps its store across restarts, and in it the addresses of the processes that have died.
-    store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
-    world = World(device, rank, size, dist.new_group(backend="gloo"), dist.new_group(None, _SET_UP_TIMEOUT, "gloo"))
+    store = fresh_store(store, rank, size)
+    with environment_variables(gloo_environment(store, rank, size)):
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)
+        world = World(device, rank, size)
+        world.host_group = dist.new_group(backend="gloo")
+        world.long_wait_group = dist.new_group(backend="gloo", timeout=_LONG_WAIT)
     try:
         yield world
-    except RuntimeError as error:
-        if not re.search(r"(closed|reset) by peer|Broken pipe|remote process exited", str(error)):
-            raise
-        raise TrainingError("another rank has stopped. The same command continues from what was last saved.") from None
+    except BaseException as error:
+        _leave(world, is_alone=size > 1 and error is not world.shared_error)
+        if isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)):
+            advice = "The same command continues from what was last saved."
+            raise TrainingError(f"another rank has stopped. {advice}") from None
+        raise
+    _leave(world, is_alone=False)
+
+
+@contextmanager
+def _as_current(device: torch.device) -> Iterator[None]:
+    if device.type != "cuda" or (previous := torch.cuda.current_device()) == device.index:
+        yield
+        return
+    torch.cuda.set_device(device)
+    try:
+        yield
     finally:
-        # A group's threads end only with its last reference. One that still runs as Python exits aborts the process.
-        world.host_group = world.patient_group = None
+        torch.cuda.set_device(previous)
+
+
+def _leave(world: World, is_alone: bool) -> None:
+    """End the process groups. ``is_alone`` if the other ranks may be waiting for this one in a collective."""
+    # A group's threads end only with its last reference. One that still runs as Python exits aborts the process.
+    host_groups = world.host_group, world.long_wait_group
+    world.host_group = world.long_wait_group = None
+    if is_alone and world.device.type == "cuda":
+        # NCCL's group would wait for the others, and this rank's error would never be shown. It ends with the process.
+        for group in host_groups:
+            dist.destroy_process_group(group)
+    else:
         dist.destroy_process_group()

@@ -13,6 +13,7 @@ from framework.models.storage import CONFIG_FILE, STORED_FILES, WEIGHTS_FILE, St
 from framework.train.checkpoints import Checkpoints
 from framework.train.options import FREE_ON_RESUME
 from framework.train.reporting import LOG_FILE, PICTURE_FILE, WANDB_ID_FILE
+from framework.train.run_files import CHECKPOINT_FOLDER, RUN_CONFIG_FILE
 from framework.utils.errors import UserError, first_few
 from framework.utils.files import read_text, write_file
 from framework.utils.outputs import Outputs
@@ -31,11 +32,11 @@ class Experiment:
         if re.search("[\udc80-\udcff]", str(folder)):  # safetensors would write there, and not read
             raise UserError(f"the name of {folder} is not UTF-8. Choose another --output_dir.")
         self.folder = folder
-        self.config_path = folder / "config.yaml"
+        self.config_path = folder / RUN_CONFIG_FILE
         self.model_folder = folder / "model"
         self.cache_folder = folder / "cache"
         self.outputs = Outputs(folder, "train", advice="Move it, or choose another --output_dir.")
-        self.checkpoints = checkpoints(folder / "checkpoints", self.outputs)
+        self.checkpoints = checkpoints(folder / CHECKPOINT_FOLDER, self.outputs)
         self._data_path = self.checkpoints.folder / "data.json"
 
     def lock(self) -> AbstractContextManager[Outputs]:
@@ -103,5 +104,8 @@ class Experiment:
 def _flatten(config: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in config.items():
-        flat |= {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
+        if isinstance(value, dict):
+            flat |= {f"{key}.{name}": item for name, item in value.items()}
+        else:
+            flat[key] = value
     return flat

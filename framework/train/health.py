@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.train.distributed import World
+from framework.train.trend import Trouble
 from framework.utils.errors import TrainingError
 from framework.utils.files import read_lines
 
@@ -62,17 +63,21 @@ class DroppedClips:
     def review(self, final: bool = False) -> None:
         """Share what each rank has noted. ``final`` judges even a small sample. Every rank must call it."""
         self._read_rows()
-        reports = self.world.gather((self._pending, self._tried, self._failed))
+        pending: dict[str, str] = {}
+        tried = failed = 0
+        for rank_pending, rank_tried, rank_failed in self.world.gather((self._pending, self._tried, self._failed)):
+            pending |= rank_pending
+            tried += rank_tried
+            failed += rank_failed
         self._pending = {}
-        new = {uid: reason for pending, _, _ in reports for uid, reason in pending.items() if uid not in self.reasons}
+        new = {uid: reason for uid, reason in pending.items() if uid not in self.reasons}
         self.reasons |= new
         self._record(new)
-        tried, failed = sum(report[1] for report in reports), sum(report[2] for report in reports)
         candidates = self.total - self._dropped_ahead
         if tried and (final or tried >= min(candidates, _CLIPS_BEFORE_JUDGING)):
             lost = self._dropped_ahead + round(candidates * failed / tried)
             if 2 * lost > self.total:
-                self._stop(f"{'' if tried >= candidates else 'about '}{lost} of {self.total}")
+                self._stop(f"{lost} of {self.total}" if tried >= candidates else f"about {lost} of {self.total}")
         if final and self._announced < len(self.reasons):
             self._announced = len(self.reasons)
             logger.warning(
@@ -82,7 +87,8 @@ class DroppedClips:
     def _record(self, new: Mapping[str, str]) -> None:
         if not (new and self.world.is_main):
             return
-        for uid in list(new)[: max(_WARNINGS_SHOWN - len(self.reasons) + len(new), 0)]:
+        shown_before = min(len(self.reasons) - len(new), _WARNINGS_SHOWN)
+        for uid in list(new)[: _WARNINGS_SHOWN - shown_before]:
             logger.warning("dropped %s: %s", uid, new[uid])
         listed = {line.split()[0] for _, line in read_lines(self.path)} if self.path.exists() else set()
         with self.path.open("a", encoding="utf-8") as file:
@@ -90,10 +96,11 @@ class DroppedClips:
 
     def _stop(self, share: str) -> None:
         uid, reason = next(reversed(self.reasons.items()))
-        raise TrainingError(
+        problem = TrainingError(
             f"most of the {self.name} data is unusable: {share} clips were dropped. For example, {uid}: {reason}. "
             f"{self.path} lists the reasons."
         )
+        self.world.stop_together(problem)
 
 
 class Watchdog:
@@ -105,11 +112,10 @@ class Watchdog:
         self._has_warned = self._was_healthy = False
         self._troubles_told: set[str] = set()
 
-    def warn_once(self, trouble: tuple[str, str] | None) -> None:
-        """``trouble`` is a kind, and the words for it."""
-        if trouble and trouble[0] not in self._troubles_told:
-            self._troubles_told.add(trouble[0])
-            logger.warning("%s", trouble[1])
+    def warn_once(self, trouble: Trouble | None) -> None:
+        if trouble and trouble.kind not in self._troubles_told:
+            self._troubles_told.add(trouble.kind)
+            logger.warning("%s", trouble.message)
 
     def observe(self, diagnosis: str | None, step: int, is_validation: bool) -> None:
         if diagnosis is None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from framework.config.conf import require_rate
+from framework.train.sharded_tensors import is_sharded, own_share, whole
 
 _SHORTEST_SIDE = 32  # a thinner matrix has too few directions to gain anything
 _STACK_ELEMENTS = 1 << 24  # matrices of one shape go through each product together, up to this many weights
@@ -84,9 +85,7 @@ class Muon(torch.optim.Optimizer):
             torch._foreach_add_(parameters[start : start + count], updates, alpha=-size)
 
     def _orthogonalized(self, directions: list[Tensor], shape: tuple[int, int]) -> list[Tensor]:
-        if hasattr(directions[0], "full_tensor"):  # FSDP has given each rank some of the rows
-            from framework.train.sharding import own_share, whole
-
+        if is_sharded(directions[0]):  # FSDP has given each rank some of the rows
             updates = self._orthogonalized([whole(direction) for direction in directions], shape)
             return [own_share(update, like) for update, like in zip(updates, directions, strict=True)]
         stack = orthogonalize(torch.stack([direction.reshape(shape) for direction in directions]), self.compute_dtype)
@@ -99,9 +98,15 @@ class Muon(torch.optim.Optimizer):
             state = self.state[parameter]
             state["step"] = state.get("step", torch.zeros(())).to(parameter.device)
         adamw(
-            *(parameters, _gradients(parameters), means, squares, []),
-            [self.state[parameter]["step"] for parameter in parameters],
-            **{name: group[name] for name in ("lr", "eps", "weight_decay")},
+            params=parameters,
+            grads=_gradients(parameters),
+            exp_avgs=means,
+            exp_avg_sqs=squares,
+            max_exp_avg_sqs=[],
+            state_steps=[self.state[parameter]["step"] for parameter in parameters],
+            lr=group["lr"],
+            eps=group["eps"],
+            weight_decay=group["weight_decay"],
             beta1=float(group["betas"][0]),
             beta2=float(group["betas"][1]),
             fused=True,

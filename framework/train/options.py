@@ -31,10 +31,13 @@ class DataOptions:
     batch_seconds: float | None = option(
         None,
         positive_float,
-        f"most padded audio in a batch, over all ranks; {DEFAULT_BATCH_SECONDS:g} if --batch_size is not given either",
+        "most padded audio in a batch, over all ranks. If --batch_size is not given either, it is chosen for the "
+        f"devices and the corpus: {DEFAULT_BATCH_SECONDS:g} for one process on a CPU",
         metavar="SECONDS",
     )
-    num_workers: int | None = option(None, non_negative_int, "loader processes; by default 4 for a GPU, 0 for a CPU")
+    num_workers: int | None = option(
+        None, non_negative_int, "loader processes; by default 0 for a CPU, and up to 8 for a GPU, as the cores allow"
+    )
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,8 @@ class TrainOptions:
     precision: str = option(
         "auto",
         str,
-        "auto is bf16 on a GPU that has it, and otherwise fp32; fastest, the default for a new model, also takes "
-        "bf16 on a CPU that has it",
+        "auto is bf16 on a GPU that has it, fp16 on another, and fp32 on a CPU; fastest, the default for a new model, "
+        "also takes bf16 on a CPU that has it",
         choices=("auto", "fastest", "fp32", "bf16", "fp16"),
     )
     parallel: str = option(

@@ -14,6 +14,7 @@ from framework.config.argument_types import positive_float
 from framework.interop.initial_weights import read_initial_weights
 from framework.models.storage import load_weights
 from framework.text.vocabulary import Vocabulary
+from framework.train.frozen import with_frozen_weights
 from framework.utils.errors import UserError, suggest
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,8 @@ def _full_prefix(part: str, names: Iterable[str], label: str) -> str:
 def select_parameters(model: nn.Module, parts: Sequence[str], label: str) -> list[nn.Parameter]:
     """The trainable parameters inside the named parts."""
     prefixes = tuple(_full_prefix(part, model.state_dict(), label) for part in parts)
-    return [p for name, p in model.named_parameters() if p.requires_grad and f"{name}.".startswith(prefixes)]
+    trainable = ((name, parameter) for name, parameter in model.named_parameters() if parameter.requires_grad)
+    return [parameter for name, parameter in trainable if f"{name}.".startswith(prefixes)]
 
 
 def parameter_groups(model: nn.Module, lr_scales: Sequence[str]) -> list[dict[str, Any]]:
@@ -56,30 +58,34 @@ def parameter_groups(model: nn.Module, lr_scales: Sequence[str]) -> list[dict[st
     for parameter in model.parameters():
         if parameter.requires_grad:
             groups[scales.get(parameter, 1.0), parameter.ndim > 1].append(parameter)
-    return [
-        {"params": parameters, "lr_scale": scale} | ({} if decays else {"weight_decay": 0.0})
-        for (scale, decays), parameters in groups.items()
-    ]
+    settings: list[dict[str, Any]] = []
+    for (scale, decays), parameters in groups.items():
+        settings.append({"params": parameters, "lr_scale": scale})
+        if not decays:
+            settings[-1]["weight_decay"] = 0.0
+    return settings
 
 
 def load_initial_weights(model: nn.Module, spec: str, token_list: str | None) -> None:
     """Act on ``PATH[:FROM[:TO[:EXCLUDE,...]]]``. TO defaults to FROM."""
-    location, source, target, excluded = [*spec.split(":", 3), "", "", ""][:4]
+    fields = spec.split(":", 3)
+    location, source, target, excluded = fields + [""] * (4 - len(fields))
     label = f"--init_param {spec}"
     initial = read_initial_weights(Path(location))
-    stored, tokens = initial.weights, initial.tokens
+    stored, tokens = with_frozen_weights(initial.weights, Path(location)), initial.tokens
     old_prefix = _full_prefix(source, stored, label)
     new_prefix = _full_prefix(target or source, model.state_dict(), label)
-    left_out = tuple(
-        _full_prefix(part, stored, label) for part in sorted(set(excluded.split(",")) - {"", *initial.left_out})
-    )
-    weights = {
-        (new_prefix + f"{name}.".removeprefix(old_prefix))[:-1]: tensor
-        for name, tensor in stored.items()
-        if f"{name}.".startswith(old_prefix) and not f"{name}.".startswith(left_out)
-    }
+    excluded_parts = sorted(set(excluded.split(",")) - {"", *initial.left_out})
+    excluded_prefixes = tuple(_full_prefix(part, stored, label) for part in excluded_parts)
+    weights = {}
+    for name, tensor in stored.items():
+        path = f"{name}."  # so that a prefix may be a tensor's whole name
+        if path.startswith(old_prefix) and not path.startswith(excluded_prefixes):
+            new_path = new_prefix + path.removeprefix(old_prefix)
+            weights[new_path.removesuffix(".")] = tensor
     if token_list and tokens:
-        has_token_rows = any(_TOKEN_PARTS.match(name) and len(tokens) in t.shape[:1] for name, t in weights.items())
+        token_parts = (tensor for name, tensor in weights.items() if _TOKEN_PARTS.match(name))
+        has_token_rows = any(tensor.ndim and len(tensor) == len(tokens) for tensor in token_parts)
         if has_token_rows and tokens != Vocabulary.read(Path(token_list)).tokens:
             raise UserError(
                 f"{label}: its output rows are for another token list. Use --pretrained, which keeps the rows of "

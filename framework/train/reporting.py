@@ -18,6 +18,7 @@ from framework.utils.outputs import Outputs
 logger = logging.getLogger(__name__)
 
 LOG_FILE, PICTURE_FILE, WANDB_ID_FILE = "log.jsonl", "curves.png", "wandb_id"
+_RECORD_START = b'{"phase"'
 
 
 class Reporter:
@@ -64,7 +65,8 @@ class Reporter:
 
 
 def format_stats(stats: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {value:.4g}" for name, value in sorted(stats.items(), key=lambda item: item[0] != "loss"))
+    loss_first = sorted(stats, key=lambda name: name != "loss")
+    return ", ".join(f"{name} {stats[name]:.4g}" for name in loss_first)
 
 
 def _rewind_log(path: Path, step: int) -> list[dict[str, Any]]:
@@ -76,7 +78,8 @@ def _rewind_log(path: Path, step: int) -> list[dict[str, Any]]:
             is_record = {"phase", "epoch"} <= record.keys() and isinstance(record["step"], int)
         except (ValueError, LookupError, AttributeError):
             is_record = False
-        is_cut_short = not (is_record or line.endswith(b"\n")) and line.startswith(b'{"phase"'[: len(line)])
+        begins_like_a_record = line.startswith(_RECORD_START) or _RECORD_START.startswith(line)
+        is_cut_short = begins_like_a_record and not (is_record or line.endswith(b"\n"))
         if is_cut_short or (is_record and record["step"] > step):
             continue
         kept.append(line.removesuffix(b"\n") + b"\n")

@@ -18,7 +18,7 @@ from framework.train.experiment import Experiment
 from framework.train.health import Watchdog
 from framework.train.interrupts import deferred_interrupts
 from framework.train.options import DEFAULT_EPOCHS, TrainOptions
-from framework.train.ranking import Criterion
+from framework.train.ranking import Criterion, SortKey, Validation
 from framework.train.reporting import Reporter, format_stats
 from framework.train.stats import Tally
 from framework.train.trend import judge_trend
@@ -34,7 +34,7 @@ _SHORTEST_WARMUP = 100
 _SECONDS_BETWEEN_PICTURES = 60
 
 
-class _Stop(Exception):
+class _ValidationInterrupted(Exception):
     """Ends a validation early."""
 
 
@@ -81,7 +81,7 @@ class Trainer:
         self.watchdog = Watchdog()
         self.reporter: Reporter | None = None
         self.tally = Tally()
-        self._outcomes: list[tuple[int, Tensor]] = []
+        self._unchecked_steps: list[tuple[int, Tensor]] = []  # each with whether its gradient was finite
         self._interrupted = threading.Event()
         self._saved_at = self._drawn_at = time.monotonic()
 
@@ -102,7 +102,7 @@ class Trainer:
         tally = Tally()
         self.engine.evaluate(self.valid.one_clip(), tally, on_drop=lambda ids, rows: None)
         if tally.sums:
-            self.criterion.rank(dict.fromkeys(tally.sums, 0.0), is_sick=False, step=0)
+            self.criterion.check(tally.sums)
 
     def _is_done(self) -> bool:
         patience = self.options.patience
@@ -126,8 +126,8 @@ class Trainer:
                 step = self.progress.step
                 is_overdue = time.monotonic() - self._saved_at > _MAX_SECONDS_UNSAVED
                 stop, is_overdue = self.world.any(self._interrupted.is_set(), is_overdue)
-                is_due = self._is_validation_due() or (options.save_interval and step % options.save_interval == 0)
-                if is_due or stop or is_overdue:
+                is_save_due = options.save_interval is not None and step % options.save_interval == 0
+                if self._is_validation_due() or is_save_due or stop or is_overdue:
                     self._log_training()
                     self._validate_and_save()
                 elif step % options.log_interval == 0:
@@ -138,36 +138,41 @@ class Trainer:
         """Load the next batches, and learn from them."""
         started = time.monotonic()
         batches = next(steps)
-        step = self.progress.step = self.progress.step + 1
+        self.progress.step += 1
+        step = self.progress.step
         for part in self.regularizers:
             part.regularization_share = min(step / max(self.warmup_steps, 1), 1.0)
         is_finite = self.engine.train_step(batches, step, self.schedule(step), self.tally, self.train.dropped.note_rows)
         # Asking a GPU how the step went would stall it, so that is left for later.
-        self._outcomes.append((step, is_finite))
+        self._unchecked_steps.append((step, is_finite))
         if is_finite.is_cuda or is_finite:
             self.model.after_step(step, self.total_steps)
-        if not is_finite.is_cuda or len(self._outcomes) >= _MAX_STEPS_UNCHECKED:
+        if not is_finite.is_cuda or len(self._unchecked_steps) >= _MAX_STEPS_UNCHECKED:
             self._count_bad_steps()
         elapsed = (time.monotonic() - started) / self.world.size
         self.tally.add({"audio_seconds_per_second": (sum(batch.seconds for batch in batches), elapsed)})
 
     def _count_bad_steps(self) -> None:
-        outcomes, self._outcomes = self._outcomes, []
-        for step, was_finite in outcomes:
-            self.progress.bad_steps_in_a_row = count = 0 if was_finite else self.progress.bad_steps_in_a_row + 1
+        unchecked, self._unchecked_steps = self._unchecked_steps, []
+        for step, was_finite in unchecked:
+            count = 0 if was_finite else self.progress.bad_steps_in_a_row + 1
+            self.progress.bad_steps_in_a_row = count
             if count and not self.engine.scaler.is_enabled():  # fp16 overflows on purpose while it finds its scale
                 logger.warning("step %d was skipped: its gradient is not finite", step)
             if count >= self.options.max_bad_steps:
-                raise TrainingError(
+                problem = TrainingError(
                     f"the gradient was not finite for {count} steps in a row. Try --precision fp32, or in a new "
                     "--output_dir a lower learning rate (--optim_conf lr=...) or a longer warm-up."
                 )
+                self.world.stop_together(problem)
 
     def _log_training(self) -> None:
         step = self.progress.step
         self._count_bad_steps()
         self.train.dropped.review(final=step % self.steps_per_epoch == 0 or step == self.total_steps)
-        self._report("train", self.tally.take_means(self.world) | {"lr": self.engine.peak_lr * self.schedule(step)})
+        stats = self.tally.take_means(self.world)
+        stats["lr"] = self.engine.peak_lr * self.schedule(step)
+        self._report("train", stats)
 
     def _report(self, phase: str, stats: Mapping[str, float]) -> None:
         step = self.progress.step
@@ -181,55 +186,63 @@ class Trainer:
             self.watchdog.warn_once(judge_trend(self.reporter.records, self.criterion, self.total_steps))
 
     def _must_stop(self) -> bool:
-        return self.world.any(self._interrupted.is_set())[0]
+        (is_interrupted,) = self.world.any(self._interrupted.is_set())
+        return is_interrupted
 
-    def _evaluate(self) -> tuple[dict[str, float], list[float]]:
-        """The validation statistics of the current weights, and their rank. An interrupt does not wait for them."""
+    def _evaluate(self) -> tuple[dict[str, float], SortKey]:
+        """The validation statistics of the current weights, and how they sort. An interrupt does not wait for them."""
         tally = Tally()
         for index, batch in enumerate(progress(self.valid.in_order(), "Validating", total=len(self.valid.plan))):
             if self._must_stop():
-                raise _Stop
+                raise _ValidationInterrupted
             seed_everything(self.options.seed, index, device=self.world.device)
             self.engine.evaluate(batch, tally, self.valid.dropped.note_rows)
         self.valid.dropped.review(final=True)
         stats = tally.take_means(self.world)
-        return stats, self.criterion.rank(stats, self.model.diagnose(stats) is not None, self.progress.step)
+        has_diagnosis = self.model.diagnose(stats) is not None
+        return stats, self.criterion.sort_key(stats, has_diagnosis, self.progress.step)
+
+    def _validate(self) -> None:
+        state = self.progress
+        stats, key = self._evaluate()
+        self._report("valid", stats)
+        state.best = sorted([*state.best, Validation(key, state.step)])[: self.options.keep_nbest_models]
+        state.validations_since_best = 0 if state.is_at_best else state.validations_since_best + 1
+        state.validated_step = state.step
 
     def _validate_and_save(self) -> None:
         state = self.progress
-        with suppress(_Stop):
-            if self._is_validation_due():
-                stats, rank = self._evaluate()
-                self._report("valid", stats)
-                state.best = sorted([*state.best, (rank, state.step)])[: self.options.keep_nbest_models]
-                is_best = state.best_steps[0] == state.step
-                state.validations_since_best = 0 if is_best else state.validations_since_best + 1
-                state.validated_step = state.step
-        if state.step in state.best_steps:
-            weights = self.engine.weights()
-            self.world.on_main(lambda: self.checkpoints.save_weights(state.step, weights))
-        self.checkpoints.save(self.engine, state)
-        if state.best_steps[:1] == [state.step]:
+        if self._is_validation_due():
+            with suppress(_ValidationInterrupted):
+                self._validate()
+        weights = self.engine.weights() if state.step in state.best_steps else None
+        self.checkpoints.save(self.engine, state, best_weights=weights)
+        if weights is not None and state.is_at_best:
             self.world.on_main(lambda: self.publish(weights))
         self._saved_at = time.monotonic()
         if self._must_stop():
             logger.warning("interrupted; saved step %d. Run the same command to resume.", state.step)
-            raise KeyboardInterrupt
+            self.world.stop_together(KeyboardInterrupt())
 
     def _finish(self) -> None:
         """Load the average of the best weights, or the best alone if that validates better."""
         state = self.progress
         if state.step < self.total_steps:
             logger.info("Stopping early: %d validations brought no improvement.", state.validations_since_best)
-        candidates = []
-        healthy = [step for rank, step in state.best if not rank[0]]
-        for steps in [state.best_steps[:1], healthy][: 1 + (len(healthy) > 1 and self.criterion.name != "latest")]:
-            self.engine.load_weights(self.checkpoints.average(steps))
-            stats, rank = self._evaluate()
-            candidates.append((rank, steps, stats))
-        _, steps, stats = min(candidates, key=lambda candidate: candidate[0])
-        self.engine.load_weights(self.checkpoints.average(steps))
+        steps = state.best_steps[:1]
+        self._load_average(steps)
+        stats, key = self._evaluate()
+        healthy_steps = [validation.step for validation in state.best if not validation.key.is_unhealthy]
+        if len(healthy_steps) > 1 and self.criterion.name != "latest":
+            self._load_average(healthy_steps)
+            average_stats, average_key = self._evaluate()
+            if average_key < key:
+                steps, stats = healthy_steps, average_stats
+        self._load_average(steps)
         origin = f"the average of steps {sorted(steps)}" if len(steps) > 1 else f"step {steps[0]}"
         logger.info("The model is %s. Chosen by %s. Validation: %s", origin, self.criterion.name, format_stats(stats))
         if diagnosis := self.model.diagnose(stats):
             logger.warning(diagnosis)
+
+    def _load_average(self, steps: list[int]) -> None:
+        self.world.on_each(lambda: self.engine.load_weights(self.checkpoints.average(steps)))

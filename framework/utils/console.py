@@ -67,6 +67,21 @@ def show_logs(level: int = logging.INFO) -> None:
         logger.addHandler(_ConsoleHandler())
 
 
+@contextmanager
+def logs_shown(level: int) -> Iterator[None]:
+    """``show_logs`` for a while."""
+    logger = logging.getLogger("framework")
+    old_level, old_handlers = logger.level, list(logger.handlers)
+    show_logs(level)
+    added = [handler for handler in logger.handlers if handler not in old_handlers]
+    try:
+        yield
+    finally:
+        logger.setLevel(old_level)
+        for handler in added:
+            logger.removeHandler(handler)
+
+
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> tqdm:
     """A progress bar that appears only for slow work, and updates rarely when redirected to a file."""
     interval, file = (0.5, sys.stderr) if sys.stderr.isatty() else (20.0, _WholeLines())

@@ -55,21 +55,32 @@ def first_line(error: BaseException) -> str:
 
 
 @contextmanager
+def as_user_errors() -> Iterator[None]:
+    """A file that cannot be read or written is for the user to mend too."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UserError(str(error)) from error
+    except sqlite3.Error as error:
+        advice = "It is kept in the temporary folder and in an experiment's cache/, which is safe to delete."
+        raise UserError(f"cannot index the data: {error}. {advice}") from error
+
+
+@contextmanager
 def exit_on_error() -> Iterator[None]:
     """Turn a user's mistake into a logged message and an exit status."""
     try:
-        yield
+        with as_user_errors():
+            yield
     except BrokenPipeError:
         # The reader (`| head`) has gone. Python flushes stdout at exit, which would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
-    except (UserError, OSError) as error:
+    except UserError as error:
         logging.getLogger("framework").error("%s", error)
-        sys.exit(getattr(error, "exit_status", 2))
-    except sqlite3.Error as error:
-        advice = "It is kept in the temporary folder and in an experiment's cache/, which is safe to delete."
-        logging.getLogger("framework").error("cannot index the data: %s. %s", error, advice)
-        sys.exit(2)
+        sys.exit(error.exit_status)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception:

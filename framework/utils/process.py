@@ -1,8 +1,10 @@
-"""Process-wide settings for the commands. Importing the package changes none of them."""
+"""Process-wide settings for the commands. Importing the package or calling it from Python changes none for good."""
 
 import ctypes
 import os
 import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 
 def limit_thread_spinning() -> None:
@@ -15,11 +17,6 @@ def limit_thread_spinning() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
-def keep_compiled_kernels() -> None:
-    """Make room for every shape of a training run. oneDNN keeps 1,024 kernels, and would compile them over and over."""
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
-
-
 def reuse_freed_memory() -> None:
     """Stop glibc from handing large blocks back to the system, which zeroes them again for every batch."""
     if platform.libc_ver()[0] == "glibc":
@@ -28,3 +25,29 @@ def reuse_freed_memory() -> None:
         libc.mallopt(trim_threshold, 1 << 30)
         libc.mallopt(mmap_threshold, 1 << 28)
         libc.mallopt(arena_max, 1)  # other threads' arenas would ignore those limits
+
+
+def tune_for_training() -> None:
+    """For a process whose one job is to train, since none of it can be undone. Call before torch is imported."""
+    limit_thread_spinning()
+    reuse_freed_memory()
+    # Room for every shape of a run. oneDNN keeps 1,024 kernels, and would compile them over and over.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
+
+
+@contextmanager
+def environment_variables(values: Mapping[str, str]) -> Iterator[None]:
+    """Set variables that are not set yet, for a while."""
+    added = {name: value for name, value in values.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
+def cores_per_rank() -> int:
+    """Of those that this process may use, which torchrun's ranks on a node share."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)

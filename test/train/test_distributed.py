@@ -53,7 +53,7 @@ def assert_like_one_rank(exp, expected):
 
 def test_two_ranks_match_one_process_on_the_same_global_batch(uneven, one_rank, tmp_path):
     outcome = torchrun("-m", "framework", *train_words(uneven, tmp_path, *one_rank[1])).check()
-    assert "on 2 x cpu" in outcome.err
+    assert "on 2 x cpu" in outcome.err and "Warning" not in outcome.err
     assert_like_one_rank(tmp_path, one_rank[0])
 
 

@@ -23,7 +23,7 @@ from helpers import (
 @pytest.mark.skipif(sys.platform != "linux", reason="the campaign needs Linux")
 def test_the_short_campaign():
     out = run_process(sys.executable, ROOT / "tools/fault_campaign.py", "--kills", 6).check().out
-    assert "6 kills" in out and out.count("as it should be") == 6
+    assert "6 kills" in out and out.count("as it should be") == 8
 
 
 def test_an_interrupt_does_not_wait_for_validation_and_loses_none(tones, tmp_path, monkeypatch):

@@ -1,10 +1,13 @@
+import errno
 import shutil
 import signal
 import subprocess
 import sys
 import time
+import zipfile
 
 import pytest
+import torch
 
 from framework.data import loader
 from framework.models.storage import read_weights
@@ -67,6 +70,28 @@ def test_a_damaged_checkpoint_falls_back_and_rereads_no_skipped_audio(
     outcome = train(tones, exp, *FLAGS, "--noise_scp", tones / "valid").check()
     assert "step_00000010.pt is damaged" in outcome.err and "Resuming after step 9" in outcome.err
     assert 0 < sum("/train/" in path for path in read) <= 6
+    assert_same_run(exp, undisturbed)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error"),
+    [
+        (zipfile, "_EndRecData", OSError(errno.ESTALE, "Stale file handle")),  # which zipfile calls a bad archive
+        (zipfile.ZipFile, "testzip", MemoryError()),
+        (torch, "load", OSError(errno.EIO, "Input/output error")),
+        (torch, "load", RuntimeError("file read failed")),
+    ],
+)
+def test_a_passing_error_does_not_roll_the_run_back(tones, undisturbed, tmp_path, monkeypatch, owner, name, error):
+    exp, flags = shutil.copytree(undisturbed, tmp_path / "exp"), [*FLAGS, "--noise_scp", tones / "valid"]
+
+    def fail_once(*_, **__):
+        monkeypatch.undo()
+        raise error
+
+    monkeypatch.setattr(owner, name, fail_once)
+    outcome = train(tones, exp, *flags).refused("cannot resume", "step_00000010.pt", str(error), status=1)
+    assert "damaged" not in outcome.err
     assert_same_run(exp, undisturbed)
 
 

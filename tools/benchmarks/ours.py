@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from framework.utils.process import limit_thread_spinning, reuse_freed_memory
+from framework.utils.process import tune_for_training
 from tools.benchmarks.works import BEAM, ENGLISH_MODEL, LETTERS, MASKS, Setting
 
-limit_thread_spinning()
-reuse_freed_memory()
+tune_for_training()
 
 # Each side's function sets a work up, and yields what does one round of it and returns any transcripts.
 Rounds = Iterator[Callable[[], list[str] | None]]
@@ -27,6 +26,7 @@ def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
     (folder / "text").write_text("".join(f"{n:05d} {clip.text}\n" for n, clip in enumerate(setting.clips)))
     (folder / "tokens").write_text("\n".join(LETTERS))
     config |= dict(train_data=[setting.folder], valid_data=[setting.folder], output_dir=str(folder / "exp"))
+    config["num_workers"] = setting.workers
     config["allow_valid_in_train"] = True  # only speed is measured
     config |= dict(batch_size=work.batch_size, device=setting.device, compile=setting.compile, max_epoch=1000)
     config |= dict(optim="adamw", precision="auto", speed_perturb=[], gain_db_range=[0, 0], regularization_warmup=0)

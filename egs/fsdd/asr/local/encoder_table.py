@@ -13,6 +13,7 @@ from framework.tasks import ASRTask
 from framework.tasks.training import open_run
 from framework.utils.errors import exit_on_error
 from framework.utils.files import read_text
+from framework.utils.process import tune_for_training
 
 WARM_UP_STEPS, TIMED_STEPS = 3, 15
 
@@ -57,5 +58,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    tune_for_training()
     with exit_on_error():
         main()
