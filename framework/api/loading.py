@@ -1,6 +1,7 @@
 """``framework.load``."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from framework.inference.options import InferenceOptions
@@ -19,6 +20,7 @@ def load(
     window_seconds: float | None = None,
     pad_seconds: float = 0.0,
     precision: str = "auto",
+    vad: bool | None = None,
 ) -> Any:
     """Open an experiment folder, a model or ONNX folder, a bundled model, or a Hugging Face name or folder.
 
@@ -31,8 +33,9 @@ def load(
         window_seconds: longer audio is run in overlapping windows of this length.
         pad_seconds: silence to add at both ends of each clip, for models that were trained with it.
         precision: ``fp32``, ``bf16`` or ``fp16``. ``auto`` is half precision on a GPU, and fp32 on a CPU.
+        vad: whether ``transcribe`` writes nothing where it detects no speech; by default, for a model of speech.
     """
-    options = InferenceOptions(str(device), batch_size, window_seconds, pad_seconds, precision)
+    options = InferenceOptions(str(device), batch_size, window_seconds, pad_seconds, precision, vad)
     task, stored = find_task(open_model(name_or_dir), name_or_dir)
     if not stored.is_exported:
         return task.load_predictor(stored, name_or_dir, options)
@@ -40,7 +43,7 @@ def load(
         raise UserError(
             f"{name_or_dir} is an ONNX export, which runs on the CPU as it is. Leave out --device and --precision."
         )
-    options = InferenceOptions("cpu", batch_size, window_seconds, pad_seconds)
+    options = replace(options, device="cpu", precision="auto")
     return task.load_predictor(stored, name_or_dir, options, open_graph(stored))
 
 

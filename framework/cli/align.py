@@ -26,7 +26,7 @@ def run(argv: Sequence[str]) -> int:
         "--format", choices=("json", "ctm", "srt", "vtt", "textgrid"), default="json", help="of the result"
     )
     add_track_argument(parser)
-    add_inference_arguments(parser)
+    add_inference_arguments(parser, without=("vad",))
     args = parser.parse(argv)
     check_language(args.language)
 

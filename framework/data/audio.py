@@ -58,13 +58,13 @@ def _with_channels(blocks: Iterable[Block], mono: bool) -> Iterator[Block]:
             raise ClipError("the audio holds NaN or infinite samples")
         channels = channels or samples.shape[1]
         if mono:
-            samples = _mixed(samples)
+            samples = mix_channels(samples)
         elif samples.shape[1] != channels:
-            samples = np.repeat(_mixed(samples)[:, None], channels, axis=1)
+            samples = np.repeat(mix_channels(samples)[:, None], channels, axis=1)
         yield Block(samples, rate)
 
 
-def _mixed(samples: np.ndarray) -> np.ndarray:
+def mix_channels(samples: np.ndarray) -> np.ndarray:
     """The channels' mean, or the first alone where one is wired the wrong way round and cancels it."""
     first, *others = samples.T
     if not others:

@@ -14,6 +14,7 @@ from framework.data.audio import Audio, is_silent, stream_audio
 from framework.data.batching import cheapest_batches
 from framework.data.collate import pad_clips
 from framework.inference.options import InferenceOptions
+from framework.inference.vad import Span
 from framework.inference.workers import run_on_workers
 from framework.utils.console import progress
 from framework.utils.devices import choose_device, choose_dtype
@@ -29,11 +30,12 @@ _CPU_PADDING_SECONDS = 0.5  # there, more padding than this costs more than anot
 
 @dataclass(eq=False)
 class Clip:
-    """One recording. Its duration and whether it has sound are known once all its pieces have been read."""
+    """One recording. Its duration and what it holds are known once all its pieces have been read."""
 
     audio: Audio
     duration: float = 0.0
     has_sound: bool = False
+    has_speech: bool = False  # False only if speech was looked for, and none was found for certain
 
 
 @dataclass(eq=False)
@@ -43,6 +45,7 @@ class Piece:
     clip: Clip
     start: int  # samples, counted from the beginning of any added silence
     samples: np.ndarray
+    speech: list[Span] | None = None  # where it may hold speech, from its own start; None if that was not looked for
     result: Any = None
 
     @property
@@ -58,8 +61,8 @@ class _End:
     error: ClipError | None = None
 
 
-# From a clip's blocks of samples to the start and the samples of each piece.
-Cut = Callable[[Iterator[np.ndarray]], Iterable[tuple[int, np.ndarray]]]
+# From a clip's blocks of samples to the start and the samples of each piece, and perhaps its speech.
+Cut = Callable[[Iterator[np.ndarray]], Iterable[tuple[int, np.ndarray] | tuple[int, np.ndarray, list[Span]]]]
 # From a batch to a result for each piece, or the ClipError that spoils its clip.
 Compute = Callable[[Sequence[Piece]], Sequence[Any]]
 
@@ -73,6 +76,7 @@ class Batcher:
         self.dtype = choose_dtype(options.precision, self.device)
         self.batch_size = options.batch_size or _rows_that_fill(self.device)
         self.window_seconds = options.window_seconds or InferenceOptions.WINDOW_RANGE[1]
+        self.vad = bool(options.vad)
         self.padding = np.zeros(round(options.pad_seconds * rate), np.float32)
 
     def __call__(self, audios: Iterable[Audio], cut: Cut, compute: Compute) -> Iterator[tuple[Clip, Iterator[Piece]]]:
@@ -109,20 +113,24 @@ class Batcher:
 
     def blocks(self, clip: Clip) -> Iterator[np.ndarray]:
         """The clip's samples, with the added silence at both ends."""
-        count, padding = 0, None
+        count, padding, has_sound = 0, None, False
         for block in stream_audio(clip.audio, self.rate, self.mono):
             if padding is None:
                 yield (padding := np.zeros((len(self.padding), *block.shape[1:]), np.float32))
             count += len(block)
+            has_sound = has_sound or not is_silent(block)
             yield block
         clip.duration = count / self.rate
+        clip.has_sound = has_sound and clip.duration >= MIN_SECONDS
         assert padding is not None
         yield padding
 
     def _read(self, clip: Clip, cut: Cut) -> Iterator[Piece | _End]:
         try:
-            for start, samples in cut(self.blocks(clip)):
-                yield Piece(clip, start, samples)
+            for fields in cut(self.blocks(clip)):
+                piece = Piece(clip, *fields)
+                clip.has_speech |= piece.speech is None or any(span.is_certain for span in piece.speech)
+                yield piece
         except ClipError as error:
             yield _End(clip, error)
         else:
@@ -161,8 +169,6 @@ class Batcher:
             return
         for piece, result in zip(batch, results, strict=True):
             piece.result = result
-            if not piece.is_silent:
-                piece.clip.has_sound = True
 
 
 def _pieces(items: Iterable[Piece | _End]) -> Iterator[Piece]:

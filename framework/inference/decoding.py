@@ -13,8 +13,11 @@ from framework.inference.batching import Batcher, Clip, Piece
 from framework.inference.options import SearchOptions
 from framework.inference.pauses import cut_at_pauses
 from framework.inference.results import Alternative, Word
+from framework.inference.vad import Span
 from framework.text.scripts import join_words
 from framework.utils.errors import ClipError, UserError
+
+_SHORTEST_TRIMMED_WORD = 0.02  # seconds
 
 
 @dataclass
@@ -60,7 +63,7 @@ class AbsDecoding(ABC):
 
 
 class UtteranceDecoding(AbsDecoding):
-    """For a family that decodes a batch of utterances. Longer audio is cut at its pauses, and silence gives no text."""
+    """For a family that decodes a batch of utterances. Audio is cut at its pauses, and only speech is decoded."""
 
     @abstractmethod
     def decode(self, speech: Tensor, lengths: Tensor, options: SearchOptions) -> list[list[Word]]:
@@ -72,15 +75,33 @@ class UtteranceDecoding(AbsDecoding):
 
         for clip, pieces in self.batcher(audios, self.cut, compute):
             try:
-                heard = [(piece.start, word) for piece in pieces if not piece.is_silent for word in piece.result]
+                heard = [
+                    (piece.start, self.in_speech(word, piece))
+                    for piece in pieces
+                    if not piece.is_silent
+                    for word in piece.result
+                ]
             except ClipError as error:
                 yield error
                 continue
             words = [self.in_clip(word, start, clip) for start, word in heard]
             yield Recognition(clip, join_words([word["word"] for word in words]), words)
 
-    def cut(self, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
-        return cut_at_pauses(blocks, round(self.batcher.window_seconds * self.batcher.rate), self.batcher.rate)
+    def cut(self, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray, list[Span]]]:
+        """Pieces of at most the window that begin and end in pauses. A recording with no speech has none."""
+        rate = self.batcher.rate
+        return cut_at_pauses(blocks, round(self.batcher.window_seconds * rate), rate, self.batcher.vad)
+
+    def in_speech(self, word: Word, piece: Piece) -> Word:
+        """The word, timed from the piece's start, without any pause that it took in."""
+        rate = self.batcher.rate
+        spans = piece.speech or ()
+        parts = [(max(word["start"], span.start / rate), min(word["end"], span.end / rate)) for span in spans]
+        start, end = max(parts, key=lambda part: part[1] - part[0], default=(0.0, 0.0))
+        trimmed = word.copy()
+        if end - start >= _SHORTEST_TRIMMED_WORD:
+            trimmed["start"], trimmed["end"] = start, end
+        return trimmed
 
     def in_clip(self, word: Word, piece_start: int, clip: Clip) -> Word:
         """The word with its times in the whole recording, once that has been read."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from framework.config.argument_types import non_negative_float, positive_float, positive_int, probability
+from framework.config.argument_types import boolean, non_negative_float, positive_float, positive_int, probability
 from framework.config.options import option, option_names
 from framework.utils.errors import UserError, suggest
 
@@ -31,10 +31,15 @@ class InferenceOptions:
     )
     pad_seconds: float = option(0.0, non_negative_float, "silence to add at both ends of each clip", metavar="S")
     precision: str = option("auto", str, "auto is half precision on a GPU, and fp32 on a CPU", choices=PRECISIONS)
+    vad: bool | None = option(
+        None, boolean, "write nothing where no speech is detected; by default, if the model was trained on speech"
+    )
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             raise UserError(f"unknown precision '{self.precision}'. {suggest(str(self.precision), PRECISIONS)}")
+        if self.vad not in (None, True, False):
+            raise UserError(f"vad is True, False or None, got {self.vad!r}")
         has_window = self.window_seconds is None or 1 <= self.window_seconds <= 600
         if not (has_window and 0 <= self.pad_seconds <= 60 and (self.batch_size is None or self.batch_size >= 1)):
             raise UserError("the window must be 1 to 600 s, the silence 0 to 60 s, and the batch size at least 1")

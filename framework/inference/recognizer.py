@@ -49,6 +49,8 @@ class Recognizer(Predictor):
             if not result.clip.has_sound:
                 reason = "too short" if result.clip.duration < MIN_SECONDS else "silent"
                 logger.warning("%s: the audio is %s", uid, reason)
+            elif not (result.clip.has_speech or result.words):
+                logger.warning("%s: no speech was found. To transcribe it all the same, add --vad false.", uid)
             transcript = _transcript(uid, result)
             transcript["language"] = result.language or self.codec.cleaner.language
             if options.nbest:

@@ -17,7 +17,7 @@ _NOTHING = np.zeros(0, np.float32)
 
 
 class Stream:
-    """One recording, given piece by piece. The final text is what greedy ``transcribe`` gives for the whole.
+    """One recording, given piece by piece. The final text is what greedy ``transcribe`` gives without ``vad``.
 
     Args:
         recognizer: what ``framework.load`` returns, for a model with the encoder ``sanm_chunk_opt``.

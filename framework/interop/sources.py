@@ -12,15 +12,16 @@ from framework.models.storage import StoredModel, find_model_folder, read_model_
 from framework.utils.errors import UserError, suggest
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
+_SMALLEST_SPEECH_MODEL = 10_000_000  # weights
 
 
 def open_model(name: str | os.PathLike[str]) -> StoredModel:
     if (file := espnet_experiment.find_weights(Path(name).expanduser())) is not None:
         stored = espnet_experiment.import_model(file)
-        return StoredModel(_with_bpe_model(stored.config, file), stored.weights)
+        return _with_speech_note(StoredModel(_with_bpe_model(stored.config, file), stored.weights))
     folder = _locate(name, with_weights=True)
     if importer := _importer(folder, name):
-        return importer.import_model(folder, hub.read_checkpoint(folder), name)
+        return _with_speech_note(importer.import_model(folder, hub.read_checkpoint(folder), name))
     return read_model_folder(folder)
 
 
@@ -32,6 +33,13 @@ def open_config(name: str | os.PathLike[str]) -> dict[str, Any]:
     if importer := _importer(folder, name):
         return importer.import_config(folder, name)
     return read_model_config(folder)
+
+
+def _with_speech_note(stored: StoredModel) -> StoredModel:
+    """Other toolkits do not record what a model heard. Published ones are large, and a small one may be of anything."""
+    if sum(tensor.numel() for tensor in stored.weights.values()) >= _SMALLEST_SPEECH_MODEL:
+        stored.config.setdefault("trained_on_speech", True)
+    return stored
 
 
 def _with_bpe_model(config: dict[str, Any], espnet_weights: Path) -> dict[str, Any]:

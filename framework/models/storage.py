@@ -38,7 +38,7 @@ class StoredModel:
     """A model as data. ``config`` holds the task's name and the flags that rebuild the model."""
 
     # Config keys that describe the model without being flags.
-    NOTES = ("task", "base_task", "built_by_base_task", "longest_training_clip", "exported_as")
+    NOTES = ("task", "base_task", "built_by_base_task", "longest_training_clip", "trained_on_speech", "exported_as")
 
     config: dict[str, Any]
     weights: Weights

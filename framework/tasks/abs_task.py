@@ -250,7 +250,8 @@ class AbsTask(ABC):
     def own_config(cls, config: dict[str, Any]) -> dict[str, Any]:
         """What this task stores with a model, out of a whole run's config or a subclass's model's."""
         names = {flag.dest for flag in cls._task_flags() if not isinstance(flag, PretrainedFlag)}
-        names = (names - set(cls.training_only_flags)) | {"sample_rate", "longest_training_clip", "exported_as"}
+        names -= set(cls.training_only_flags)
+        names |= {"sample_rate", "longest_training_clip", "trained_on_speech", "exported_as"}
         return {"task": cls.stored_name()} | {key: value for key, value in config.items() if key in names}
 
     @classmethod
@@ -277,6 +278,8 @@ class AbsTask(ABC):
 
         args = cls.stored_args(stored, source)
         options = options.for_training_clips(stored.config.get("longest_training_clip"))
+        if options.vad is None:
+            options = replace(options, vad=stored.config.get("trained_on_speech") is True)
         batcher = Batcher(args.sample_rate, options, mono=not cls.keeps_channels(args))
         return cls.build_predictor(cls.restore_for_inference(stored, source, graph).to(batcher.device), batcher)
 

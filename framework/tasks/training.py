@@ -20,6 +20,7 @@ from framework.models.abs_model import AbsModel
 from framework.models.storage import WEIGHTS_FILE, StoredModel, Weights
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions
+from framework.tasks.speech_check import is_speech
 from framework.train import optim_choices, scheduler_choices
 from framework.train.batch_size import default_batch_seconds, report_idle_ranks
 from framework.train.checkpoints import Checkpoints, Progress
@@ -120,6 +121,8 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         model_config = task.model_config(args)
         longest = max(corpora["train_data"].longest, joiner.max_seconds if joiner else 0)
         model_config["longest_training_clip"] = round(longest, 2)
+        if model.decoding:
+            model_config["trained_on_speech"] = world.on_main(lambda: is_speech(corpora["train_data"]))
 
         def publish(weights: Weights) -> None:
             experiment.publish_model(StoredModel(model_config, model.stored_weights(weights)))

@@ -43,7 +43,7 @@ class CTCDecoding(AbsDecoding):
         search = Search(codec, options, decoder)
         # A frame to spare, so that a clip of one window is never cut.
         segment_frames = min(windows.size, _LONGEST_SEGMENT * self.batcher.rate) // windows.stride + 1
-        for clip, emissions in self.emitter(audios, with_frames=options.needs_decoder):
+        for clip, emissions in self.emitter(audios, options.needs_decoder, self.batcher.vad):
             try:
                 spans, alternatives = search(emissions, segment_frames)
             except ClipError as error:

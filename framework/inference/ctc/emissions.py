@@ -8,7 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from framework.data.audio import Audio
-from framework.inference.batching import Batcher, Clip, Piece
+from framework.decoders.greedy import runs
+from framework.inference.batching import Batcher, Clip, Cut, Piece
+from framework.inference.vad import Span, SpeechDetector
 from framework.inference.windows import Windows, join_windows
 from framework.models.asr import ASRModel
 from framework.utils.errors import ClipError
@@ -16,6 +18,10 @@ from framework.utils.errors import ClipError
 NEVER = -1e4
 NOT_FINITE = "the model's output for it is not finite"
 _NEIGHBOURHOOD = 12  # frames on either side of a cut in which two windows should agree
+_SPEECH_MARGIN_SECONDS = 1.5  # a model may put a token well before or after its sound
+# The mean probability that tokens need where no speech was detected, and where it is in doubt.
+_SURE, _PLAUSIBLE = 0.9, 0.5
+_FEWEST_SURE_TOKENS = 3  # a model is often sure of one letter in a bark or a click
 
 
 @dataclass(frozen=True)
@@ -63,13 +69,21 @@ class Emitter:
         self.model = model
         self.batcher = batcher
         self.windows = Windows(batcher.window_seconds, batcher.rate, model.acoustic.samples_per_frame())
+        self.speech_margin = round(_SPEECH_MARGIN_SECONDS * batcher.rate)
+        self._is_space = np.array([not surface.strip() for surface in model.codec.surfaces])  # the blank too
 
     def __call__(
-        self, audios: Iterable[Audio], with_frames: bool = False
+        self, audios: Iterable[Audio], with_frames: bool = False, vad: bool = False
     ) -> Iterator[tuple[Clip, Iterator[Emissions]]]:
         """Each clip with its emissions, whose iterator raises the clip's ClipError. Read them in order."""
-        for clip, pieces in self.batcher(audios, self.windows.cut, functools.partial(self.compute, with_frames)):
+        cut: Cut = self.cut_with_speech if vad else self.windows.cut
+        for clip, pieces in self.batcher(audios, cut, functools.partial(self.compute, with_frames)):
             yield clip, self.join(piece.result for piece in pieces)
+
+    def cut_with_speech(self, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray, list[Span]]]:
+        detector = SpeechDetector(self.batcher.rate)
+        for start, samples in self.windows.cut(detector.listen(blocks)):
+            yield start, samples, detector.between(start, start + len(samples), self.speech_margin)
 
     def compute(self, with_frames: bool, pieces: Sequence[Piece]) -> list[Emissions | ClipError]:
         frames, lengths = self.model.acoustic(*self.batcher.pad(pieces))
@@ -77,7 +91,28 @@ class Emitter:
         for piece, emissions in zip(pieces, rows, strict=True):
             if piece.is_silent:
                 emissions.silence(self.model.blank_id)
+            elif piece.speech is not None and np.isfinite(emissions.log_probs).all():
+                self.keep_to_speech(emissions, piece.speech)
         return [row if np.isfinite(row.log_probs).all() else ClipError(NOT_FINITE) for row in rows]
+
+    def keep_to_speech(self, emissions: Emissions, speech: Sequence[Span]) -> None:
+        """Remove the text where nobody speaks. The less sure the detector is of speech, the surer the model must be."""
+        self._clear_between(emissions, speech, _SURE, _FEWEST_SURE_TOKENS)
+        self._clear_between(emissions, [span for span in speech if span.is_certain], _PLAUSIBLE, 1)
+
+    def _clear_between(self, emissions: Emissions, speech: Sequence[Span], probability: float, tokens: int) -> None:
+        """Leave only blanks and spaces in each stretch between these spans, unless it has so many tokens so likely."""
+        stride = self.windows.stride
+        starts = [0, *(span.end // stride + 1 for span in speech)]
+        ends = [*(span.start // stride for span in speech), len(emissions)]
+        for start, end in zip(starts, ends, strict=True):
+            if not len(log_probs := emissions.log_probs[start:end]):
+                continue
+            labels = log_probs.argmax(axis=1)
+            written = [run.probability for run in runs(labels, log_probs.max(axis=1)) if not self._is_space[run.token]]
+            if len(written) < tokens or np.mean(written) < probability:
+                log_probs[:] = NEVER
+                log_probs[np.arange(len(labels)), np.where(self._is_space[labels], labels, self.model.blank_id)] = 0
 
     def join(self, windows: Iterable[Emissions]) -> Iterator[Emissions]:
         return join_windows(windows, self.windows.hop_frames, functools.partial(best_cut, blank=self.model.blank_id))

@@ -11,6 +11,7 @@ from torch import Tensor
 from framework.data.audio import Audio, SoundMeter, stream_audio
 from framework.inference.batching import Batcher, Clip, Piece
 from framework.inference.ctc.emissions import NOT_FINITE, Emissions, Emitter, emit
+from framework.inference.vad import SpeechDetector
 from framework.utils.console import progress
 from framework.utils.errors import ClipError
 
@@ -83,33 +84,43 @@ class StreamEmitter(Emitter):
     """For a model that streams. Audio longer than a window is not cut up, but run with its history carried along."""
 
     def __call__(
-        self, audios: Iterable[Audio], with_frames: bool = False
+        self, audios: Iterable[Audio], with_frames: bool = False, vad: bool = False
     ) -> Iterator[tuple[Clip, Iterator[Emissions]]]:
-        for clip, pieces in self.batcher(audios, self._if_short, functools.partial(self.compute, with_frames)):
-            yield clip, self._emissions(clip, pieces, with_frames)
+        cut = functools.partial(self._if_short, vad)
+        for clip, pieces in self.batcher(audios, cut, functools.partial(self.compute, with_frames)):
+            yield clip, self._emissions(clip, pieces, with_frames, vad)
 
-    def _if_short(self, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
+    def _if_short(self, vad: bool, blocks: Iterator[np.ndarray]) -> Iterator[Any]:
         """Short clips are still batched. A long one has no piece, and only keeps its place among them."""
         windows = self.windows.cut(blocks)
         first = next(windows)
         if next(windows, None) is None:
-            yield first
+            yield from self.cut_with_speech(iter([first[1]])) if vad else [first]
 
-    def _emissions(self, clip: Clip, pieces: Iterator[Piece], with_frames: bool) -> Iterator[Emissions]:
+    def _emissions(self, clip: Clip, pieces: Iterator[Piece], with_frames: bool, vad: bool) -> Iterator[Emissions]:
         if (piece := next(pieces, None)) is not None:
             yield piece.result
             return
         rate, frames = self.batcher.rate, FrameStream(self.model, self.batcher, with_frames)
         clip.has_sound = any(map(SoundMeter().hears, stream_audio(clip.audio, rate)))  # seldom more than one block
+        detector = SpeechDetector(rate)
+        blocks = detector.listen(self.batcher.blocks(clip)) if vad else self.batcher.blocks(clip)
 
         def pushed() -> Iterator[Emissions]:
             with progress(None, "Audio done", unit="s", position=1) as bar:
-                for block in self.batcher.blocks(clip):
+                for block in blocks:
                     yield frames.push(block)
                     bar.update(round(len(block) / rate))
             yield frames.push(np.zeros(0, np.float32), is_last=True)
 
+        start, clip.has_speech = 0, not vad
         for emissions in filter(len, pushed()):
+            end = start + len(emissions) * self.windows.stride
             if not clip.has_sound:
                 emissions.silence(self.model.blank_id)
+            elif vad:
+                speech = detector.between(start, end, self.speech_margin)
+                clip.has_speech |= any(span.is_certain for span in speech)
+                self.keep_to_speech(emissions, speech)
+            start = end
             yield emissions

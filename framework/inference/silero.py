@@ -1,0 +1,54 @@
+"""Silero VAD's network, run over all the frames of a stretch at once.
+
+Only the weights come from ``silero-vad``. Importing that package sets PyTorch's thread count to 1 for the whole
+process, and its model keeps state between calls and takes one frame a call.
+"""
+
+import functools
+from importlib.metadata import distribution
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from framework.models.storage import read_weights
+
+RATE = 16000
+FRAME = 512  # samples
+CONTEXT = 64  # samples before a frame that are seen with it
+_FFT_SIZE, _FFT_HOP = 256, 128
+_STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
+
+
+class Silero:
+    """Keeps no state between calls, so threads can share it."""
+
+    def __init__(self) -> None:
+        path = distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k.safetensors")
+        self.weights = read_weights(Path(str(path)))
+        self.window = torch.hann_window(_FFT_SIZE, dtype=torch.float32, device="cpu")
+        self.lstm = nn.LSTM(128, 128, device="meta")  # which draws no random numbers
+        names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        self.lstm.load_state_dict({f"{name}_l0": self.weights[f"lstm_cell.{name}"] for name in names}, assign=True)
+
+    def __call__(self, frames: Tensor) -> Tensor:
+        """(T, CONTEXT + FRAME) samples to the (T,) probabilities of speech."""
+        with torch.inference_mode(), torch.autocast("cpu", enabled=False):
+            slices = F.pad(frames, (0, CONTEXT), "reflect").unfold(1, _FFT_SIZE, _FFT_HOP)
+            spectra = torch.fft.rfft(slices * self.window)
+            hidden = (spectra.real.square() + spectra.imag.square()).sqrt()  # (T, slices, bins)
+            for name, stride in _STRIDES.items():
+                # Over so few slices, a matrix product is faster than a convolution.
+                neighbours = F.pad(hidden, (0, 0, 1, 1)).unfold(1, 3, stride).flatten(2)
+                hidden = self._linear(name, neighbours).relu()
+            hidden, _ = self.lstm(hidden)
+            return self._linear("final_conv", hidden.relu()).sigmoid().flatten()
+
+    def _linear(self, name: str, inputs: Tensor) -> Tensor:
+        return F.linear(inputs, self.weights[f"{name}.weight"].flatten(1), self.weights[f"{name}.bias"])
+
+
+@functools.cache
+def load_silero() -> Silero:
+    return Silero()
