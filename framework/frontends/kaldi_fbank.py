@@ -16,10 +16,12 @@ _PREEMPHASIS = 0.97
 
 
 class KaldiFbank(AbsFrontend):
-    """Args:
-    window_ms, hop_ms: a frame's length and spacing. Frames lie wholly inside the clip.
-    dither: the noise, in 16-bit steps, that lifts digital silence. Its mean power is added, so nothing is random.
-    stack_frames, stack_stride: join this many neighbouring frames into one, and keep every so many.
+    """The features of Kaldi's compute-fbank-feats, with neighbouring frames stacked if asked.
+
+    Args:
+        window_ms, hop_ms: a frame's length and spacing. Frames lie wholly inside the clip.
+        dither: the noise, in 16-bit steps, that lifts digital silence. Its mean power is added, so nothing is random.
+        stack_frames, stack_stride: join this many neighbouring frames into one, and keep every so many.
     """
 
     spectrum: Tensor
@@ -40,8 +42,10 @@ class KaldiFbank(AbsFrontend):
         super().__init__()
         self.width, self.shift = int(sample_rate * window_ms / 1000), int(sample_rate * hop_ms / 1000)
         require_positive(hop_ms=self.shift, stack_frames=stack_frames, stack_stride=stack_stride)
-        if n_mels < 4 or not 2 <= self.width <= 8192:
-            raise ValueError("n_mels must be at least 4, and window_ms cover 2 to 8192 samples")
+        if not 4 <= n_mels <= 1024 or not 2 <= self.width <= 8192:
+            raise ValueError("n_mels must be from 4 to 1024, and window_ms cover 2 to 8192 samples")
+        if stack_frames > 1024:
+            raise ValueError("the limit for stack_frames is 1024")
         self.stack_frames, self.stack_stride = stack_frames, stack_stride
         self.hop_length = self.shift * stack_stride
         self.reach = (stack_frames - 1) // 2 * self.shift, stack_frames // 2 * self.shift + self.width

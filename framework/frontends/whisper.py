@@ -1,8 +1,9 @@
+"""Whisper's log mel features."""
+
 import torch
 from torch import Tensor
 from torchaudio.functional import melscale_fbanks
 
-from framework.config.conf import require_positive
 from framework.frontends.abs_frontend import AbsFrontend
 from framework.layers.padding import valid_mask, zero_padding
 
@@ -19,7 +20,8 @@ class WhisperLogMel(AbsFrontend):
 
     def __init__(self, sample_rate: int = 16000, n_mels: int = 80) -> None:
         super().__init__()
-        require_positive(n_mels=n_mels)
+        if not 1 <= n_mels <= 1024:
+            raise ValueError("n_mels must be from 1 to 1024")
         if sample_rate != 16000:
             raise ValueError("the whisper front end needs --sample_rate 16000")
         filters = melscale_fbanks(_WINDOW // 2 + 1, 0, 8000, n_mels, sample_rate, "slaney", "slaney")

@@ -27,7 +27,8 @@ class GumbelQuantizer(nn.Module):
         # Large weights, so that from the first step the input decides the entry and the noise does not.
         nn.init.normal_(self.scores.weight)
         nn.init.zeros_(self.scores.bias)
-        self.codebook = nn.Parameter(torch.rand(1, groups * entries, size // groups))
+        self.codebook = nn.Parameter(torch.empty(1, groups * entries, size // groups))
+        nn.init.uniform_(self.codebook)
 
     def forward(self, x: Tensor, temperature: Tensor) -> Quantized:
         logits = self.scores(x).float().unflatten(-1, (self.groups, self.entries))

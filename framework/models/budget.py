@@ -1,48 +1,85 @@
-"""Building a model whose weights are about to be loaded, from a config that may come from a stranger."""
+"""Building a model whose weights are about to be loaded, from a config that may come from a stranger.
 
-from collections.abc import Callable, Iterator, Mapping
+Tensors are counted as modules register them. PyTorch's layers register theirs before they write to them, so a tensor
+that is refused has taken no memory.
+
+A trial build on the meta device cannot do this job. Mel filter banks and pretraining models compute real values in
+``__init__``, as users' parts may; a module that is first imported in such a build keeps meta tensors for good; and the
+first normal draw there imports PyTorch's compiler, which takes longer than loading wav2vec2 Base.
+"""
+
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch.nn.modules import module as module_hooks
 
 from framework.utils.errors import UserError, first_line
 
-_FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn}
-_INITIALIZERS = {nn.init.kaiming_uniform_, nn.init.uniform_, nn.init.normal_}
-_SPARE_ELEMENTS, _SPARE_TENSORS = 50_000_000, 1000  # for filter banks, and whatever else is not stored
-_innermost = ContextVar["_Budget | None"]("budget", default=None)  # a front end may hold a model of its own
+_SPARE_ELEMENTS, _SPARE_PARTS = 50_000_000, 1000  # for filter banks, and whatever else is not stored
+_TOO_LARGE = "it is far larger than the stored weights"
+# Each ends its __init__ by calling reset_parameters, and together they hold nearly all of a large model.
+_RANDOM_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Embedding, nn.LSTM, nn.GRU)
 
 
-class _Budget(TorchFunctionMode):
+class _Budget:
+    """How many more tensors and modules, and how many more elements, a build may register."""
+
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
-        super().__init__()
         self.elements = 2 * sum(tensor.numel() for tensor in weights.values()) + _SPARE_ELEMENTS
-        self.tensors = 4 * len(weights) + _SPARE_TENSORS
+        self.parts = 8 * len(weights) + _SPARE_PARTS
+        self.undrawn_layers: list[nn.Module] = []
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func in _INITIALIZERS and isinstance(target := kwargs.get("tensor"), nn.Parameter):
-            return target  # drawing what is about to be replaced takes seconds in a large model
-        if func in _FACTORIES and _innermost.get() is self:
-            self.elements -= torch.empty(*args, device="meta").numel() if args else 0
-            self.tensors -= 1
-            if min(self.elements, self.tensors) < 0:
-                raise MemoryError("it is far larger than the stored weights")
-        return func(*args, **kwargs)
+    def count(self, part: Tensor | nn.Module | None) -> None:
+        self.parts -= 1
+        if isinstance(part, Tensor) and not nn.parameter.is_lazy(part):
+            self.elements -= part.numel()
+        if self.parts < 0 or self.elements < 0:
+            raise MemoryError(_TOO_LARGE)
+
+    def skip_random_weights(self, layer: nn.Module) -> None:
+        """Until the build ends. Drawing what is about to be replaced takes seconds in a large model."""
+        if type(layer) in _RANDOM_LAYERS and "reset_parameters" not in vars(layer):
+            vars(layer)["reset_parameters"] = _draw_nothing
+            self.undrawn_layers.append(layer)
+
+
+def _draw_nothing() -> None:
+    pass
+
+
+# Each thread has its own, and a front end that holds a model of its own sets another within the first.
+_current_budget = ContextVar[_Budget | None]("budget", default=None)
+
+
+def _on_registration(owner: nn.Module, name: str, part: Tensor | nn.Module | None) -> None:
+    if budget := _current_budget.get():
+        budget.count(part)
+        budget.skip_random_weights(owner)
+
+
+# Never removed, because PyTorch's tables of hooks cannot change while another thread builds a module.
+module_hooks.register_module_parameter_registration_hook(_on_registration)
+module_hooks.register_module_buffer_registration_hook(_on_registration)
+module_hooks.register_module_module_registration_hook(_on_registration)
 
 
 @contextmanager
 def building_for(weights: Mapping[str, Tensor], source: object) -> Iterator[None]:
-    """Refuse, before the memory is taken, a model that these weights could never fill. All of them must be loaded."""
-    token = _innermost.set(budget := _Budget(weights))
+    """Refuse, before the memory is taken, a model that these weights could never fill.
+
+    Layers built in this block get no random weights, so all of them must be loaded afterwards.
+    """
+    budget = _Budget(weights)
+    token = _current_budget.set(budget)
     try:
-        with budget:
-            yield
+        yield
     except (MemoryError, RuntimeError, ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise UserError(f"{source}: the model that its config describes cannot be built: {first_line(error)}") from None
+        # The system may refuse even the addresses for a tensor, before it can be counted.
+        reason = _TOO_LARGE if "DefaultCPUAllocator" in str(error) else first_line(error)
+        raise UserError(f"{source}: the model that its config describes cannot be built: {reason}") from None
     finally:
-        _innermost.reset(token)
+        _current_budget.reset(token)
+        for layer in budget.undrawn_layers:
+            del vars(layer)["reset_parameters"]
