@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from framework.interop.onnx.recurrent import RECURRENT_REWRITES
+
 # With no type given, the exporter adds a cast that keeps ONNX Runtime from folding what follows.
 _steps = partial(torch.arange, dtype=torch.int64)
 
@@ -89,30 +91,12 @@ def _is_one(size: Any) -> bool:
     return isinstance(size, int) and size == 1
 
 
-def _recurrent(kind: str, gates: list[int], x: Any, state: Any, weights: Any, *options: Any) -> Any:
-    """One layer in one direction as ONNX's own operator, where tracing would unroll it for a single length."""
-    has_biases, layers, _, _, is_bidirectional, batch_first = options
-    if not (has_biases is True and layers == 1 and batch_first and not is_bidirectional and len(weights) == 4):
-        return None
-    states, size = list(state) if kind == "LSTM" else [state], weights[1].shape[1]
-    ordered = [torch.cat([weight[gate * size : (gate + 1) * size] for gate in gates])[None] for weight in weights]
-    out, *last = torch.onnx.ops.symbolic_multi_out(
-        kind,
-        [x.transpose(0, 1), *ordered[:2], torch.cat(ordered[2:], dim=1), None, *states],
-        {"hidden_size": size, **({"linear_before_reset": 1} if kind == "GRU" else {})},
-        dtypes=[x.dtype] * (1 + len(states)),
-        shapes=[(x.shape[1], 1, x.shape[0], size), *(part.shape for part in states)],
-    )
-    return out.squeeze(1).transpose(0, 1), *last
-
-
 _REWRITES: dict[Any, Callable[..., Any]] = {
     nn.functional.linear: _linear,
     nn.functional.conv2d: _conv2d,
     nn.functional.embedding_bag: _embedding_bag,
     nn.functional.scaled_dot_product_attention: _attention,
-    torch.lstm: partial(_recurrent, "LSTM", [0, 3, 1, 2]),  # ONNX orders the gates differently
-    torch.gru: partial(_recurrent, "GRU", [1, 0, 2]),
+    **RECURRENT_REWRITES,
     torch.arange: _arange,
     torch.stft: _stft,
     Tensor.sum: _sum,
