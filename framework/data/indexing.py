@@ -39,9 +39,8 @@ def read_corpus(folders: Sequence[Path], clips_path: Path, selection: Selection)
     """Index the directories beside ``clips_path``. Unchanged lists of shards are not read again."""
     summary_path = clips_path.with_suffix(".json")
     files = (folder.absolute() / name for folder in folders for name in (*DATA_FILES, *selection.data_files))
-    stamp = repr(
-        [selection, *((file, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists())]
-    )
+    versions = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
+    stamp = repr([selection, *versions])
     with suppress(FileNotFoundError, ValueError):
         summary = json.loads(summary_path.read_bytes())
         if summary.pop("stamp") == stamp and clips_path.exists():
@@ -62,36 +61,44 @@ def read_corpus(folders: Sequence[Path], clips_path: Path, selection: Selection)
 
 
 def _list_clips(folder: Path, selection: Selection, listed: Table, dropped: dict[str, str]) -> bool:
-    """Add a directory's clips, each under the number that places it in a large corpus. True if all are in shards."""
+    """Add a directory's clips, and return whether all of them are in shards."""
     extra_files = [name for name in selection.data_files if name != "text"]
     has_text = "text" in selection.data_files or (selection.reads_text and (folder / "text").is_file())
-    transcripts = sum(1 for _ in read_lines(folder / "text")) if has_text and (folder / "wav.scp").exists() else 0
+    unmatched_transcripts = 0
+    if has_text and (folder / "wav.scp").exists():
+        unmatched_transcripts = sum(1 for _ in read_lines(folder / "text"))
     in_shards = True
     for clip in progress(iter_data_dir(folder, selection.allow_pipes, extra_files, has_text), "Listing", unit="clip"):
-        # A pool is then a random sample of the corpus, and yet touches few shards.
-        place = zlib.crc32(os.fsencode(os.path.basename(clip.audio.location) if clip.audio.member else clip.id))
-        if first := listed.add(clip.id, pack(clip), place):
+        if first := listed.add(clip.id, pack(clip), sort_key=_sort_key(clip)):
             raise UserError(f"{clip.origin}: duplicate id '{clip.id}', first at {unpack(first.value).origin}")
         absent = ["text"] if has_text and clip.text is None else []
-        if absent := absent + [name for name in extra_files if name not in clip.extra]:
+        absent += [name for name in extra_files if name not in clip.extra]
+        if absent:
             dropped[clip.id] = f"it has no line in {absent[0]}"
-        transcripts -= clip.text is not None
+        if clip.text is not None:
+            unmatched_transcripts -= 1
         in_shards &= clip.audio.member is not None
-    if transcripts:
+    if unmatched_transcripts:
         _warn_of_orphans(folder, selection.allow_pipes)
     return in_shards
+
+
+def _sort_key(clip: Utterance) -> int:
+    """A checksum that orders a large corpus, so that a pool is a random sample of it and yet touches few shards."""
+    name = os.path.basename(clip.audio.location) if clip.audio.member else clip.id
+    return zlib.crc32(os.fsencode(name))
 
 
 def _warn_of_orphans(folder: Path, allow_pipes: bool) -> None:
     with_audio = Table()
     for clip in iter_audio_list(folder, allow_pipes):
-        with_audio.add(clip.id, "", 0)
+        with_audio.add(clip.id, "")
     orphans = [uid for uid, _ in read_table(folder / "text").items("id") if uid not in with_audio]
     logger.warning("%s has transcripts with no audio: %s", folder / "text", first_few(orphans))
 
 
 def _write_usable(listed: Table, corpus: Corpus, selection: Selection) -> None:
-    entries = listed.items("id" if len(listed) <= POOL_ROWS else "line, id")
+    entries = listed.items("id" if len(listed) <= POOL_ROWS else "sort_key, id")
     labelled = (unpack(entry.value) for uid, entry in entries if uid not in corpus.dropped)
     measured = measure_durations(labelled, corpus.clips_path.with_name("durations.sqlite"))
     with (
@@ -108,8 +115,10 @@ def _write_usable(listed: Table, corpus: Corpus, selection: Selection) -> None:
             rows = round(seconds / cropped)
             records.write(np.array((clips.tell(), cropped), RECORD).tobytes() * rows)
             clips.write(_line(clip, seconds))
-            corpus.rows, corpus.clips = corpus.rows + rows, corpus.clips + 1
-            corpus.seconds, corpus.longest = corpus.seconds + seconds, max(corpus.longest, cropped)
+            corpus.rows += rows
+            corpus.clips += 1
+            corpus.seconds += seconds
+            corpus.longest = max(corpus.longest, cropped)
 
 
 def _line(clip: Utterance, seconds: float) -> bytes:

@@ -23,12 +23,14 @@ class Table:
         self._db = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._db.close)
         self._db.executescript(
-            "PRAGMA journal_mode = OFF; CREATE TABLE entries (id TEXT PRIMARY KEY, value TEXT, line INTEGER)"
+            "PRAGMA journal_mode = OFF; "
+            "CREATE TABLE entries (id TEXT PRIMARY KEY, value TEXT, line INTEGER, sort_key INTEGER)"
         )
 
-    def add(self, key: str, value: str, line: int) -> Entry | None:
+    def add(self, key: str, value: str, line: int = 0, sort_key: int = 0) -> Entry | None:
         """Add an entry, or return the one that already has this id."""
-        added = self._db.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", (key, value, line)).rowcount
+        row = key, value, line, sort_key
+        added = self._db.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?)", row).rowcount
         return None if added else self.get(key)
 
     def get(self, key: str) -> Entry | None:
@@ -39,7 +41,7 @@ class Table:
         return entry.value if (entry := self.get(key)) else None
 
     def items(self, order: str = "rowid") -> Iterator[tuple[str, Entry]]:
-        """As they were added, or in the order of the columns ``id`` and ``line``."""
+        """As they were added, or in the order of the columns ``id`` and ``sort_key``."""
         rows = self._db.execute(f"SELECT id, value, line FROM entries ORDER BY {order}")
         for key, value, line in rows:
             yield key, Entry(value, line)
