@@ -1,3 +1,5 @@
+"""The interface of attention decoders."""
+
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -6,7 +8,7 @@ from torch import Tensor, nn
 
 
 class AbsDecoder(nn.Module, ABC):
-    """Built as ``cls(vocab_size=..., encoder_output_size=..., **decoder_conf)``."""
+    """An attention decoder, built as ``cls(vocab_size=..., encoder_output_size=..., **decoder_conf)``."""
 
     @abstractmethod
     def forward(self, memory: Tensor, memory_lengths: Tensor, tokens: Tensor) -> Tensor:

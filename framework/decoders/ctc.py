@@ -13,7 +13,7 @@ _LEAST_PRIOR = 1e-2
 
 
 class AbsCTC(nn.Module, ABC):
-    """Built as ``cls(vocabulary=..., encoder_output_size=..., **ctc_conf)``."""
+    """A CTC output layer, built as ``cls(vocabulary=..., encoder_output_size=..., **ctc_conf)``."""
 
     @abstractmethod
     def forward(self, frames: Tensor) -> Tensor:
@@ -21,6 +21,8 @@ class AbsCTC(nn.Module, ABC):
 
 
 class LinearCTC(AbsCTC):
+    """One dense layer from frames to tokens."""
+
     def __init__(self, vocabulary: Vocabulary, encoder_output_size: int, dropout_rate: float = 0.0) -> None:
         super().__init__()
         self.dropout = Dropout(dropout_rate)

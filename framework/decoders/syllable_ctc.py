@@ -11,9 +11,10 @@ from framework.text.vocabulary import Vocabulary
 
 
 class SyllableCTC(AbsCTC):
-    """A syllable's logit is the sum of five: its initial, final, tone, toneless syllable, and final with tone.
+    """A CTC layer that scores a syllable by its parts.
 
-    So a syllable that no corpus has, as learners say them, is still recognised from its parts.
+    Its logit is the sum of five: its initial, final, tone, toneless syllable, and final with tone. So a syllable that
+    no corpus has, as learners say them, is still recognised.
     """
 
     part_ids: Tensor

@@ -1,6 +1,6 @@
 """A pre-norm Transformer decoder."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,17 @@ from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward
 
 
+class LayerCache(NamedTuple):
+    """What one layer keeps from one step of a search to the next."""
+
+    past: Tensor  # (2, K, heads, L, D / heads): the keys and the values of each prefix's earlier positions
+    memory_key: Tensor  # (1, heads, T, D / heads)
+    memory_value: Tensor
+
+
 class DecoderLayer(nn.Module):
+    """Causal self-attention, attention to the encoder's frames and a feed-forward block."""
+
     def __init__(self, size: int, heads: int, linear_units: int, dropout_rate: float, attention_dropout: float) -> None:
         super().__init__()
         self.self_attention = SelfAttention(size, heads, attention_dropout)
@@ -29,20 +39,28 @@ class DecoderLayer(nn.Module):
         x = x + self.dropout(self.cross_attention(self.norms[1](x), memory, valid))
         return x + self.dropout(self.feed_forward(self.norms[2](x)))
 
-    def step(self, x: Tensor, past: Tensor, memory: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
-        """The newest position (K, 1, D), given the earlier ones' keys and values (2, K, heads, L, D / heads)."""
+    def first_cache(self, memory: Tensor) -> LayerCache:
+        """For one empty prefix, from one clip's (1, T, D) frames."""
+        key, value = self.cross_attention.split_heads(self.cross_attention.key_value(memory), 2)
+        no_positions = key[:, :, :0]
+        return LayerCache(torch.stack([no_positions, no_positions]), key.contiguous(), value.contiguous())
+
+    def step(self, x: Tensor, cache: LayerCache, parents: Tensor) -> tuple[Tensor, LayerCache]:
+        """The output for the newest position, (K, 1, D), of prefixes that continue the cache's (K,) ``parents``."""
         own, cross = self.self_attention, self.cross_attention
         query, key, value = own.split_heads(own.query_key_value(self.norms[0](x)), 3)
-        past = torch.cat([past, torch.stack([key, value])], dim=3)
-        x = x + own.attend(query, past[0], past[1])
+        past = torch.cat([cache.past[:, parents], torch.stack([key, value])], dim=3)
+        keys, values = past
+        x = x + own.attend(query, keys, values)
         # All K prefixes ask about one clip, so they go as the positions of one row.
         (query,) = cross.split_heads(cross.query(self.norms[1](x)).transpose(0, 1), 1)
-        key, value = memory
-        x = x + cross.attend(query, key, value).transpose(0, 1)
-        return x + self.feed_forward(self.norms[2](x)), past
+        x = x + cross.attend(query, cache.memory_key, cache.memory_value).transpose(0, 1)
+        return x + self.feed_forward(self.norms[2](x)), cache._replace(past=past)
 
 
 class TransformerDecoder(AbsDecoder):
+    """A Transformer that predicts each next token from the earlier ones and the encoder's frames."""
+
     def __init__(
         self,
         vocab_size: int,
@@ -77,12 +95,9 @@ class TransformerDecoder(AbsDecoder):
         x = self.embedding(tokens[:, -1:]) + sinusoids(tokens.shape[1], memory.shape[2], tokens.device)[-1]
         layers: list[Any] = list(self.layers)
         if cache is None:
-            cache = []
-            for layer in layers:
-                key, value = layer.cross_attention.split_heads(layer.cross_attention.key_value(memory), 2)
-                cache.append((torch.stack([key[:, :, :0]] * 2), (key.contiguous(), value.contiguous())))
-        kept = []
-        for layer, (past, projected) in zip(layers, cache, strict=True):
-            x, past = layer.step(x, past[:, parents], projected)
-            kept.append((past, projected))
-        return self.output(self.norm(x[:, 0])), kept
+            cache = [layer.first_cache(memory) for layer in layers]
+        new_cache = []
+        for layer, layer_cache in zip(layers, cache, strict=True):
+            x, layer_cache = layer.step(x, layer_cache, parents)
+            new_cache.append(layer_cache)
+        return self.output(self.norm(x[:, 0])), new_cache

@@ -7,8 +7,14 @@ from framework.utils.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from framework.encoders.abs_encoder import AbsEncoder as AbsEncoder
+    from framework.encoders.padding_contract import PaddingContractError as PaddingContractError
+    from framework.encoders.padding_contract import check_padding_contract as check_padding_contract
 
-__getattr__ = lazy_exports(AbsEncoder="framework.encoders.abs_encoder")
+__getattr__ = lazy_exports(
+    AbsEncoder="framework.encoders.abs_encoder",
+    PaddingContractError="framework.encoders.padding_contract",
+    check_padding_contract="framework.encoders.padding_contract",
+)
 
 # The normalize_conf of utterance_mvn that encoders of the waveform are trained with.
 WAVEFORM_NORM = {"norm_vars": True, "eps": 1e-7}

@@ -13,7 +13,7 @@ from framework.layers.dropout import Dropout
 from framework.layers.norms import MaskedBatchNorm, use_classic_epsilon
 from framework.layers.padding import valid_mask, valid_mask_if_padded, zero_padding
 from framework.layers.positions import rotary_table, sinusoids
-from framework.layers.relative_attention import RelativeSelfAttention, legacy_distances, relative_distances
+from framework.layers.relative_attention import Distances, RelativeSelfAttention, legacy_distances, relative_distances
 from framework.layers.stack import LayerStack
 from framework.layers.subsampling import InputLayer
 from framework.layers.transformer import FeedForward
@@ -22,6 +22,8 @@ ConvolutionNorm = Literal["layer", "batch"]
 
 
 class ConvolutionModule(nn.Module):
+    """A gated depthwise convolution over time, between two dense layers."""
+
     def __init__(self, size: int, kernel_size: int, norm: ConvolutionNorm = "layer") -> None:
         super().__init__()
         if kernel_size < 1 or kernel_size % 2 == 0:
@@ -42,6 +44,8 @@ class ConvolutionModule(nn.Module):
 
 
 class ConformerLayer(nn.Module):
+    """Feed-forward, attention, convolution and feed-forward blocks, each with a norm before it."""
+
     def __init__(
         self,
         attention: SelfAttention,
@@ -109,7 +113,8 @@ class ConformerEncoder(SubsamplingEncoder):
     ) -> None:
         super().__init__(input_layer, input_size, output_size, subsampling_channels, dropout_rate, classic)
         require_positive(attention_heads=attention_heads, linear_units=linear_units)
-        if output_size % (multiple := 2 * attention_heads if positions == "rotary" else 2):
+        multiple = 2 * attention_heads if positions == "rotary" else 2
+        if output_size % multiple:
             raise ValueError(
                 f"output_size must be a multiple of {multiple}: even, and for rotary positions in each head"
             )
@@ -123,12 +128,10 @@ class ConformerEncoder(SubsamplingEncoder):
         self.always_masks = attention_window > 0 or positions.startswith("relative")
         self.head_size = output_size // attention_heads
         attention_class = RelativeSelfAttention if positions.startswith("relative") else SelfAttention
-        attentions = (
-            attention_class(output_size, attention_heads, attention_dropout_rate, window=attention_window)
-            for _ in range(num_blocks)
-        )
-        layers = (
-            ConformerLayer(
+
+        def build_layer() -> ConformerLayer:
+            attention = attention_class(output_size, attention_heads, attention_dropout_rate, window=attention_window)
+            return ConformerLayer(
                 attention,
                 linear_units,
                 cnn_module_kernel,
@@ -137,9 +140,8 @@ class ConformerEncoder(SubsamplingEncoder):
                 cnn_module_norm,
                 norm_each_layer,
             )
-            for attention in attentions
-        )
-        self.layers = LayerStack(layers, layer_drop_rate)
+
+        self.layers = LayerStack((build_layer() for _ in range(num_blocks)), layer_drop_rate)
         self.norm = nn.LayerNorm(output_size) if classic or not norm_each_layer else nn.Identity()
         if classic:
             use_classic_epsilon(self)
@@ -152,33 +154,38 @@ class ConformerEncoder(SubsamplingEncoder):
         if self.positions == "absolute":
             x = x + sinusoids(x.shape[1], self.size, x.device)
         x = self.dropout(x)
-        if self.half_rate is None or self.merge_pairs is None:
+        if self.half_rate is None:
             outputs = self._run_part(x, lengths, slice(None), keep_all)
         else:
-            *lower, x = self._run_part(x, lengths, slice(self.half_rate.start), keep_all)
-            # Each frame beside the next, of which every other is kept. An odd last frame is beside zeros.
-            pairs = torch.cat([x, nn.functional.pad(zero_padding(x, lengths)[:, 1:], (0, 0, 0, 1))], dim=2)[:, ::2]
-            middle = self._run_part(self.merge_pairs(pairs), (lengths + 1) // 2, self.half_rate, keep_all)
-            owners = torch.arange(x.shape[1], device=x.device) // 2
-            middle = [x + output.index_select(1, owners) for output in middle]
-            outputs = [
-                *lower,
-                x,
-                *middle,
-                *self._run_part(middle[-1], lengths, slice(self.half_rate.stop, None), keep_all),
-            ]
-        return [*(outputs[:-1] if keep_all else ()), self.norm(outputs[-1])]
+            lower = self._run_part(x, lengths, slice(self.half_rate.start), keep_all)
+            middle = self._run_at_half_rate(lower[-1], lengths, self.half_rate, keep_all)
+            upper = self._run_part(middle[-1], lengths, slice(self.half_rate.stop, None), keep_all)
+            outputs = [*lower, *middle, *upper]
+        earlier = outputs[:-1] if keep_all else []
+        return [*earlier, self.norm(outputs[-1])]
+
+    def _run_at_half_rate(self, x: Tensor, lengths: Tensor, part: slice, keep_all: bool) -> list[Tensor]:
+        """Run some layers on pairs of frames, and add each pair's output to both of its frames."""
+        assert self.merge_pairs is not None
+        following = nn.functional.pad(zero_padding(x, lengths)[:, 1:], (0, 0, 0, 1))  # zeros after a clip's last
+        pairs = torch.cat([x, following], dim=2)[:, ::2]
+        outputs = self._run_part(self.merge_pairs(pairs), (lengths + 1) // 2, part, keep_all)
+        pair_of_frame = torch.arange(x.shape[1], device=x.device) // 2
+        return [x + output.index_select(1, pair_of_frame) for output in outputs]
 
     def _run_part(self, x: Tensor, lengths: Tensor, part: slice, keep_all: bool) -> list[Tensor]:
         frames = x.shape[1]
-        positions: Any = None
-        if self.positions == "rotary":
-            positions = rotary_table(frames, self.head_size, x.device)
-        elif self.positions != "absolute":
-            if self.positions == "relative":
-                positions = relative_distances(frames, self.size, x.device)
-            else:
-                positions = legacy_distances(frames, self.size, lengths)
-            positions = positions._replace(table=self.dropout(positions.table))
+        positions = self._positions_for_attention(frames, lengths)
         valid = valid_mask(lengths, frames) if self.always_masks else valid_mask_if_padded(lengths, frames)
         return self.layers(x, valid, positions, keep_all=keep_all, part=part)
+
+    def _positions_for_attention(self, frames: int, lengths: Tensor) -> Tensor | Distances | None:
+        if self.positions == "absolute":
+            return None
+        if self.positions == "rotary":
+            return rotary_table(frames, self.head_size, lengths.device)
+        if self.positions == "relative":
+            distances = relative_distances(frames, self.size, lengths.device)
+        else:
+            distances = legacy_distances(frames, self.size, lengths)
+        return distances._replace(table=self.dropout(distances.table))

@@ -34,7 +34,10 @@ class FrameCNN(nn.Module):
 
 
 class Data2VecEncoder(Wav2Vec2Encoder):
-    """Takes wav2vec2's other keys. SpecAugment, not its own masks, is what regularises it in fine-tuning."""
+    """wav2vec 2.0's encoder on log mel frames.
+
+    It takes wav2vec2's other keys. SpecAugment, not its own masks, is what regularises it in fine-tuning.
+    """
 
     input_defaults = {}
 

@@ -8,7 +8,7 @@ from framework.encoders.conformer import ConformerLayer
 from framework.encoders.subsampling_encoder import SubsamplingEncoder
 from framework.layers.attention import CrossAttention, SelfAttention
 from framework.layers.dropout import Dropout
-from framework.layers.padding import valid_mask, zero_padding
+from framework.layers.padding import valid_mask_if_padded, zero_padding
 from framework.layers.positions import rotary_table
 from framework.layers.stack import LayerStack
 from framework.layers.subsampling import InputLayer
@@ -37,16 +37,22 @@ class CrossChannelAttention(CrossAttention):
 
 
 class MFCCALayer(nn.Module):
+    """Attention across the channels, and then a Conformer layer along each of them."""
+
     def __init__(self, across: CrossChannelAttention, along: ConformerLayer, dropout_rate: float) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(across.output.out_features)
         self.across, self.along = across, along
         self.dropout = Dropout(dropout_rate)
 
-    def forward(self, x: Tensor, valid: Tensor, present: Tensor, rotary: Tensor) -> Tensor:
-        """x: (B, T, C, D). valid: (B, T). present: (B, C)."""
-        x = x + self.dropout(self.across(self.norm(x), valid[:, :, None] & present[:, None]))
-        rows = self.along(x.transpose(1, 2).flatten(0, 1), valid.repeat_interleave(x.shape[2], dim=0), rotary)
+    def forward(self, x: Tensor, valid: Tensor | None, present: Tensor, rotary: Tensor) -> Tensor:
+        """x: (B, T, C, D). valid: (B, T), or None where there is no padding. present: (B, C)."""
+        usable, valid_rows = present[:, None].expand(x.shape[:3]), None
+        if valid is not None:
+            usable = usable & valid[:, :, None]
+            valid_rows = valid.repeat_interleave(x.shape[2], dim=0)
+        x = x + self.dropout(self.across(self.norm(x), usable))
+        rows = self.along(x.transpose(1, 2).flatten(0, 1), valid_rows, rotary)
         return rows.unflatten(0, present.shape).transpose(1, 2)
 
 
@@ -55,17 +61,24 @@ class ChannelFusion(nn.Module):
 
     def __init__(self, planes: int) -> None:
         super().__init__()
-        self.expand, self.contract = nn.Conv2d(planes, 2 * planes, 3, padding=1), nn.Conv2d(2 * planes, 1, 3, padding=1)
+        self.expand = nn.Conv2d(planes, 2 * planes, 3, padding=1)
+        self.contract = nn.Conv2d(2 * planes, 1, 3, padding=1)
 
     def forward(self, x: Tensor, present: Tensor, lengths: Tensor) -> Tensor:
         """(B, T, C, D) to (B, T, D). Too few channels are repeated, and too many share planes."""
         planes = torch.arange(self.expand.in_channels, device=x.device)[:, None]
-        places, count = (present.cumsum(dim=1) - 1)[:, None], present.sum(dim=1)[:, None, None]
-        feeds = ((places % len(planes) == planes) | (planes % count == places)) & present[:, None]
-        y = torch.einsum("bpc,btcd->btdp", (feeds / feeds.sum(dim=2, keepdim=True)).to(x.dtype), x)
-        for conv, activation in ((self.expand, nn.functional.silu), (self.contract, nn.Identity())):
-            y = activation(conv(zero_padding(y, lengths).permute(0, 3, 1, 2))).permute(0, 2, 3, 1)
-        return _channel_mean(x, present) + y[..., 0]
+        places = (present.cumsum(dim=1) - 1)[:, None]  # of each channel among its clip's present ones
+        count = present.sum(dim=1)[:, None, None]
+        feeds = ((places % len(planes) == planes) | (planes % count == places)) & present[:, None]  # (B, planes, C)
+        shares = feeds / feeds.sum(dim=2, keepdim=True)
+        y = torch.einsum("bpc,btcd->btdp", shares.to(x.dtype), x)
+        y = nn.functional.silu(_convolve_planes(self.expand, y, lengths))
+        return _channel_mean(x, present) + _convolve_planes(self.contract, y, lengths)[..., 0]
+
+
+def _convolve_planes(conv: nn.Conv2d, x: Tensor, lengths: Tensor) -> Tensor:
+    """(B, T, D, planes) to (B, T, D, new planes)."""
+    return conv(zero_padding(x, lengths).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
 def _channel_mean(x: Tensor, present: Tensor) -> Tensor:
@@ -73,7 +86,9 @@ def _channel_mean(x: Tensor, present: Tensor) -> Tensor:
 
 
 class MFCCAEncoder(SubsamplingEncoder):
-    """Takes (B, T, channels, input_size), where a channel of zeros is one that the clip lacks, or (B, T, input_size).
+    """A Conformer for any number of microphones.
+
+    It takes (B, T, channels, input_size), where a channel of zeros is one that the clip lacks, or (B, T, input_size).
 
     Args:
         context_frames: how far attention across channels reaches on either side.
@@ -121,7 +136,7 @@ class MFCCAEncoder(SubsamplingEncoder):
         if xs_pad.ndim == 3:
             return super().embed(xs_pad, ilens)
         present = self._present(zero_padding(xs_pad, ilens))
-        if self.training:
+        if self.training and self.channel_drop_rate:
             draws = torch.rand(present.shape, device=present.device) * present
             present = present & ((draws >= self.channel_drop_rate) | (draws == draws.amax(dim=1, keepdim=True)))
         x, lengths = super().embed(xs_pad.transpose(1, 2).flatten(0, 1), ilens.repeat_interleave(present.shape[1]))
@@ -130,14 +145,14 @@ class MFCCAEncoder(SubsamplingEncoder):
 
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
         x = x if x.ndim == 4 else x[:, :, None]
-        present, rotary = self._present(x), rotary_table(x.shape[1], self.head_size, x.device)
-        *earlier, last = self.layers(
-            self.dropout(x), valid_mask(lengths, x.shape[1]), present, rotary, keep_all=keep_all
-        )
+        valid, present = valid_mask_if_padded(lengths, x.shape[1]), self._present(x)
+        rotary = rotary_table(x.shape[1], self.head_size, x.device)
+        *earlier, last = self.layers(self.dropout(x), valid, present, rotary, keep_all=keep_all)
         return [*(_channel_mean(layer, present) for layer in earlier), self.fusion(last, present, lengths)]
 
     @staticmethod
     def _present(x: Tensor) -> Tensor:
         """(B, C) from (B, T, C, D). A silent clip keeps its first channel."""
         present = x.ne(0).any(dim=3).any(dim=1)
-        return torch.cat([present[:, :1] | ~present[:, 1:].any(dim=1, keepdim=True), present[:, 1:]], dim=1)
+        first, others = present[:, :1], present[:, 1:]
+        return torch.cat([first | ~others.any(dim=1, keepdim=True), others], dim=1)

@@ -1,6 +1,7 @@
 """A stack of recurrent layers, each followed by subsampling and a projection."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -14,7 +15,9 @@ from framework.layers.stack import LayerStack
 
 
 class RecurrentLayer(nn.Module):
-    def __init__(self, directions: list[nn.RNNBase], output_size: int, stride: int, dropout_rate: float) -> None:
+    """One or two directions of a recurrent network, whose outputs are subsampled and projected."""
+
+    def __init__(self, directions: Sequence[nn.RNNBase], output_size: int, stride: int, dropout_rate: float) -> None:
         super().__init__()
         self.directions = nn.ModuleList(directions)
         self.stride = stride
@@ -24,11 +27,13 @@ class RecurrentLayer(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         """(B, T, D) to (B, ceil(T / stride), output_size)."""
-        outputs = [self.directions[0](x)[0][:, :: self.stride]]
+        forwards, _ = self.directions[0](x)
+        outputs = [forwards[:, :: self.stride]]
         if len(self.directions) == 2:
             # Reversing each clip within its own length keeps padding out, and unlike packing keeps the fused kernels.
             order = (lengths[:, None] - 1 - torch.arange(x.shape[1], device=x.device)).clamp(min=0)
-            outputs.append(_take(self.directions[1](_take(x, order))[0], order[:, :: self.stride]))
+            backwards, _ = self.directions[1](_take(x, order))
+            outputs.append(_take(backwards, order[:, :: self.stride]))
         return self.norm(self.projection(self.dropout(torch.cat(outputs, dim=2))))
 
 
@@ -37,9 +42,11 @@ def _take(x: Tensor, places: Tensor) -> Tensor:
 
 
 class RNNEncoder(LayeredEncoder):
-    """Args:
-    hidden_size: the units in each direction.
-    subsample: after each of the first layers, keep every so many frames.
+    """LSTM or GRU layers, each followed by subsampling, a projection and a layer norm.
+
+    Args:
+        hidden_size: the units in each direction.
+        subsample: after each of the first layers, keep every so many frames.
     """
 
     runs_in_half_precision = True
@@ -60,17 +67,18 @@ class RNNEncoder(LayeredEncoder):
         if len(subsample) > num_blocks or min(subsample, default=1) < 1:
             raise ValueError(f"subsample takes at most one positive number for each of the {num_blocks} layers")
         self.size = output_size
-        self.strides = [*subsample, *[1] * (num_blocks - len(subsample))]
-        rnn = nn.LSTM if rnn_type == "lstm" else nn.GRU
-        self.layers = LayerStack(
-            RecurrentLayer(
-                [rnn(size, hidden_size, batch_first=True) for _ in range(1 + bidirectional)],
-                output_size,
-                stride,
-                dropout_rate,
-            )
-            for size, stride in zip([input_size, *[output_size] * (num_blocks - 1)], self.strides, strict=True)
-        )
+        rnn_class = nn.LSTM if rnn_type == "lstm" else nn.GRU
+
+        def stride_after(index: int) -> int:
+            return subsample[index] if index < len(subsample) else 1
+
+        def build_layer(index: int) -> RecurrentLayer:
+            size = input_size if index == 0 else output_size
+            directions = [rnn_class(size, hidden_size, batch_first=True) for _ in range(2 if bidirectional else 1)]
+            return RecurrentLayer(directions, output_size, stride_after(index), dropout_rate)
+
+        self.layers = LayerStack(map(build_layer, range(num_blocks)))
+        self.strides = [stride_after(index) for index in range(num_blocks)]
 
     def output_size(self) -> int:
         return self.size
@@ -86,5 +94,6 @@ class RNNEncoder(LayeredEncoder):
         for index, stride in enumerate(self.strides):
             (x,) = self.layers(x, lengths, part=slice(index, index + 1))
             lengths = (lengths - 1) // stride + 1
-            outputs = [*(output[:, ::stride] for output in outputs if keep_all), x]
+            earlier = [output[:, ::stride] for output in outputs] if keep_all else []
+            outputs = [*earlier, x]
         return outputs

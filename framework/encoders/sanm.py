@@ -21,13 +21,16 @@ Recall = Callable[[nn.Module, Tensor], Tensor]
 
 
 class MemoryAttention(SelfAttention):
+    """Self-attention, to whose output a depthwise convolution of the values is added."""
+
     def __init__(self, input_size: int, size: int, heads: int, kernel: int, shift: int, dropout_rate: float) -> None:
         super().__init__(size, heads, dropout_rate, input_size)
         require_positive(memory_kernel=kernel)
         if not 0 <= shift <= kernel // 2:
             raise ValueError(f"memory_shift must be from 0 to half of memory_kernel, {kernel // 2}")
         self.memory = nn.Conv1d(size, size, kernel, groups=size, bias=False)
-        self.memory_reach = (kernel - 1) // 2 + shift, kernel // 2 - shift
+        self.frames_before = (kernel - 1) // 2 + shift
+        self.frames_after = kernel // 2 - shift
         self.dropout = Dropout(dropout_rate)
 
     def forward(self, x: Tensor, valid: Tensor | None, recall: Recall | None) -> Tensor:  # type: ignore[override]
@@ -39,14 +42,17 @@ class MemoryAttention(SelfAttention):
         key, value = key_value.chunk(2, dim=2)
         if valid is not None:
             value = value * valid[:, :, None]
-        recalled, (before, after) = value.shape[1] - x.shape[1], self.memory_reach
+        recalled = value.shape[1] - x.shape[1]
         # Where more is recalled than the kernel reaches, the negative padding cuts it off.
-        memory = convolve_frames(nn.functional.pad(value, (0, 0, before - recalled, after)), self.memory)
-        (query,), (key,), (heads,) = (self.split_heads(part, 1) for part in (query, key, value))
-        return self.attend(query, key, heads, valid) + self.dropout(memory + value[:, recalled:])
+        padded = nn.functional.pad(value, (0, 0, self.frames_before - recalled, self.frames_after))
+        memory = convolve_frames(padded, self.memory) + value[:, recalled:]
+        (query,), (key,), (value,) = (self.split_heads(part, 1) for part in (query, key, value))
+        return self.attend(query, key, value, valid) + self.dropout(memory)
 
 
 class SANMLayer(nn.Module):
+    """A pre-norm layer of attention with memory, and a feed-forward block."""
+
     def __init__(self, attention: MemoryAttention, linear_units: int, dropout_rate: float) -> None:
         super().__init__()
         size = attention.output.out_features
@@ -63,7 +69,9 @@ class SANMLayer(nn.Module):
 
 
 class SANMEncoder(LayeredEncoder):
-    """It keeps the frame rate, so the front end should stack frames. The first layer takes the features themselves.
+    """Layers of self-attention with memory, the first of which takes the features themselves.
+
+    It keeps the frame rate, so the front end should stack frames.
 
     Args:
         memory_shift: move the memory's window this many frames into the past.
@@ -88,11 +96,15 @@ class SANMEncoder(LayeredEncoder):
         if input_size % 2 or input_size < 4:
             raise ValueError(f"SAN-M needs an even number of features a frame, 4 or more, and got {input_size}")
         self.size = output_size
-        attentions = (
-            MemoryAttention(size, output_size, attention_heads, memory_kernel, memory_shift, attention_dropout_rate)
-            for size in [input_size, *[output_size] * (num_blocks - 1)]
-        )
-        self.layers = LayerStack(SANMLayer(attention, linear_units, dropout_rate) for attention in attentions)
+
+        def build_layer(index: int) -> SANMLayer:
+            size = input_size if index == 0 else output_size
+            attention = MemoryAttention(
+                size, output_size, attention_heads, memory_kernel, memory_shift, attention_dropout_rate
+            )
+            return SANMLayer(attention, linear_units, dropout_rate)
+
+        self.layers = LayerStack(map(build_layer, range(num_blocks)))
         self.norm = nn.LayerNorm(output_size)
         use_classic_epsilon(self)
 

@@ -19,8 +19,9 @@ class ChunkState:
 
 
 class SANMChunkEncoder(SANMEncoder):
-    """In every layer, a chunk sees the keys and values of the frames just before it, and its own copy of those after.
+    """SAN-M with attention limited to chunks, so that it can stream.
 
+    In every layer, a chunk sees the keys and values of the frames just before it, and its own copy of those after.
     The copy is what keeps the look-ahead from growing with depth. There are no absolute positions, which a stream
     would soon take beyond any seen in training: the memory gives the order.
 
@@ -68,7 +69,8 @@ class SANMChunkEncoder(SANMEncoder):
         size, history, clips = self.chunk_size, self.history, x.shape[0]
         offsets = torch.arange(-history, size + self.look_ahead, device=x.device)
         places = torch.arange(0, frames, size, device=x.device)[:, None] + offsets  # (chunks, frames that each sees)
-        valid = (places >= -(state.frames_done if state else 0)) & (places < lengths[:, None, None])
+        stream_start = -state.frames_done if state else 0
+        valid = (places >= stream_start) & (places < lengths[:, None, None])
         valid = valid | (offsets == 0)  # so that a chunk of nothing but padding has something to attend to
 
         def joined(chunks: Tensor) -> Tensor:
@@ -76,7 +78,9 @@ class SANMChunkEncoder(SANMEncoder):
 
         def recall(layer: nn.Module, own: Tensor) -> Tensor:
             past = state.history.get(layer) if state else None
-            past = torch.cat([own.new_zeros(clips, history, own.shape[2]) if past is None else past, joined(own)], 1)
+            if past is None:
+                past = own.new_zeros(clips, history, own.shape[2])
+            past = torch.cat([past, joined(own)], dim=1)
             if state:
                 state.history[layer] = past[:, past.shape[1] - history :].clone()
             earlier = past.index_select(1, (places[:, :history] + history).flatten())

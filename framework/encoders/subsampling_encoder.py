@@ -12,7 +12,10 @@ from framework.layers.subsampling import InputLayer, Subsampling
 
 
 class SubsamplingEncoder(LayeredEncoder):
-    """A ``classic`` input layer has unpadded convolutions, and is scaled by the root of its size, not normalised."""
+    """An encoder whose input layer is strided square convolutions.
+
+    A ``classic`` input layer has unpadded convolutions, and is scaled by the root of its size, not normalised.
+    """
 
     runs_in_half_precision = True
 
@@ -30,12 +33,16 @@ class SubsamplingEncoder(LayeredEncoder):
 
     def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
         x, lengths = self.input_layer(xs_pad, ilens)
-        return x * math.sqrt(self.size) if self.input_norm is None else self.input_norm(x), lengths
+        if self.input_norm is None:
+            return x * math.sqrt(self.size), lengths
+        return self.input_norm(x), lengths
 
     def forward(self, xs_pad: Tensor, ilens: Tensor, prev_states: Any = None) -> tuple[Tensor, Tensor, None]:
         padded = _with_recurring_length(xs_pad)
         x, lengths, _ = super().forward(padded, ilens)
-        return x if padded is xs_pad else x[:, : self.input_layer.output_frames(xs_pad.shape[1])], lengths, None
+        if padded is not xs_pad:
+            x = x[:, : self.input_layer.output_frames(xs_pad.shape[1])]
+        return x, lengths, None
 
     def layer_outputs(
         self, xs_pad: Tensor, ilens: Tensor, mask_fn: MaskFn | None = None
@@ -55,5 +62,6 @@ def _with_recurring_length(x: Tensor) -> Tensor:
     """
     if x.device.type != "cpu" or not torch.is_grad_enabled() or torch.compiler.is_compiling():
         return x
-    multiple = min(1 << max(x.shape[1].bit_length() - 4, 0), 64)
+    eighth = 1 << max(x.shape[1].bit_length() - 4, 0)  # rounded down to a power of two
+    multiple = min(eighth, 64)
     return nn.functional.pad(x, (0, 0) * (x.ndim - 2) + (0, -x.shape[1] % multiple))

@@ -1,6 +1,6 @@
 """The wav2vec 2.0 encoder. The defaults are Base; XLS-R has layer norms, pre-norm and convolution biases."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,11 +20,21 @@ from framework.layers.transformer import FeedForward, TransformerLayer
 Sizes = tuple[int, ...]  # one for each convolution
 
 
+class SpanMasks(NamedTuple):
+    """The settings of ``random_span_mask``."""
+
+    share: float
+    span: int
+    min_spans: int = 0
+
+
 class Wav2Vec2Encoder(LayeredEncoder):
-    """Args:
-    mask_time_prob, mask_channel_prob: the share of frames and of channels that spans hide in fine-tuning.
-    freeze_feature_encoder: leave the CNN untrained.
-    freeze_layers: leave this many Transformer layers untrained, with everything below them.
+    """A CNN on the waveform, convolutional positions and a Transformer.
+
+    Args:
+        mask_time_prob, mask_channel_prob: the share of frames and of channels that spans hide in fine-tuning.
+        freeze_feature_encoder: leave the CNN untrained.
+        freeze_layers: leave this many Transformer layers untrained, with everything below them.
     """
 
     runs_in_half_precision = True
@@ -68,15 +78,15 @@ class Wav2Vec2Encoder(LayeredEncoder):
         require_rate(mask_time_prob=mask_time_prob, mask_channel_prob=mask_channel_prob)
         if not 0 <= freeze_layers <= num_blocks:
             raise ValueError(f"freeze_layers must be from 0 to num_blocks, {num_blocks}")
-        sizes = conv_channels, conv_kernels, conv_strides
-        if len(set(map(len, sizes))) > 1 or min((n for each in sizes for n in each), default=0) < 1:
+        are_as_long = len(conv_channels) == len(conv_kernels) == len(conv_strides)
+        if not are_as_long or min([*conv_channels, *conv_kernels, *conv_strides], default=0) < 1:
             raise ValueError("conv_channels, conv_kernels and conv_strides need one positive number for each layer")
         self.size = output_size
         self.normalize_before = normalize_before
-        self.time_masks = mask_time_prob, mask_time_length, mask_time_min_spans
-        self.channel_masks = mask_channel_prob, mask_channel_length
+        self.time_masks = SpanMasks(mask_time_prob, mask_time_length, mask_time_min_spans)
+        self.channel_masks = SpanMasks(mask_channel_prob, mask_channel_length)
 
-        self.cnn = self.build_cnn(input_size, *sizes, conv_bias, conv_norm)
+        self.cnn = self.build_cnn(input_size, conv_channels, conv_kernels, conv_strides, conv_bias, conv_norm)
         self.cnn_norm = nn.LayerNorm(conv_channels[-1])
         self.projection = nn.Linear(conv_channels[-1], output_size)
         self.projection_dropout = Dropout(projection_dropout_rate)
@@ -98,7 +108,9 @@ class Wav2Vec2Encoder(LayeredEncoder):
         self.cnn.requires_grad_(not (freeze_feature_encoder or freeze_layers))
         if freeze_layers:
             below: list[nn.Module | Tensor] = [self.cnn_norm, self.projection, self.mask_embedding, self.positions]
-            for part in [*below, *([] if normalize_before else [self.norm]), *list(self.layers)[:freeze_layers]]:
+            if not normalize_before:
+                below.append(self.norm)
+            for part in [*below, *list(self.layers)[:freeze_layers]]:
                 part.requires_grad_(False)
 
     def build_cnn(
@@ -117,10 +129,10 @@ class Wav2Vec2Encoder(LayeredEncoder):
     def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
         x, lengths = self.convolve(xs_pad, ilens)
         x = self.projection_dropout(self.projection(self.cnn_norm(x)))
-        if self.training and self.time_masks[0]:
+        if self.training and self.time_masks.share:
             hidden = random_span_mask(lengths, x.shape[1], *self.time_masks)
             x = torch.where(hidden[:, :, None], self.mask_embedding.to(x.dtype), x)
-        if self.training and self.channel_masks[0]:
+        if self.training and self.channel_masks.share:
             hidden = random_span_mask(torch.full_like(lengths, self.size), self.size, *self.channel_masks)
             x = x.masked_fill(hidden[:, None, :], 0)
         return x, lengths

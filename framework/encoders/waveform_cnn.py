@@ -19,7 +19,11 @@ _PIECE_FRAMES = 8192  # of the first layer, whose output is 6 MB a second
 
 
 class WaveformCNN(nn.Module):
-    """``group``: the first layer's channels are each normalised over the clip. ``layer``: every layer's frames are."""
+    """Strided convolutions that turn samples into frames.
+
+    Args:
+        norm: ``group`` normalises each of the first layer's channels over the clip, and ``layer`` every layer's frames.
+    """
 
     def __init__(
         self, channels: Sequence[int], kernels: Sequence[int], strides: Sequence[int], bias: bool, norm: ConvNorm
@@ -28,12 +32,14 @@ class WaveformCNN(nn.Module):
         self.shapes = list(zip(kernels, strides, strict=True))
         self.convs = nn.ModuleList()
         for inputs, outputs, (kernel, stride) in zip([1, *channels], channels, self.shapes, strict=False):
-            self.convs.append(conv := nn.Conv1d(inputs, outputs, kernel, stride, bias=bias))
+            conv = nn.Conv1d(inputs, outputs, kernel, stride, bias=bias)
             nn.init.kaiming_normal_(conv.weight)
+            self.convs.append(conv)
         self.norm = norm
-        self.norms = nn.ModuleList(
-            [nn.GroupNorm(channels[0], channels[0])] if norm == "group" else [nn.LayerNorm(size) for size in channels]
-        )
+        if norm == "group":
+            self.norms = nn.ModuleList([nn.GroupNorm(channels[0], channels[0])])
+        else:
+            self.norms = nn.ModuleList(nn.LayerNorm(size) for size in channels)  # one for each convolution
         self.receptive_field, _ = _reach(self.shapes)
         self.gradient_checkpointing = False
         self.output_cache: OutputCache | None = None  # a run sets this on every module that has it
@@ -44,7 +50,8 @@ class WaveformCNN(nn.Module):
         lengths = lengths.clamp(min=self.receptive_field)
         if speech.device.type == "cpu" and not torch.compiler.is_compiling():
             # Clip by clip, nothing is spent on padding and the large early layers need less memory.
-            x = pad_sequence(self._run_each([clip[:n] for clip, n in zip(speech, lengths.tolist(), strict=True)]), True)
+            clips = [clip[:length] for clip, length in zip(speech, lengths.tolist(), strict=True)]
+            x = pad_sequence(self._run_each(clips), batch_first=True)
         else:
             x = self._run(speech, lengths)
         for kernel, stride in self.shapes:
@@ -58,8 +65,8 @@ class WaveformCNN(nn.Module):
         if self.output_cache is None or any(x.requires_grad for x in (*clips, *self.parameters())):
             return list(map(compute, clips))
         precision = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-        part = digest_weights(self) + str(precision).encode()
-        return [self.output_cache.get(compute, clip, part) for clip in clips]
+        computation = digest_weights(self) + str(precision).encode()
+        return [self.output_cache.get(compute, clip, computation) for clip in clips]
 
     def _run(self, speech: Tensor, lengths: Tensor) -> Tensor:
         if self.gradient_checkpointing and torch.is_grad_enabled():
@@ -91,12 +98,13 @@ class WaveformCNN(nn.Module):
         # Piece by piece, the large early layers stay in the cache.
         field, hop = _reach(self.shapes[1:])
         frames = (patches.shape[1] - field) // hop + 1
-        step = hop * math.ceil(frames / math.ceil(frames * hop / _PIECE_FRAMES))
+        piece_count = math.ceil(frames * hop / _PIECE_FRAMES)
+        step = hop * math.ceil(frames / piece_count)
         pieces = (patches[:, start : start + step - hop + field] for start in range(0, frames * hop, step))
         return torch.cat(list(map(all_layers, pieces)), dim=1)
 
     def _group_normalized(self, patches: Tensor, frames: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, T, kernel + 1) and (B, kernel + 1, channels), whose product is the first layer with its group norm.
+        """The first layer with its group norm, as the factors (B, T, kernel + 1) and (B, kernel + 1, channels).
 
         The layer is linear, so each channel's variance over a clip's own frames follows from the small covariance of
         its input, and the norm folds into one weight matrix a clip.

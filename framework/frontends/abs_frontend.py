@@ -1,3 +1,5 @@
+"""The front end interface."""
+
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -5,7 +7,7 @@ from torch import Tensor, nn
 
 
 class AbsFrontend(nn.Module, ABC):
-    """Built as ``cls(sample_rate=..., **frontend_conf)``."""
+    """A step from samples to frames of features, built as ``cls(sample_rate=..., **frontend_conf)``."""
 
     hop_length: int  # samples from one frame to the next
     gives_spectra = True  # which SpecAugment and the normalisation of bands are for

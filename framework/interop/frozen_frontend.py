@@ -41,7 +41,7 @@ class FrozenFrontend(AbsFrontend):
         self._base = (base,)  # in a tuple, so that it is not trained or saved
         self.layers = layers
         self.hop_length = base.samples_per_frame()
-        self.cache: OutputCache | None = None  # when set, each clip is computed once
+        self.output_cache: OutputCache | None = None  # a run sets this on every module that has it
         self._identity = f"{model} {layers}".encode()
 
     def output_size(self) -> int:
@@ -55,7 +55,9 @@ class FrozenFrontend(AbsFrontend):
         return _OwnedFrontend(self._base[0].float(), self.layers, self.hop_length)
 
     def _cached(self, samples: Tensor) -> Tensor:
-        return self.cache.get(self._compute, samples, self._identity) if self.cache else self._compute(samples)
+        if self.output_cache is None:
+            return self._compute(samples)
+        return self.output_cache.get(self._compute, samples, self._identity)
 
     @torch.no_grad()
     def _compute(self, samples: Tensor) -> Tensor:

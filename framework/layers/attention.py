@@ -34,7 +34,8 @@ def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, valid: Tensor, w
 
     query, key, value and the result: (B, heads, T, D / heads). valid: (B, T).
     """
-    frames, spare = query.shape[2], -query.shape[2] % window
+    frames = query.shape[2]
+    spare = -frames % window  # to fill the last block
 
     def blocks_around(x: Tensor) -> Tensor:
         """(B, heads, T, size) to (B, heads, blocks, 3 * window, size)."""
@@ -47,7 +48,8 @@ def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, valid: Tensor, w
     query = nn.functional.pad(query * query.shape[3] ** -0.5, (0, 0, 0, spare)).unflatten(2, (-1, window))
     scores = query @ blocks_around(key).mT
     scores += _additive(is_seen).to(scores.dtype)
-    return (dropout(scores.softmax(dim=4)) @ blocks_around(value)).flatten(2, 3)[:, :, :frames]
+    context = dropout(scores.softmax(dim=4)) @ blocks_around(value)
+    return context.flatten(2, 3)[:, :, :frames]
 
 
 class _Attention(nn.Module):
@@ -134,7 +136,7 @@ class _Attention(nn.Module):
         return scaled_dot_product_attention(query, key, value, mask, self._dropout_rate(), is_causal=is_causal)
 
     def _dropout_rate(self) -> float:
-        return self.weight_dropout.rate if self.training else 0.0
+        return self.weight_dropout.rate if self.weight_dropout.training else 0.0
 
     def _join_heads(self, context: Tensor) -> Tensor:
         """(B, heads, L, D / heads) to (B, L, D), through the output layer."""

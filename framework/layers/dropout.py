@@ -1,20 +1,19 @@
 """Dropout that is quick on a CPU."""
 
-import functools
-
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_rate
 
-_POOL_SIZE = 1 << 22
-_LEAST_STRIDE = 16
+_LEVELS = 1 << 16  # of one draw
 
 
 class Dropout(nn.Module):
-    """On a CPU, drawing a mask costs more than the layer before it, so a mask is a random view of a pool of draws.
+    """Dropout whose masks on a CPU take 16 random bits an element, where PyTorch's cost more than a small layer.
 
-    No draw occurs twice within a row or a column of it. Being a view, it also takes no memory.
+    Each mask is drawn anew, from a seed that PyTorch's generator gives. So whatever repeats that generator's draws,
+    such as a resumed run or gradient checkpointing, repeats the masks.
     """
 
     def __init__(self, rate: float) -> None:
@@ -23,33 +22,27 @@ class Dropout(nn.Module):
         self.rate = rate
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.rate == 0:
-            return x
-        mask = self._mask(x, 1.0)
-        return nn.functional.dropout(x, self.rate) if mask is None else x * mask
+        if self._draws_own_mask(x):
+            return x * self._mask(x, 1.0)
+        return nn.functional.dropout(x, self.rate) if self.training and self.rate else x
 
     def add_to(self, residual: Tensor, x: Tensor, share: float = 1.0) -> Tensor:
         """``residual + share * self(x)``, in one pass."""
-        mask = self._mask(x, share) if self.training and self.rate else None
-        return torch.add(residual, self(x), alpha=share) if mask is None else torch.addcmul(residual, x, mask)
+        if self._draws_own_mask(x):
+            return torch.addcmul(residual, x, self._mask(x, share))
+        return torch.add(residual, self(x), alpha=share)
 
-    def _mask(self, x: Tensor, share: float) -> Tensor | None:
-        """None where PyTorch's own dropout must serve."""
-        if x.device.type != "cpu" or torch.compiler.is_compiling() or x.ndim < 2 or not x.numel():
-            return None
-        columns = x.shape[-1]
-        rows = x.numel() // columns
-        # Rows overlap in the pool only where they would not fit side by side in half of it.
-        stride = min(columns, _POOL_SIZE // 2 // rows)
-        if stride < min(columns, _LEAST_STRIDE) or columns > _POOL_SIZE // 4:
-            return None
-        start = int(torch.randint(_POOL_SIZE - rows * stride - columns, ()))
-        return _pool(self.rate, share, x.dtype).as_strided((rows, columns), (stride, 1), start).view(x.shape)
+    def _draws_own_mask(self, x: Tensor) -> bool:
+        if not self.training or self.rate == 0 or torch.compiler.is_compiling():
+            return False
+        return x.device.type == "cpu" and x.numel() > 0
 
-
-@functools.lru_cache(maxsize=8)
-def _pool(rate: float, share: float, dtype: torch.dtype) -> Tensor:
-    """Each element is 0 or share / (1 - rate). It is the same in every process, so that a resumed run is too."""
-    with torch.inference_mode(False):
-        draws = torch.rand(_POOL_SIZE, generator=torch.Generator().manual_seed(0))
-        return ((draws >= rate) * share / (1 - rate)).to(dtype)
+    def _mask(self, x: Tensor, share: float) -> Tensor:
+        """Like x: 0 where an element is dropped, and elsewhere share / (1 - rate)."""
+        generator = np.random.SFC64(int(torch.randint(1 << 62, ())))
+        draws = generator.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
+        is_kept = draws >= int(self.rate * _LEVELS)
+        # Multiplying the factor's bits as an integer is twenty times as quick as converting to half precision.
+        factor = torch.tensor([share / (1 - self.rate)], dtype=x.dtype)
+        bits = factor.view(torch.uint8).numpy().view(f"i{x.element_size()}")
+        return torch.from_numpy(is_kept * bits).view(x.dtype).view(x.shape)

@@ -21,22 +21,27 @@ _MOST_OF_FREE_SPACE = 0.1  # checkpoints share the disk
 
 
 class OutputCache:
-    """A file for each input, named by its bytes, so a clip that augmentation has changed is never taken for another.
+    """A folder with the output for each input.
+
+    Files are named by the input's bytes, so a clip that augmentation has changed is never taken for another.
 
     Args:
         room: how many bytes this process may add.
+        is_lasting: whether the folder is to outlive the run.
     """
 
-    def __init__(self, folder: Path, room: float = math.inf) -> None:
-        self.folder, self.room = folder, room
-        self._part: bytes | None = None
+    def __init__(self, folder: Path, room: float = math.inf, is_lasting: bool = False) -> None:
+        self.folder, self.room, self.is_lasting = folder, room, is_lasting
+        self._computation: bytes | None = None
 
-    def get(self, compute: Callable[[Tensor], Tensor], x: Tensor, part: bytes) -> Tensor:
-        """``compute(x)``. ``part`` tells that computation from any other."""
-        if part != (first := self._part or part):
-            self.room = 0  # it does change, as a teacher does, so nothing would be found again
-        self._part = first
-        path = self.folder / f"{hashlib.sha256(part + x.cpu().numpy().tobytes()).hexdigest()[:32]}.safetensors"
+    def get(self, compute: Callable[[Tensor], Tensor], x: Tensor, computation: bytes) -> Tensor:
+        """Return ``compute(x)``, from its file if there is one. ``computation`` tells this function from any other."""
+        if self._computation is None:
+            self._computation = computation
+        elif computation != self._computation:
+            self.room = 0  # the part does change, as a teacher does, so nothing would be found again
+        digest = hashlib.sha256(computation + x.cpu().numpy().tobytes()).hexdigest()
+        path = self.folder / f"{digest[:32]}.safetensors"
         with suppress(OSError, safetensors.SafetensorError):
             return safetensors.torch.load(path.read_bytes())["features"].to(x.device)
         out = compute(x).contiguous()
@@ -63,12 +68,16 @@ def digest_weights(module: nn.Module) -> bytes:
 
 @contextmanager
 def caching_outputs(model: nn.Module, folder: Path, ranks: int) -> Iterator[None]:
-    """Give a cache to each module that has an ``output_cache``, and delete ``folder``, all its own, at the end."""
+    """Cache the outputs of a model's frozen parts for the length of a run, and then delete ``folder``, all its own.
+
+    A module takes part by having the attribute ``output_cache``. One that has a lasting cache keeps it.
+    """
     room = min(_MOST_BYTES, _MOST_OF_FREE_SPACE * shutil.disk_usage(folder.parent).free)
     room -= sum(path.stat().st_size for path in folder.glob("*.safetensors"))  # left by a run that was killed
     modules: list[Any] = [module for module in model.modules() if hasattr(module, "output_cache")]
     for module in modules:
-        module.output_cache = OutputCache(folder, room / ranks)
+        if module.output_cache is None or not module.output_cache.is_lasting:
+            module.output_cache = OutputCache(folder, room / ranks)
     try:
         yield
     finally:

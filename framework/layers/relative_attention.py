@@ -44,6 +44,8 @@ def _sinusoids_at(positions: Tensor, size: int) -> Tensor:
 
 
 class RelativeSelfAttention(SelfAttention):
+    """Self-attention whose scores gain a term for the distance from query to key."""
+
     def __init__(self, size: int, heads: int, dropout_rate: float = 0.0, window: int = 0) -> None:
         super().__init__(size, heads, dropout_rate, window=window)
         self.position = nn.Linear(size, size, bias=False)

@@ -14,6 +14,8 @@ def random_span_mask(lengths: Tensor, size: int, share: float, span: int, min_sp
     counts = counts.clamp(min=min_spans).minimum(lengths // span)
     draws = torch.rand(len(lengths), size, device=lengths.device)
     draws = draws.masked_fill(torch.arange(size, device=lengths.device) >= places[:, None], 2)
-    starts = draws.argsort(dim=1).argsort(dim=1) < counts[:, None]
-    opened = torch.nn.functional.pad(starts.cumsum(dim=1), (span, 0))
-    return opened[:, span:] > opened[:, :size]
+    ranks = draws.argsort(dim=1).argsort(dim=1)
+    is_start = ranks < counts[:, None]
+    # A position is covered if more spans have started by then than had started one span's length before it.
+    started = torch.nn.functional.pad(is_start.cumsum(dim=1), (span, 0))
+    return started[:, span:] > started[:, :size]

@@ -12,6 +12,8 @@ from framework.config.conf import require_positive, require_rate
 
 
 class LayerStack(nn.ModuleList):
+    """Like layers that run one after another. The trainer compiles and shards each on its own."""
+
     def __init__(self, layers: Iterable[nn.Module], layer_drop_rate: float = 0.0) -> None:
         super().__init__(layers)
         require_positive(num_blocks=len(self))
@@ -23,7 +25,8 @@ class LayerStack(nn.ModuleList):
         """Return the last layer's output, or with ``keep_all`` each layer's. A dropped layer passes its input on."""
         outputs = []
         for layer in list(self)[part]:
-            if not (self.training and self.layer_drop_rate and random.random() < self.layer_drop_rate):
+            is_dropped = self.training and self.layer_drop_rate > 0 and random.random() < self.layer_drop_rate
+            if not is_dropped:
                 if self.gradient_checkpointing and torch.is_grad_enabled():
                     x = checkpoint(layer, x, *context, use_reentrant=False)
                 else:

@@ -1,13 +1,12 @@
 """The input layer of the Conformer and Transformer encoders."""
 
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive
 from framework.layers.padding import zero_padding
-from framework.layers.wide_convolution import convolve_wide
 
 InputLayer = Literal["linear", "conv2d2", "conv2d", "conv2d6", "conv2d8"]
 # Each convolution's kernel size and stride over time.
@@ -59,9 +58,7 @@ class Subsampling(nn.Module):
         x = x.unsqueeze(-1)  # (B, T, F, C): channels last in memory throughout
         for conv, (kernel, stride, padding) in zip(self.convs, self.shapes, strict=True):
             if padding:
-                x = conv(zero_padding(x, lengths).permute(0, 3, 1, 2))
-            else:
-                x = convolve_wide(x.permute(0, 3, 1, 2), cast(nn.Conv2d, conv))
-            x = x.relu_().permute(0, 2, 3, 1)
+                x = zero_padding(x, lengths)
+            x = conv(x.permute(0, 3, 1, 2)).relu_().permute(0, 2, 3, 1)
             lengths = (lengths + 2 * padding - kernel) // stride + 1
         return zero_padding(self.projection(x.flatten(2)), lengths), lengths

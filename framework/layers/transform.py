@@ -30,6 +30,8 @@ class AbsTransform(nn.Module, ABC):
 
 
 class LinearProjection(AbsTransform):
+    """A dense layer on each frame."""
+
     is_frame_wise = True
 
     def __init__(self, input_size: int, output_size: int = 256, dropout_rate: float = 0.0) -> None:

@@ -12,6 +12,8 @@ _ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU, "swish": nn.SiLU}
 
 
 class FeedForward(nn.Module):
+    """Two dense layers with an activation between them, on each frame alone."""
+
     def __init__(self, size: int, hidden_size: int, activation: Activation, dropout_rate: float) -> None:
         super().__init__()
         self.expand = nn.Linear(size, hidden_size)
@@ -24,6 +26,8 @@ class FeedForward(nn.Module):
 
 
 class TransformerLayer(nn.Module):
+    """Self-attention and a feed-forward block, each with a norm before or after it."""
+
     def __init__(
         self, attention: SelfAttention, feed_forward: FeedForward, dropout_rate: float, normalize_before: bool = True
     ) -> None:

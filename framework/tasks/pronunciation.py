@@ -110,7 +110,7 @@ class PronunciationTask(AbsTask):
         acoustic = build_acoustic_model(args)
         if args.cache_features:
             frontend: Any = acoustic.frontend
-            frontend.cache = OutputCache(Path(args.output_dir) / "cache/features")
+            frontend.output_cache = OutputCache(Path(args.output_dir) / "cache/features", is_lasting=True)
         ctc = ctc_choices.build(args, vocabulary=codec.vocabulary, encoder_output_size=acoustic.output_size())
         return pronunciation_model_choices.build(args, acoustic=acoustic, codec=codec, ctc=ctc)
 

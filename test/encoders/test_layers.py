@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 import torchaudio
@@ -13,7 +14,6 @@ from framework.layers.normalize import GlobalMVN
 from framework.layers.positions import rotary_table, rotate
 from framework.layers.span_masks import random_span_mask
 from framework.layers.stack import LayerStack
-from framework.layers.wide_convolution import convolve_wide
 from helpers import TINY_WAV2VEC2, assert_same_with_gradients
 
 
@@ -48,7 +48,7 @@ def test_dropout_keeps_its_share_and_the_mean():
     assert out.mean().item() == pytest.approx(1, abs=0.01)
 
 
-@pytest.mark.parametrize("shape", [(3, 50, 40), (300, 100, 200)])  # in the second, rows overlap in the pool
+@pytest.mark.parametrize("shape", [(3, 50, 40), (300, 100, 200)])
 def test_dropout_is_uncorrelated_between_calls_rows_and_columns(shape):
     first, second = (Dropout(0.5)(torch.ones(shape)) - 1 for _ in range(2))
     for product in (
@@ -58,6 +58,24 @@ def test_dropout_is_uncorrelated_between_calls_rows_and_columns(shape):
         first[0] * first[1],
     ):
         assert abs(product.mean()) < 5 / product.numel() ** 0.5
+
+
+@pytest.mark.parametrize("shape", [(40, 256), (12_000, 256)])
+def test_no_stretch_of_a_dropout_mask_is_a_shifted_copy_of_another(shape):
+    masks = torch.cat([Dropout(0.5)(torch.ones(shape)).flatten() for _ in range(2)]) > 0
+    # Each run of 64 draws, at every shift, as one number. By chance two are equal in one test of a million.
+    bits = masks.numpy()
+    runs = np.concatenate([np.packbits(bits[shift : shift - 64]).view(np.uint64) for shift in range(64)])
+    assert np.diff(np.sort(runs)).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.float64])
+def test_dropout_follows_pytorchs_generator_in_any_precision(dtype):
+    x, state = torch.ones(7, 33, dtype=dtype), torch.get_rng_state()
+    first = Dropout(0.5)(x)
+    torch.set_rng_state(state)
+    assert torch.equal(Dropout(0.5)(x), first) and not torch.equal(Dropout(0.5)(x), first)
+    assert first.dtype == dtype and first.unique().tolist() == [0, 2]
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -101,36 +119,16 @@ def test_the_waveform_cnn_in_pieces_is_its_layers_on_the_whole_clip(norm):
         torch.testing.assert_close(cnn(speech, torch.tensor([samples]))[0], x.mT)
 
 
-@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (3, 1), (5, 3)])
-def test_the_wide_route_of_a_square_convolution_is_too(kernel, stride):
-    conv, x = torch.nn.Conv2d(4, 6, kernel, stride).double(), torch.randn(2, 4, 13, 9, dtype=torch.float64)
-    assert_same_with_gradients(convolve_wide(x.requires_grad_(), conv), conv(x), [x, *conv.parameters()])
-
-
-def plain_positions(positions, x):
-    weight = positions.direction * positions.magnitude / positions.direction.norm(dim=(0, 1))
-    out = torch.nn.functional.conv1d(x.mT, weight, positions.bias, padding=positions.kernel // 2, groups=2)
-    return torch.nn.functional.gelu(out.mT[:, : x.shape[1]])
-
-
-@pytest.mark.parametrize("kernel", [16, 64, 65, 67, 128])
-@pytest.mark.parametrize("frames", [1, 20, 64, 65, 66, 160])
-def test_the_fourier_routes_of_a_long_convolution_are_too(kernel, frames):
-    positions = ConvolutionalPositions(4, kernel, groups=2).double()
+@pytest.mark.parametrize("kernel", [16, 65])
+@pytest.mark.parametrize("frames", [1, 20, 160])
+def test_convolutional_positions_are_a_convolution_with_weight_norm(kernel, frames):
+    positions, x = ConvolutionalPositions(4, kernel, groups=2), torch.randn(3, frames, 4)
     torch.nn.init.normal_(positions.bias)
-    x = torch.randn(30, frames, 4, dtype=torch.float64, requires_grad=True)
-    assert_same_with_gradients(positions(x), plain_positions(positions, x), [x, *positions.parameters()])
-    with torch.inference_mode():
-        torch.testing.assert_close(positions(x), plain_positions(positions, x))
-
-
-@pytest.mark.parametrize("name", ["direction", "magnitude"])
-def test_a_kept_transform_follows_its_weights(name):
-    positions, x = ConvolutionalPositions(4, 128, groups=2).requires_grad_(False), torch.randn(1, 90, 4)
-    positions(x)
-    getattr(positions, name).data[0, 0, 60].neg_()  # which no version counter sees
-    torch.testing.assert_close(positions(x), plain_positions(positions, x))
-    torch.testing.assert_close(positions.double()(x.double()), plain_positions(positions, x.double()))
+    conv = torch.nn.Conv1d(4, 4, kernel, padding=kernel // 2, groups=2)
+    torch.nn.utils.parametrizations.weight_norm(conv, dim=2)
+    for theirs, ours in zip(conv.parameters(), (positions.bias, positions.magnitude, positions.direction), strict=True):
+        theirs.data = ours.data
+    torch.testing.assert_close(positions(x), torch.nn.functional.gelu(conv(x.mT).mT[:, :frames]))
 
 
 @pytest.mark.parametrize("size", [8, 36])

@@ -7,7 +7,7 @@ import torch
 
 from framework.config.conf import conf_parameters
 from framework.decoders import decoder_choices
-from framework.encoders import AbsEncoder, encoder_choices
+from framework.encoders import AbsEncoder, check_padding_contract, encoder_choices
 from framework.frontends import frontend_choices
 from framework.layers import normalize_choices, postencoder_choices, preencoder_choices, specaug_choices
 from helpers import TINY_WAV2VEC2
@@ -58,13 +58,28 @@ def assert_batch_does_not_matter(part, lengths, *frame_shape):
         torch.testing.assert_close(together[row, : count.item()], alone[0], rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize(("name", "conf"), ENCODERS, ids=str)
-def test_encoders(name, conf, training):
+def test_encoders(name, conf, monkeypatch):
     size, per_second = (1, 16000) if name in WAVEFORM_ENCODERS else (80, 100)
-    encoder = build(encoder_choices, name, conf, input_size=size).train(training)
+    encoder = build(encoder_choices, name, conf, input_size=size)
     lengths = [int(0.7 * per_second), 20 * per_second, 1, 2, per_second + 1, per_second + 3]
-    assert_batch_does_not_matter(encoder, lengths, size)
+    # Randomness in training would excuse it from a rule.
+    monkeypatch.setattr("framework.encoders.padding_contract._random_states", lambda: b"")
+    check_padding_contract(encoder, size, lengths)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_the_encoder_for_several_microphones_on_one(training):
+    encoder = build(encoder_choices, "mfcca_enc", input_size=80).train(training)
+    assert_batch_does_not_matter(encoder, [70, 2000, 1, 2, 101, 103], 80)
+
+
+def test_a_nan_stays_in_its_clip_in_wide_layers_too():
+    conf = dict(output_size=768, linear_units=3072, num_blocks=1, attention_heads=12)
+    x = torch.randn(2, 256, 80)
+    x[0] = torch.nan
+    out, _, _ = build(encoder_choices, "sanm", conf, input_size=80)(x, torch.tensor([256, 256]))
+    assert out[1].isfinite().all()
 
 
 @pytest.mark.parametrize("norm", ["group", "layer"])

@@ -73,8 +73,7 @@ def test_every_encoder_matches_pytorch_at_any_length(encoder, settings):
             o.i for node in int8.graph.node if node.op_type == "Conv" for o in node.attribute if o.name == "group"
         ]
         assert 1 not in groups
-    if encoder == "wav2vec2":  # its long kernel goes through a Fourier transform, of which the runtime keeps the result
-        assert "Conv" not in {node.op_type for node in int8.graph.node}
+    if encoder == "wav2vec2":  # a cast there would keep the runtime from folding constants
         unfoldable = {node.output[0] for node in int8.graph.node if node.op_type == "CastLike"}
         assert not any(unfoldable & set(node.input) for node in int8.graph.node if node.op_type == "Range")
     if encoder == "transformer":  # it has a ReLU, and layers that read values of both signs

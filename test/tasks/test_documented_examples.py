@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from functools import partial
 
 import pytest
 
@@ -32,13 +33,22 @@ def follow(page, file, folder):
 def test_adding_an_encoder(workplace):
     outcome = follow("add_an_encoder.md", "my_encoder.py", workplace)
     losses = [record["loss"] for record in read_log(workplace / "exp/gru", "valid")]
-    assert losses[-1] < losses[0] and len(outcome.out.splitlines()) == 16
+    transcripts = "".join(outcome.out.splitlines(keepends=True)[:16])
+    assert losses[-1] < losses[0]
+    exported = run_process(
+        sys.executable, "-m", "framework", "transcribe", "--model", "gru-onnx", "data/valid", cwd=workplace
+    )
+    assert exported.check().out == transcripts
+
+    checked = run_process(sys.executable, "-c", blocks("add_an_encoder.md", "python")[1], cwd=workplace).check()
+    without_figures = partial(re.sub, r"by [\d.]+", "")  # the weights are random
+    assert without_figures(checked.out) == without_figures(blocks("add_an_encoder.md", "text")[0])
 
     words = [sys.executable, "-m", "framework", "transcribe", "--model", "exp/gru", "data/valid"]
     run_process(*words, cwd=workplace).refused("unknown encoder 'gru'", "--import_module")
     metadata = {"METADATA": "Name: mine\nVersion: 1\n", "entry_points.txt": "[speechtask.plugins]\nmine = my_encoder\n"}
     write_files(workplace / "mine-1.dist-info", **metadata)
-    assert run_process(*words, cwd=workplace).check().out == outcome.out
+    assert run_process(*words, cwd=workplace).check().out == transcripts
 
 
 def test_adding_a_task(workplace):

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from framework.encoders.waveform_cnn import WaveformCNN
+from framework.interop.frozen_frontend import FrozenFrontend
 from framework.layers import output_cache
-from framework.layers.output_cache import OutputCache
+from framework.layers.output_cache import OutputCache, caching_outputs
 from helpers import TINY_WAV2VEC2, assert_same_weights, data_flags, last_checkpoint, run, torchrun
 
 WAVEFORM = ["--encoder", "wav2vec2", "--encoder_conf", json.dumps(TINY_WAV2VEC2), "--batch_size", 7, "--device", "cpu"]
@@ -66,6 +67,19 @@ def test_outputs_of_other_weights_or_another_precision_are_not_taken(tmp_path):
                     outputs.append(cnn(clip, torch.tensor([900]))[0])
             assert torch.equal(*outputs)
             cnn.convs[1].weight.neg_()
+
+
+@pytest.mark.parametrize("is_lasting", [False, True])
+def test_a_frozen_front_end_shares_the_mechanism_and_keeps_a_lasting_cache(small_xlsr, tmp_path, is_lasting):
+    frontend, batch = FrozenFrontend(model=str(small_xlsr), layers=(1,)), (torch.randn(1, 900), torch.tensor([900]))
+    expected, _ = frontend(*batch)
+    if is_lasting:
+        frontend.output_cache = OutputCache(tmp_path / "lasting", is_lasting=True)
+    with caching_outputs(frontend, tmp_path / "run", ranks=1):
+        frontend(*batch)
+        frontend._compute = lambda _: pytest.fail("computed again")
+        assert torch.equal(frontend(*batch)[0], expected)
+    assert len(list(tmp_path.glob("*/*.safetensors"))) == is_lasting
 
 
 def test_a_folder_that_cannot_be_written_costs_only_time(tmp_path, caplog):
