@@ -1,6 +1,6 @@
 """A pre-norm Transformer decoder."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -26,18 +26,27 @@ class LayerCache(NamedTuple):
 class DecoderLayer(nn.Module):
     """Causal self-attention, attention to the encoder's frames and a feed-forward block."""
 
+    former_part_names: ClassVar = {
+        "norms.0": "self_attention_norm",
+        "norms.1": "cross_attention_norm",
+        "norms.2": "feed_forward_norm",
+    }
+
     def __init__(self, size: int, heads: int, linear_units: int, dropout_rate: float, attention_dropout: float) -> None:
         super().__init__()
         self.self_attention = SelfAttention(size, heads, attention_dropout)
         self.cross_attention = CrossAttention(size, heads, attention_dropout)
         self.feed_forward = FeedForward(size, linear_units, "relu", dropout_rate)
-        self.norms = nn.ModuleList(nn.LayerNorm(size) for _ in range(3))
+        # Keep this order: a checkpoint has the optimiser's state by each parameter's position.
+        self.self_attention_norm = nn.LayerNorm(size)
+        self.cross_attention_norm = nn.LayerNorm(size)
+        self.feed_forward_norm = nn.LayerNorm(size)
         self.dropout = Dropout(dropout_rate)
 
     def forward(self, x: Tensor, memory: Tensor, valid: Tensor | None) -> Tensor:
-        x = x + self.dropout(self.self_attention(self.norms[0](x), causal=True))
-        x = x + self.dropout(self.cross_attention(self.norms[1](x), memory, valid))
-        return x + self.dropout(self.feed_forward(self.norms[2](x)))
+        x = x + self.dropout(self.self_attention(self.self_attention_norm(x), causal=True))
+        x = x + self.dropout(self.cross_attention(self.cross_attention_norm(x), memory, valid))
+        return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
 
     def first_cache(self, memory: Tensor) -> LayerCache:
         """For one empty prefix, from one clip's (1, T, D) frames."""
@@ -48,14 +57,14 @@ class DecoderLayer(nn.Module):
     def step(self, x: Tensor, cache: LayerCache, parents: Tensor) -> tuple[Tensor, LayerCache]:
         """The output for the newest position, (K, 1, D), of prefixes that continue the cache's (K,) ``parents``."""
         own, cross = self.self_attention, self.cross_attention
-        query, key, value = own.split_heads(own.query_key_value(self.norms[0](x)), 3)
+        query, key, value = own.split_heads(own.query_key_value(self.self_attention_norm(x)), 3)
         past = torch.cat([cache.past[:, parents], torch.stack([key, value])], dim=3)
         keys, values = past
         x = x + own.attend(query, keys, values)
         # All K prefixes ask about one clip, so they go as the positions of one row.
-        (query,) = cross.split_heads(cross.query(self.norms[1](x)).transpose(0, 1), 1)
+        (query,) = cross.split_heads(cross.query(self.cross_attention_norm(x)).transpose(0, 1), 1)
         x = x + cross.attend(query, cache.memory_key, cache.memory_value).transpose(0, 1)
-        return x + self.feed_forward(self.norms[2](x)), cache._replace(past=past)
+        return x + self.feed_forward(self.feed_forward_norm(x)), cache._replace(past=past)
 
 
 class TransformerDecoder(AbsDecoder):

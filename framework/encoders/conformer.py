@@ -1,6 +1,6 @@
 """The Conformer. By default it has rotary positions, and layer norm where the paper has batch norm."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -46,6 +46,14 @@ class ConvolutionModule(nn.Module):
 class ConformerLayer(nn.Module):
     """Feed-forward, attention, convolution and feed-forward blocks, each with a norm before it."""
 
+    former_part_names: ClassVar = {
+        "norms.0": "first_feed_forward_norm",
+        "norms.1": "attention_norm",
+        "norms.2": "convolution_norm",
+        "norms.3": "last_feed_forward_norm",
+        "norms.4": "final_norm",
+    }
+
     def __init__(
         self,
         attention: SelfAttention,
@@ -62,19 +70,24 @@ class ConformerLayer(nn.Module):
         self.attention = attention
         self.convolution = ConvolutionModule(size, kernel_size, norm)
         self.last_feed_forward = FeedForward(size, linear_units, "swish", dropout_rate)
-        has_norms = macaron_style, True, True, True, norm_each_layer  # before each of the four blocks, and after them
-        self.norms = nn.ModuleList(nn.LayerNorm(size) if has_norm else nn.Identity() for has_norm in has_norms)
+        # Keep this order: a checkpoint has the optimiser's state by each parameter's position.
+        self.first_feed_forward_norm = nn.LayerNorm(size) if macaron_style else nn.Identity()
+        self.attention_norm = nn.LayerNorm(size)
+        self.convolution_norm = nn.LayerNorm(size)
+        self.last_feed_forward_norm = nn.LayerNorm(size)
+        self.final_norm = nn.LayerNorm(size) if norm_each_layer else nn.Identity()
         self.dropout = Dropout(dropout_rate)
         self.feed_forward_share = 0.5 if macaron_style else 1.0
 
     def forward(self, x: Tensor, valid: Tensor | None, positions: Any) -> Tensor:
         """x: (B, T, D). valid: (B, T) or None. positions: in the form that the attention takes."""
         if self.first_feed_forward is not None:
-            x = self.dropout.add_to(x, self.first_feed_forward(self.norms[0](x)), self.feed_forward_share)
-        x = self.dropout.add_to(x, self.attention(self.norms[1](x), valid, positions))
-        x = self.dropout.add_to(x, self.convolution(self.norms[2](x), valid))
-        x = self.dropout.add_to(x, self.last_feed_forward(self.norms[3](x)), self.feed_forward_share)
-        return self.norms[4](x)
+            change = self.first_feed_forward(self.first_feed_forward_norm(x))
+            x = self.dropout.add_to(x, change, self.feed_forward_share)
+        x = self.dropout.add_to(x, self.attention(self.attention_norm(x), valid, positions))
+        x = self.dropout.add_to(x, self.convolution(self.convolution_norm(x), valid))
+        x = self.dropout.add_to(x, self.last_feed_forward(self.last_feed_forward_norm(x)), self.feed_forward_share)
+        return self.final_norm(x)
 
 
 class ConformerEncoder(SubsamplingEncoder):

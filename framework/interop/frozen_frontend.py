@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from framework.frontends.abs_frontend import AbsFrontend
 from framework.interop.sources import open_model
+from framework.layers.former_names import with_present_names
 from framework.layers.output_cache import OutputCache
 from framework.models.acoustic import AcousticModel
 from framework.models.budget import building_for
@@ -35,8 +36,9 @@ class FrozenFrontend(AbsFrontend):
         with building_for(stored.weights, model):
             base = AcousticModel.from_args(Namespace(**config | lower_layers | {"postencoder": None}))
         base.eval().requires_grad_(False)
-        wanted = base.state_dict(prefix="acoustic.").keys() & stored.weights.keys()
-        load_weights(base, {name.removeprefix("acoustic."): stored.weights[name] for name in wanted}, model)
+        acoustic = {name.removeprefix("acoustic."): tensor for name, tensor in stored.weights.items()}
+        weights = with_present_names(acoustic, base)
+        load_weights(base, {name: weights[name] for name in weights.keys() & base.state_dict().keys()}, model)
 
         self._base = (base,)  # in a tuple, so that it is not trained or saved
         self.layers = layers

@@ -3,9 +3,11 @@
 import logging
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
 
+from framework.layers.former_names import with_present_names
 from framework.models.abs_model import AbsModel
 from framework.models.storage import StoredModel, Weights, load_weights
 from framework.utils.errors import UserError, first_few
@@ -20,6 +22,7 @@ def continue_weights(stored: StoredModel, model: AbsModel, source: str) -> None:
     """Copy what fits. Log the parts that are left behind, and those that start from scratch."""
     if not hasattr(model, "acoustic"):
         raise UserError(f"--pretrained needs {type(model).__name__} to keep its acoustic model as self.acoustic")
+    stored = replace(stored, weights=with_present_names(stored.weights, model))
     own = model.state_dict()
     unused = {f"acoustic.encoder.{name}" for name in model.acoustic.encoder.optional_weights} - own.keys()
     theirs = {name: tensor for name, tensor in stored.weights.items() if name not in unused}

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from framework.config.stored import migrated
 from framework.config.yaml_io import dump_yaml, read_yaml_mapping
+from framework.layers.former_names import with_present_names
 from framework.utils.errors import UserError, first_few, first_line
 from framework.utils.files import atomic_path, write_file
 
@@ -102,7 +103,7 @@ def _dequantized(stored: Weights) -> Weights:
 
 def load_weights(module: nn.Module, weights: Weights, source: object, partial: bool = False) -> None:
     """Copy weights in. Every one must fit, and unless ``partial``, none may be missing."""
-    own = module.state_dict()
+    own, weights = module.state_dict(), with_present_names(weights, module)
     if missing := [name for name in own if name not in weights and not partial]:
         raise UserError(f"{source} lacks weights that the model needs: {first_few(missing)}")
     if unknown := [name for name in weights if name not in own]:

@@ -15,8 +15,9 @@ from typing import IO, Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
+from framework.layers.former_names import with_present_names
 from framework.models.storage import Weights, read_weights, write_weights
 from framework.train.distributed import World
 from framework.train.engine import Engine
@@ -144,7 +145,7 @@ class Checkpoints:
         self._previous = replace(progress)
         return world.on_main(lambda: self._without_lost_weights(progress, published))
 
-    def average(self, steps: Sequence[int]) -> Iterator[tuple[str, Tensor]]:
+    def average(self, steps: Sequence[int], model: nn.Module) -> Iterator[tuple[str, Tensor]]:
         """The mean of some best weights, one tensor at a time. Counters keep the first one's value."""
         paths = [self.weights_path(step) for step in steps]
         try:
@@ -153,15 +154,17 @@ class Checkpoints:
             raise UserError(f"the best weights in {self.folder} are damaged: {first_line(error)}") from None
         # A weight may be frozen in an early file and stored in a later one, but it has only one frozen value.
         references = {name: digest for path in paths for name, digest in _references_in_file(path).items()}
-        frozen = read_frozen(references, beside=paths[0])
-        contents = [set(file.keys()) for file in files]
-        for name in sorted({name.removesuffix(REFERENCE_SUFFIX) for names in contents for name in names}):
+        frozen = with_present_names(read_frozen(references, beside=paths[0]), model)
+        # For each file, from a weight's name to its key there. An earlier version may have written some of the files.
+        contents = [
+            with_present_names({key.removesuffix(REFERENCE_SUFFIX): key for key in file.keys()}, model)  # noqa: SIM118
+            for file in files
+        ]
+        for name in sorted({name for keys in contents for name in keys}):
             tensors = []
-            for file, names in zip(files, contents, strict=True):
-                if name in names:
-                    tensors.append(file.get_tensor(name))
-                elif name + REFERENCE_SUFFIX in names:
-                    tensors.append(frozen[name])
+            for file, keys in zip(files, contents, strict=True):
+                if (key := keys.get(name)) is not None:
+                    tensors.append(frozen[name] if key.endswith(REFERENCE_SUFFIX) else file.get_tensor(key))
             yield name, _mean(tensors)
 
     # What depends on the format
@@ -191,7 +194,8 @@ class Checkpoints:
         return references_in(content["model"], content["model"].get)
 
     def load(self, path: Path, content: dict[str, Any], engine: Engine) -> None:
-        engine.load_state_dict(content | {"model": with_frozen_weights(content["model"], path)})
+        weights = with_present_names(with_frozen_weights(content["model"], path), engine.model)
+        engine.load_state_dict(content | {"model": weights})
 
     def _save_weights(self, step: int, weights: Mapping[str, Tensor]) -> None:
         self.outputs.reserve([self.weights_path(step)])

@@ -13,6 +13,7 @@ import torch.distributed.checkpoint as dcp
 from torch import Tensor
 from torch.distributed.checkpoint.metadata import Metadata, StorageMeta, TensorStorageMetadata
 
+from framework.layers.former_names import present_names, with_present_names
 from framework.train.checkpoints import READABLE_VERSIONS, Checkpoints, verify_archive
 from framework.train.engine import Engine
 from framework.train.frozen import Digests, read_frozen
@@ -106,8 +107,11 @@ class ShardedCheckpoints(Checkpoints):
         return content.get("frozen", {})
 
     def load(self, path: Path, content: dict[str, Any], engine: Engine) -> None:
-        frozen = self.references(content)
+        frozen = with_present_names(self.references(content), engine.model)
         tensors = _model_tensors(engine, without=frozen)
+        for former, present in present_names(engine.model).items():
+            if f"model/{former}" in content["index"].state_dict_metadata:
+                tensors[f"model/{former}"] = tensors.pop(f"model/{present}")
         parameters = [parameter for group in engine.optimizer.param_groups for parameter in group["params"]]
         states: dict[int, dict[str, Tensor]] = {}
         # Only parameters that have had a gradient have a state, so the checkpoint says which to make room for.

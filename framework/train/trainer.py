@@ -245,4 +245,4 @@ class Trainer:
             logger.warning(diagnosis)
 
     def _load_average(self, steps: list[int]) -> None:
-        self.world.on_each(lambda: self.engine.load_weights(self.checkpoints.average(steps)))
+        self.world.on_each(lambda: self.engine.load_weights(self.checkpoints.average(steps, self.model)))

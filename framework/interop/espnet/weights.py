@@ -20,12 +20,15 @@ _SELF_ATTENTION = {
 }
 _FEED_FORWARD = {"feed_forward.w_1": "feed_forward.expand", "feed_forward.w_2": "feed_forward.contract"}
 _TRANSFORMER_LAYER = _SELF_ATTENTION | _FEED_FORWARD | {"norm1": "attention_norm", "norm2": "feed_forward_norm"}
-_CONFORMER_NORMS = ("norm_ff_macaron", "norm_mha", "norm_conv", "norm_ff", "norm_final")
 _CONFORMER_LAYER = {
     **_SELF_ATTENTION,
     **{theirs: f"last_{ours}" for theirs, ours in _FEED_FORWARD.items()},
     **{theirs.replace(".", "_macaron."): f"first_{ours}" for theirs, ours in _FEED_FORWARD.items()},
-    **{theirs: f"norms.{index}" for index, theirs in enumerate(_CONFORMER_NORMS)},
+    "norm_ff_macaron": "first_feed_forward_norm",
+    "norm_mha": "attention_norm",
+    "norm_conv": "convolution_norm",
+    "norm_ff": "last_feed_forward_norm",
+    "norm_final": "final_norm",
     "conv_module.pointwise_conv1": "convolution.expand",
     "conv_module.depthwise_conv": "convolution.depthwise",
     "conv_module.norm": "convolution.norm",
@@ -33,7 +36,9 @@ _CONFORMER_LAYER = {
 }
 _DECODER_LAYER = {
     **_FEED_FORWARD,
-    **{f"norm{index + 1}": f"norms.{index}" for index in range(3)},
+    "norm1": "self_attention_norm",
+    "norm2": "cross_attention_norm",
+    "norm3": "feed_forward_norm",
     "self_attn.query_key_value": "self_attention.query_key_value",
     "self_attn.linear_out": "self_attention.output",
     "src_attn.query_key_value": "cross_attention.query_key_value",
