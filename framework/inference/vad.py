@@ -18,12 +18,15 @@ _WINDOW_SECONDS, _OVERLAP_SECONDS = 60, 6
 # Each frame is scaled so that the loudest within a second of it has this RMS. Higher levels let more noise through.
 _LEVEL, _LEVEL_REACH = 0.025, 31
 _QUIETEST_LEVEL = 1e-7
+# On a single short sound, the network's answer varies a lot with the level and with a delay of so many samples.
+_SECOND_OPINIONS = ((0.012, 170), (0.1, 340))
 # A run of frames over _POSSIBLE is judged by the best mean of _SCORED_FRAMES nearby. It is speech if that is _CLEAR,
 # or _LIKELY where such runs hold most of the sound. Sneezes and the like can reach _CLEAR, but seldom _CERTAIN.
 _POSSIBLE, _LIKELY, _CLEAR, _CERTAIN = 0.25, 0.65, 0.85, 0.96
 _SCORED_FRAMES = 4
 _NEARBY_FRAMES = 156  # five seconds
 _ONE_WORD_SECONDS = 2.5  # so short a recording gives the network little to go on, so any run counts
+_TOO_SHORT_SECONDS = 0.5  # to judge at all
 _LAG_FRAMES = 3  # how late the network notices that speech has begun
 
 
@@ -78,8 +81,14 @@ def find_speech(samples: np.ndarray, rate: int, is_one_word: bool = False) -> li
     """The speech in (samples,) or (samples, channels) of up to a few minutes. Spans may overlap a little."""
     if not len(samples) or is_silent(samples):
         return []
-    probabilities, energies = _measure_frames(_at_own_rate(samples, rate))
-    scores = np.convolve(probabilities, np.ones(_SCORED_FRAMES) / _SCORED_FRAMES, "same")
+    if len(samples) <= _TOO_SHORT_SECONDS * rate:
+        return [Span(0, len(samples))]
+    resampled = _at_own_rate(samples, rate)
+    probabilities, energies = _measure_frames(resampled, _LEVEL)
+    if _scores(probabilities).max() <= (_POSSIBLE if is_one_word else _CERTAIN):
+        others = [_measure_frames(resampled, level, delay)[0] for level, delay in _SECOND_OPINIONS]
+        probabilities = (np.max if is_one_word else np.mean)([probabilities, *others], axis=0)
+    scores = _scores(probabilities)
     over_background = np.maximum(energies - np.median(energies), 0)
     edges = np.flatnonzero(np.diff(probabilities > _POSSIBLE, prepend=False, append=False)).reshape(-1, 2)
     runs = [(max(first - _LAG_FRAMES, 0), last) for first, last in edges.tolist()]
@@ -97,6 +106,10 @@ def find_speech(samples: np.ndarray, rate: int, is_one_word: bool = False) -> li
     return spans
 
 
+def _scores(probabilities: np.ndarray) -> np.ndarray:
+    return np.convolve(probabilities, np.ones(_SCORED_FRAMES) / _SCORED_FRAMES, "same")
+
+
 def _at_own_rate(samples: np.ndarray, rate: int) -> np.ndarray:
     """(samples,) at the network's rate."""
     if samples.ndim == 2:
@@ -104,11 +117,11 @@ def _at_own_rate(samples: np.ndarray, rate: int) -> np.ndarray:
     return samples if rate == RATE else soxr.resample(np.ascontiguousarray(samples), rate, RATE)
 
 
-def _measure_frames(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _measure_frames(samples: np.ndarray, level: float, delay: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Each frame's probability of speech and its energy. A little silence is added, since the network answers late."""
-    padded = np.pad(samples - samples.mean(), (CONTEXT, -len(samples) % FRAME + _SCORED_FRAMES * FRAME))
+    padded = np.pad(samples - samples.mean(), (CONTEXT + delay, -len(samples) % FRAME + _SCORED_FRAMES * FRAME - delay))
     frames = sliding_window_view(padded, CONTEXT + FRAME)[::FRAME]
     energies = np.einsum("ij,ij->i", frames, frames) / frames.shape[1]
     loudest = sliding_window_view(np.pad(np.sqrt(energies), _LEVEL_REACH), 2 * _LEVEL_REACH + 1).max(axis=1)
-    gains = _LEVEL / np.maximum(loudest, _QUIETEST_LEVEL)
+    gains = level / np.maximum(loudest, _QUIETEST_LEVEL)
     return load_silero()(torch.from_numpy(frames * gains[:, None])).numpy(), energies

@@ -25,7 +25,7 @@ def is_speech(corpus: Corpus) -> bool:
             samples = load_audio(replace(audio, end=audio.start + _SECONDS) if seconds > _SECONDS else audio, RATE)
         except ClipError:
             continue  # training reports it
-        if find_speech(samples, RATE):
+        if find_speech(np.pad(samples, (0, max(RATE - len(samples), 0))), RATE):  # long enough to be judged
             heard += 1
         elif (missed := missed + 1) > _MOST_MISSED * len(clips):
             return False

@@ -20,7 +20,7 @@ NOT_FINITE = "the model's output for it is not finite"
 _NEIGHBOURHOOD = 12  # frames on either side of a cut in which two windows should agree
 _SPEECH_MARGIN_SECONDS = 1.5  # a model may put a token well before or after its sound
 # The mean probability that tokens need where no speech was detected, and where it is in doubt.
-_SURE, _PLAUSIBLE = 0.9, 0.5
+_SURE, _PLAUSIBLE = 0.9, 0.55
 _FEWEST_SURE_TOKENS = 3  # a model is often sure of one letter in a bark or a click
 
 
