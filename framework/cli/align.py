@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from framework.cli.shared import MODEL_HELP, add_inference_arguments, add_track_argument, load_model
+from framework.config.options import add_options, read_options
 from framework.config.parser import ArgumentParser
-from framework.inference.formats import FORMATS
+from framework.inference.formats import choose_format
+from framework.inference.subtitles import SubtitleOptions
 from framework.text.languages import check_language
 from framework.utils.errors import first_few
 from framework.utils.files import read_text
@@ -26,14 +28,16 @@ def run(argv: Sequence[str]) -> int:
         "--format", choices=("json", "ctm", "srt", "vtt", "textgrid"), default="json", help="of the result"
     )
     add_track_argument(parser)
+    add_options(parser, SubtitleOptions, "subtitles")
     add_inference_arguments(parser, without=("vad",))
     args = parser.parse(argv)
     check_language(args.language)
+    write, _ = choose_format(args.format, read_options(SubtitleOptions, args))
 
     text = read_text(args.text_file) if args.text is None else args.text
     recognizer = load_model(args.model, args, "align")
     result = recognizer.align(args.audio, text, args.language, audio_track=args.audio_track)
-    print(FORMATS[args.format][0](result), end="")
+    print(write(result), end="")
     if flagged := [word["word"] for word in result["words"] if not word["aligned"]]:
         logger.warning(
             "the model cannot spell these, so their times are rough (a number needs --language, or else words): %s",

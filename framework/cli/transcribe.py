@@ -15,8 +15,10 @@ from framework.cli.shared import (
     search_settings,
 )
 from framework.config.argument_types import output_folder
+from framework.config.options import add_options, read_options
 from framework.config.parser import ArgumentParser
-from framework.inference.formats import FORMATS
+from framework.inference.formats import choose_format
+from framework.inference.subtitles import SubtitleOptions
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
 
@@ -36,6 +38,7 @@ def run(argv: Sequence[str]) -> int:
     add_track_argument(parser)
     add_output_arguments(parser)
     parser.add_code_flags("allow_pipes")
+    add_options(parser, SubtitleOptions, "subtitles")
     add_inference_arguments(parser)
     add_search_arguments(parser)
     args = parser.parse(argv)
@@ -50,7 +53,7 @@ def run(argv: Sequence[str]) -> int:
     from framework.data.utterance import choose_track
 
     clips = choose_track(list_inputs(args.inputs, args.allow_pipes), args.audio_track)
-    write, extension = FORMATS[args.format]
+    write, extension = choose_format(args.format, read_options(SubtitleOptions, args))
     paths = {clip.id: args.output_dir / (_file_name(clip.id) + extension) for clip in clips if args.output_dir}
     if args.format in ("srt", "vtt") and len(clips) > 1 and not paths:
         raise UserError(f"subtitles for {len(clips)} clips need a file each: add --output_dir")

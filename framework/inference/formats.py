@@ -1,17 +1,15 @@
 """A transcript as text, JSON, subtitles, CTM or a Praat TextGrid."""
 
+import functools
 import html
 import json
-import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from framework.inference.results import Transcript, Word
-from framework.text.scripts import join_words
+from framework.inference.results import Transcript
+from framework.inference.subtitles import Cue, SubtitleOptions, make_cues
+from framework.utils.errors import UserError
 
-_CUE_COLUMNS = 42
-_CUE_SECONDS = 6.0
-_CUE_PAUSE = 0.7  # a longer pause starts a new cue
-_CUE_LINGER = 0.3
+_DEFAULT_SUBTITLES = SubtitleOptions()
 
 
 def _text(transcript: Transcript) -> str:
@@ -20,46 +18,27 @@ def _text(transcript: Transcript) -> str:
     return "".join(line.rstrip() + "\n" for line in ranked or [f"{uid} {transcript['text']}"])
 
 
-def _cues(transcript: Transcript) -> Iterator[tuple[float, float, str]]:
-    groups: list[list[Word]] = []
-    for word in transcript["words"]:
-        if groups and _fits(groups[-1], word):
-            groups[-1].append(word)
-        else:
-            groups.append([word])
-    limits = [group[0]["start"] for group in groups[1:]] + [transcript["duration"]]
-    for group, limit in zip(groups, limits, strict=False):
-        yield group[0]["start"], min(group[-1]["end"] + _CUE_LINGER, limit), join_words([w["word"] for w in group])
+def _times(cue: Cue, decimal_mark: str) -> str:
+    return " --> ".join(_clock(time, decimal_mark) for time in (cue.start, cue.end))
 
 
-def _fits(group: list[Word], word: Word) -> bool:
-    line = join_words([other["word"] for other in (*group, word)])
-    return (
-        sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in line) <= _CUE_COLUMNS
-        and word["end"] - group[0]["start"] <= _CUE_SECONDS
-        and word["start"] - group[-1]["end"] <= _CUE_PAUSE
-        and not group[-1]["word"].endswith(tuple("?!。？！"))
-    )
+def _clock(milliseconds: int, decimal_mark: str) -> str:
+    whole, rest = divmod(milliseconds, 1000)
+    return f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}{decimal_mark}{rest:03d}"
 
 
-def _clock(seconds: float, decimal_mark: str) -> str:
-    whole, milliseconds = divmod(round(seconds * 1000), 1000)
-    return f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}{decimal_mark}{milliseconds:03d}"
-
-
-def _srt(transcript: Transcript) -> str:
+def _srt(transcript: Transcript, options: SubtitleOptions = _DEFAULT_SUBTITLES) -> str:
     # SRT has no escapes. An invisible word joiner keeps players from reading text as a tag or a time line.
     defuse = str.maketrans({"<": "<\u2060", ">": "\u2060>", "{": "{\u2060", "\\": "\\\u2060"})
     return "".join(
-        f"{number}\n{_clock(start, ',')} --> {_clock(end, ',')}\n{text.translate(defuse)}\n\n"
-        for number, (start, end, text) in enumerate(_cues(transcript), start=1)
+        f"{number}\n{_times(cue, ',')}\n{cue.text.translate(defuse)}\n\n"
+        for number, cue in enumerate(make_cues(transcript, options), start=1)
     )
 
 
-def _vtt(transcript: Transcript) -> str:
+def _vtt(transcript: Transcript, options: SubtitleOptions = _DEFAULT_SUBTITLES) -> str:
     return "WEBVTT\n\n" + "".join(
-        f"{_clock(start, '.')} --> {_clock(end, '.')}\n{html.escape(text, quote=False)}\n\n"
-        for start, end, text in _cues(transcript)
+        f"{_times(cue, '.')}\n{html.escape(cue.text, quote=False)}\n\n" for cue in make_cues(transcript, options)
     )
 
 
@@ -98,7 +77,7 @@ def _textgrid(transcript: Transcript) -> str:
 
 
 # The writer and the file extension of each format.
-FORMATS: dict[str, tuple[Callable[[Transcript], str], str]] = {
+FORMATS: dict[str, tuple[Callable[..., str], str]] = {
     "text": (_text, ".txt"),
     "json": (lambda transcript: json.dumps(transcript, ensure_ascii=False) + "\n", ".json"),
     "srt": (_srt, ".srt"),
@@ -106,3 +85,13 @@ FORMATS: dict[str, tuple[Callable[[Transcript], str], str]] = {
     "ctm": (_ctm, ".ctm"),
     "textgrid": (_textgrid, ".TextGrid"),
 }
+
+
+def choose_format(name: str, subtitles: SubtitleOptions) -> tuple[Callable[[Transcript], str], str]:
+    """A format's writer, which follows these options, and its file extension."""
+    write, extension = FORMATS[name]
+    if name in ("srt", "vtt"):
+        return functools.partial(write, options=subtitles), extension
+    if subtitles != _DEFAULT_SUBTITLES:
+        raise UserError("--max_line_width and --max_cue_seconds have no effect without --format srt or vtt")
+    return write, extension

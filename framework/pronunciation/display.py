@@ -1,9 +1,8 @@
 """An assessment for a terminal. Every verdict has a sign and words as well as a colour."""
 
-import unicodedata
-
 from framework.pronunciation.results import Assessment, UnitResult, WordResult
 from framework.text.pinyin import split_syllable
+from framework.text.scripts import display_width
 from framework.utils.console import printable
 
 _LOOKS = {"good": ("✓", "32"), "unsure": ("?", "33"), "wrong": ("✗", "31"), "unknown": ("·", "2")}
@@ -18,10 +17,12 @@ def format_assessment(result: Assessment, colour: bool) -> str:
     ratings = ", ".join(f"{kind} {value:.1f}" for kind, value in result["ratings"].items() if kind != "total")
     lines = [f"{name}: {result['score']:.0f}/100" + (f" (out of 10: {ratings})" if ratings else "")]
     rows = [_cells(word) for word in result["words"]]
-    widths = [max(_width(cells[column]) for _, cells in rows) for column in range(2)]
+    widths = [max(display_width(cells[column]) for _, cells in rows) for column in range(2)]
     for verdict, (written, expected, score, note) in rows:
         sign, code = _LOOKS[verdict]
-        padded = (text + " " * (width - _width(text)) for text, width in zip((written, expected), widths, strict=True))
+        padded = (
+            text + " " * (width - display_width(text)) for text, width in zip((written, expected), widths, strict=True)
+        )
         line = f"  {sign} {'  '.join(padded)}  {score:>3}  {note}".rstrip()
         lines.append(f"\x1b[{code}m{line}\x1b[0m" if colour else line)
     return "\n".join(lines)
@@ -57,9 +58,3 @@ def _note(unit: UnitResult) -> str:
         for name in unit["errors"]
     )
     return f"heard {heard}: " + ", ".join(details)
-
-
-def _width(text: str) -> int:
-    return sum(
-        2 if unicodedata.east_asian_width(letter) in "WF" else not unicodedata.combining(letter) for letter in text
-    )

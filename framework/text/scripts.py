@@ -1,6 +1,7 @@
 """Writing systems that put spaces between words, and those that do not."""
 
 import re
+import unicodedata
 
 # Han and kana, where one character is a useful unit to time or to score.
 HAN_KANA = "\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
@@ -19,6 +20,14 @@ _SPACE_BETWEEN_CHARACTERS = re.compile(f"(?<=[{HAN_KANA}\u3001\u3002\uff01-\uff1
 
 def is_spaced_letter(text: str) -> bool:
     return text.isalpha() and not re.match(f"[{UNSPACED}]", text)
+
+
+def display_width(text: str) -> int:
+    """The columns that text takes: two for a Han or kana character, and none for a combining or invisible one."""
+    if text.isascii():
+        return len(text)
+    visible = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in visible)
 
 
 def drop_idle_spaces(text: str) -> str:
