@@ -11,6 +11,7 @@ first normal draw there imports PyTorch's compiler, which takes longer than load
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 from torch import Tensor, nn
 from torch.nn.modules import module as module_hooks
@@ -39,14 +40,15 @@ class _Budget:
             raise MemoryError(_TOO_LARGE)
 
     def skip_random_weights(self, layer: nn.Module) -> None:
-        """Until the build ends. Drawing what is about to be replaced takes seconds in a large model."""
-        if type(layer) in _RANDOM_LAYERS and "reset_parameters" not in vars(layer):
-            vars(layer)["reset_parameters"] = _draw_nothing
+        """Skip a layer's next ``reset_parameters``, which in a large model would draw for seconds, and in vain."""
+        if type(layer) in _RANDOM_LAYERS:
+            # An attribute of the instance hides the method, and a call only removes it.
+            vars(layer)["reset_parameters"] = partial(_restore_reset_parameters, layer)
             self.undrawn_layers.append(layer)
 
 
-def _draw_nothing() -> None:
-    pass
+def _restore_reset_parameters(layer: nn.Module) -> None:
+    vars(layer).pop("reset_parameters", None)
 
 
 # Each thread has its own, and a front end that holds a model of its own sets another within the first.
@@ -81,5 +83,5 @@ def building_for(weights: Mapping[str, Tensor], source: object) -> Iterator[None
         raise UserError(f"{source}: the model that its config describes cannot be built: {reason}") from None
     finally:
         _current_budget.reset(token)
-        for layer in budget.undrawn_layers:
-            del vars(layer)["reset_parameters"]
+        for layer in budget.undrawn_layers:  # one that was given its weight has made no such call
+            _restore_reset_parameters(layer)

@@ -1,5 +1,6 @@
 """Building a stored model: quickly, whatever its parts compute, and never far beyond its weights."""
 
+import copy
 import json
 import sys
 import threading
@@ -45,6 +46,7 @@ def test_nothing_is_drawn_in_the_build_and_the_layers_are_ordinary_after_it():
     before = torch.get_rng_state()
     with building_for({}, "here"):
         parts = [WhisperEncoder(80, num_blocks=1), nn.Embedding(9, 9), nn.GRU(9, 9), nn.Linear(9, 9)]
+        parts.append(copy.deepcopy(parts[-1]))
     assert torch.equal(torch.get_rng_state(), before)
     parts[-1].reset_parameters()
     torch.set_rng_state(before)

@@ -80,8 +80,9 @@ def test_a_sharded_run_resumes_and_averages_its_old_best_weights_with_new_ones(t
     first, second = (old_norms(tmp_path / f"checkpoints/best_0000000{step}.safetensors") for step in (1, 2))
     third = read_weights(tmp_path / "checkpoints/best_00000003.safetensors")
     checkpoints = Checkpoints(tmp_path / "checkpoints", outputs=None)
-    average = dict(checkpoints.average([1, 2, 3], load(tmp_path, "cpu").model))
-    assert average.keys() == third.keys()
+    model = load(tmp_path, "cpu").model
+    average = dict(checkpoints.average([1, 2, 3], model))
+    assert average.keys() == model.state_dict().keys()
     for name in first:
         torch.testing.assert_close(average[name], (first[name] + second[name] + third[name]) / 3)
 
