@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from framework.encoders import encoder_choices
 from helpers import ROOT, run_process, train_words
 
 # Imports point down this list, never up.
@@ -29,6 +30,25 @@ def test_imports_point_down_and_never_to_a_peer():
                 top, package, *_ = [*module.split("."), ""]
                 assert top not in ("transformers", "espnet", "espnet2", "funasr"), path
                 assert top != "framework" or depth.get(package, own) >= own, f"{path} imports {module}"
+
+
+def test_no_code_above_the_models_tests_for_a_class_or_an_encoders_name():
+    def nodes(packages):
+        paths = (
+            path for names in packages for name in names.split() for path in ROOT.glob(f"framework/{name}/**/*.py")
+        )
+        return [(path, node) for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+
+    models = LAYERS.index("models")
+    classes = {node.name for _, node in nodes(LAYERS[models : models + 2]) if isinstance(node, ast.ClassDef)}
+    classes -= {"AbsModel"}  # that a task has built a model at all
+    for path, node in nodes(LAYERS[:models]):
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("isinstance", "issubclass"):
+            assert not classes & set(re.findall(r"\w+", ast.unparse(node.args[1]))), f"{path}:{node.lineno}"
+        # Another toolkit's config has names of its own, of which some are the same as ours.
+        if isinstance(node, ast.Compare) and not {"dialects", "espnet", "funasr"} & set(path.parts):
+            names = {part.value for part in ast.walk(node) if isinstance(part, ast.Constant)}
+            assert not names & set(encoder_choices.classes), f"{path}:{node.lineno}"
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

@@ -62,7 +62,8 @@ def gather(
             chosen = set(map(id, sorted(usable, key=lambda clip: shuffle_key(clip.id, seed))[:max_per_source]))
             usable = [clip for clip in usable if id(clip) in chosen]
         clips += usable
-    if untranscribed := [clip.id for clip in clips if not clip.text]:
+    # A clip that has other labels in place of a transcript is for another task.
+    if untranscribed := [clip.id for clip in clips if clip.text == "" or (clip.text is None and not clip.extra)]:
         logger.warning("%d clips have an empty transcript or none: %s", len(untranscribed), first_few(untranscribed))
     return clips, left_out
 

@@ -18,7 +18,8 @@ from framework.layers.former_names import with_present_names
 from framework.utils.errors import UserError, first_few, first_line
 from framework.utils.files import atomic_path, write_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = (1, 2)  # format 1 has former names for some weights, and lacks later conf keys
 CONFIG_FILE = "config.yaml"
 WEIGHTS_FILE = "model.safetensors"
 # The config keys whose value is a file, and that file's name inside the folder.
@@ -143,8 +144,10 @@ def read_model_config(path: Path) -> dict[str, Any]:
         raise UserError(f"{folder} holds no model yet: a run writes one at its first validation")
     if version is None:
         raise UserError(f"{folder} holds no trained model: its {CONFIG_FILE} has no format_version")
-    if version != FORMAT_VERSION:
-        raise UserError(f"{folder} has model format {version}, and this speechtask reads {FORMAT_VERSION}. Upgrade it.")
+    if version not in _READABLE_VERSIONS:
+        raise UserError(
+            f"{folder} has model format {version}, and this speechtask reads up to {FORMAT_VERSION}. Upgrade it."
+        )
     if not 0 < _number(config.get("longest_training_clip", 1)) < math.inf:
         raise UserError(f"{folder}: longest_training_clip in its config must be a number of seconds")
     for key, name in STORED_FILES.items():

@@ -189,16 +189,18 @@ class AbsTask(ABC):
     def main(cls, args: argparse.Namespace | None = None, cmd: Sequence[str] | None = None) -> Path | None:
         """Train as a command does, and return the model folder. A mistake ends in one message and ``SystemExit``.
 
-        Without arguments it reads ``sys.argv``, and tunes the whole process for training.
+        Without arguments it is the program itself: it reads ``sys.argv``, tunes the whole process for training, and
+        returns None, which ``sys.exit`` takes for success.
         """
-        if args is None and cmd is None:
+        if is_program := args is None and cmd is None:
             tune_for_training()
         with logs_shown(_log_level()), exit_on_error():
             args = cls.parse_args(cmd) if args is None else args
             if args.print_config:
                 print(dump_yaml(cls.full_config(args)), end="")
                 return None
-            return cls._train(args)
+            folder = cls._train(args)
+            return None if is_program else folder
 
     @classmethod
     def train(cls, *words: Any, **settings: Any) -> Path:

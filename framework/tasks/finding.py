@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from framework.config.plugins import import_installed_plugins
 from framework.tasks.abs_task import AbsTask
@@ -33,7 +33,7 @@ def _defined_task(name: object) -> type[AbsTask] | None:
     return next((task for task in _subclasses(AbsTask) if task.stored_name() == name), None)
 
 
-def _subclasses(task: type) -> Iterator[type[AbsTask]]:
+def _subclasses(task: Any) -> Iterator[type[AbsTask]]:
     for subclass in reversed(task.__subclasses__()):
         yield subclass
         yield from _subclasses(subclass)

@@ -138,7 +138,7 @@ def test_compare(tones, tone_model, tmp_path):
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
-        ("config.yaml", lambda data: data.replace(b"format_version: 1", b"format_version: 99"), "format 99"),
+        ("config.yaml", lambda data: data.replace(b"format_version: 2", b"format_version: 99"), "format 99"),
         ("config.yaml", lambda data: data.replace(b"encoder: conformer", b"encoder: os:system"), "unknown encoder"),
         ("config.yaml", lambda data: data.replace(b"sample_rate: 16000", b"sample_rate: high"), "sample_rate"),
         ("config.yaml", lambda data: data + b"surprise: 1\n", "surprise"),

@@ -11,6 +11,7 @@ import pytest
 
 from framework.cli.main import COMMANDS
 from framework.data.kaldi import read_data_dir
+from framework.models.asr import ASRModel
 from framework.utils.files import write_file
 from helpers import TINY, run, train, write_files
 
@@ -32,6 +33,7 @@ CALLS = {
     ),
     "transcribe": ("transcribe --model model data --output_file out/hyp.txt", "hyp.txt"),
     "transcribe each": ("transcribe --model model data --output_dir out --format srt", "s1_000.srt s1_002.srt"),
+    "predict": ("predict --model model data --format csv --output_file out/rows.csv", "rows.csv"),
     "align": ("align --model model --text abc data/s1_000.wav", ""),
     "assess": ("assess --model mandarin-tutor --text 啊 data/s1_000.wav --output_file out/scores", "scores"),
     "assess report": ("assess --model mandarin-tutor hanzi --report_dir out", "metrics.json"),
@@ -116,6 +118,14 @@ def assert_unchanged(before):
 
 def words_of(name, tones):
     return [word.format(tones=tones) for word in CALLS[name][0].split()] + (TINY if name == "train" else [])
+
+
+@pytest.fixture(autouse=True)
+def recognisers_also_predict(monkeypatch):
+    def predict(self, speech, lengths):
+        return [{"samples": length} for length in lengths]
+
+    monkeypatch.setattr(ASRModel, "predict", predict, raising=False)
 
 
 def test_every_command_is_tried():

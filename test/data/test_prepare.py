@@ -122,7 +122,20 @@ def test_segments_survive_and_a_missing_file_costs_only_its_row(corpus):
 def test_times_under_any_name_and_in_any_unit(corpus, columns, cells):
     err = prepare(corpus, "m.csv", f"path,text,mood,{columns}\na.wav,x,calm,{cells}\n").check().err
     assert [(clip.audio.start, clip.audio.end) for clip in read_data_dir(corpus.parent / "out")] == [(0.1, 0.5)]
-    assert "not used: mood\n" in err
+    assert "files of their own: mood\n" in err
+
+
+def test_further_columns_become_files(corpus):
+    write_wav(corpus / "second.wav", tone_speech("b"))
+    header = "path,Emotion Label,fold,segments,../../up,2nd,emotion_label"
+    err = prepare(corpus, "m.csv", f'{header}\na.wav,"very\ncalm",3,x,y,z,w\nsecond.wav,,4,x,y,z,w\n').check().err
+    out = corpus.parent / "out"
+    assert {path.name for path in out.glob("[!.]*")} == {"wav.scp", "utt2spk", "emotion_label", "fold", "up"}
+    assert (out / "emotion_label").read_text() == "a very calm\n" and (out / "fold").read_text() == "a 3\nsecond 4\n"
+    assert "not used: segments, 2nd, emotion_label\n" in err
+
+    prepare(corpus, "m.jsonl", '{"path": "a.wav", "tags": ["é", 1], "age": 30}\n', "--overwrite").check()
+    assert (out / "tags").read_text() == 'a ["é", 1]\n' and (out / "age").read_text() == "a 30\n"
 
 
 def test_columns_that_only_sound_like_times_are_no_obstacle(corpus):

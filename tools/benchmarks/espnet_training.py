@@ -19,7 +19,7 @@ from espnet2.schedulers.warmup_lr import WarmupLR
 from tools.benchmarks.peers import espnet_batch, espnet_model
 from tools.benchmarks.works import CONFORMER_9M, LETTERS, Clip, Contest
 
-RATES = (2.5e-4, 5e-4, 1e-3)
+RATES = (1.25e-4, 2.5e-4, 5e-4)
 TRIAL_SHARE = 1 / 15  # of the whole time, for each rate; the best one's trial is the start of its run
 WARMUP_STEPS = 300
 BATCH_SECONDS = 40

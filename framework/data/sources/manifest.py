@@ -1,6 +1,7 @@
 """Manifests with named columns: CSV, TSV (Common Voice among them) and JSON Lines."""
 
 import functools
+import json
 import logging
 import os
 import re
@@ -11,17 +12,20 @@ from pathlib import Path
 from typing import Any
 
 from framework.data.audio_files import AudioLocator, file_ids, is_audio_name
-from framework.data.sources.columns import COLUMNS, Columns, find_columns
+from framework.data.kaldi import DATA_FILES
+from framework.data.sources.columns import COLUMNS, Columns, find_columns, plain_name
 from framework.data.sources.spans import SpanReader, is_time_like
 from framework.data.sources.split_names import split_in_name
 from framework.data.sources.tables import read_delimited, read_json_lines
 from framework.data.utterance import AudioRef, LeaveOut, Utterance, as_id
 from framework.utils.errors import ClipError, UserError, first_few
+from framework.utils.files import encode_text
 
 logger = logging.getLogger(__name__)
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl")
 OTHER_TABLES = {".parquet": "Parquet", ".arrow": "Arrow", ".xlsx": "Excel", ".xls": "Excel", ".ods": "OpenDocument"}
+_LONGEST_NAME, _MOST_FILES = 60, 100
 
 
 def refuse_other_table(path: Path) -> None:
@@ -52,6 +56,10 @@ def read_manifest(path: Path, leave_out: LeaveOut) -> list[Utterance]:
         if not utterance.id:
             offset = f"-{round(utterance.audio.start * 1000):08d}" if utterance.audio.is_segment else ""
             utterance.id = names[Path(utterance.audio.location)] + offset
+    if reader.file_names:
+        logger.info(
+            "%s: these columns become files of their own: %s", path, first_few([*reader.file_names.values()], 20)
+        )
     if reader.unused:
         logger.info("%s: these columns are not used: %s", path, first_few(list(reader.unused), 20))
     if utterances and all(utterance.text is None for utterance in utterances):
@@ -61,6 +69,7 @@ def read_manifest(path: Path, leave_out: LeaveOut) -> list[Utterance]:
 
 class _RowReader:
     def __init__(self, folder: Path) -> None:
+        self.file_names: dict[str, str] = {}  # of the further columns, by their names as written
         self.unused: dict[str, None] = {}
         self._locator, self._spans = AudioLocator(folder), SpanReader()
         self._columns = functools.lru_cache(64)(find_columns)  # each line of JSON has its own
@@ -68,7 +77,6 @@ class _RowReader:
 
     def read(self, record: Mapping[str, Any], origin: str) -> Utterance:
         columns = self._columns(tuple(record))
-        self.unused |= dict.fromkeys(columns.unused)
         cells = {name: "" if value is None else str(value).strip() for name, value in record.items()}
         row = _fields(record, columns)
         if not (written := row.get("audio")):
@@ -78,9 +86,25 @@ class _RowReader:
         speaker = as_id(row.get("speaker", "")) or None
         clip = Utterance(as_id(row.get("id", "")), replace(audio, start=start, end=end), row.get("text"), speaker)
         clip.origin, clip.split = origin, _split(row)
+        further = columns.unused
+        if "subset" in row and not split_in_name(row["subset"]):  # such as a fold's number
+            further = [*further, columns.names["subset"]]
+        for name in further:
+            if (file_name := self._file_name(name)) and cells[name]:
+                clip.extra[file_name] = _as_text(record[name])
         if end is None:
             self._refuse_overlap(clip, {name: cells[name] for name in columns.unused if is_time_like(cells[name])})
         return clip
+
+    def _file_name(self, column: str) -> str | None:
+        """``Emotion label`` is written to ``emotion_label``. A column that cannot have a file of its own gets None."""
+        if column not in self.file_names and column not in self.unused:
+            name, taken = plain_name(column), (*DATA_FILES, *self.file_names.values())
+            if name.isidentifier() and len(name) <= _LONGEST_NAME and name not in taken and len(taken) < _MOST_FILES:
+                self.file_names[column] = name
+            else:
+                self.unused[column] = None
+        return self.file_names.get(column)
 
     def _refuse_overlap(self, clip: Utterance, unread_times: dict[str, str]) -> None:
         """Two texts for audio that runs to the same end show that the rows' times were not understood."""
@@ -93,6 +117,11 @@ class _RowReader:
             raise ValueError(f"{problem}, and neither has an end. Add a column called end or duration.")
         if differing:
             raise ValueError(f"{problem}. If there are times in {first_few(differing)}, call them start and end.")
+
+
+def _as_text(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value).strip()
+    return encode_text(text).decode()  # JSON can hold half a character
 
 
 def _fields(record: Mapping[str, Any], columns: Columns) -> dict[str, str]:
