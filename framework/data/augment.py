@@ -10,6 +10,10 @@ from framework.data.audio import audio_duration, is_silent, load_audio
 from framework.data.inputs import list_inputs
 from framework.utils.errors import ClipError, UserError
 
+_REVERBERATION_SECONDS = 0.1, 0.6  # to fall by 60 dB
+_DIRECT_TO_REVERBERANT_DB = -3, 12
+_DRIFT_SECONDS = 0.5
+
 
 def change_speed(speech: np.ndarray, factor: float) -> np.ndarray:
     """Play ``factor`` times as fast, which raises the pitch too."""
@@ -38,6 +42,22 @@ def reverberate(speech: np.ndarray, response: np.ndarray) -> np.ndarray:
     direct_path = int(np.abs(response).argmax())
     wet = wet[direct_path : direct_path + len(speech)]
     return speech if is_silent(response) else (wet * np.sqrt(mean_power(speech) / mean_power(wet))).astype(np.float32)
+
+
+def synthetic_response(sample_rate: int) -> np.ndarray:
+    """The impulse response of a random room: the direct sound, then noise that decays exponentially."""
+    samples = int(sample_rate * np.random.uniform(*_REVERBERATION_SECONDS))
+    tail = np.random.standard_normal(samples) * np.logspace(0, -3, samples)
+    tail *= 10 ** (-np.random.uniform(*_DIRECT_TO_REVERBERANT_DB) / 20) / np.linalg.norm(tail)
+    return np.append(1.0, tail).astype(np.float32)
+
+
+def drift_gain(speech: np.ndarray, sample_rate: int, max_db: float) -> np.ndarray:
+    """Let the volume wander by up to ``max_db`` either way, from word to word. All channels move together."""
+    knots = int(len(speech) / sample_rate / _DRIFT_SECONDS) + 2
+    gains = 10 ** (np.random.uniform(-max_db, max_db, knots) / 20)
+    curve = np.interp(np.linspace(0, knots - 1, len(speech)), np.arange(knots), gains)
+    return (speech.T * curve.astype(np.float32)).T
 
 
 def mean_power(samples: np.ndarray) -> float:

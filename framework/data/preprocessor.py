@@ -1,13 +1,21 @@
 """The preprocess function that the built-in tasks share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from framework.data.audio import load_audio
-from framework.data.augment import SoundBank, add_noise, change_speed, reverberate
+from framework.data.augment import (
+    SoundBank,
+    add_noise,
+    change_speed,
+    coloured_noise,
+    drift_gain,
+    reverberate,
+    synthetic_response,
+)
 from framework.text.codec import FileOrList, TextCodec
 from framework.utils.errors import ClipError
 
@@ -38,6 +46,9 @@ class CommonPreprocessor:
         noise_apply_prob: float = 0.5,
         noise_db_range: Sequence[float] = (5.0, 20.0),
         reference_name: str | None = None,
+        synthetic_rir_prob: float = 0.0,
+        synthetic_noise_prob: float = 0.0,
+        gain_drift_db: float = 0.0,
     ) -> None:
         self.train = train
         self.codec = None
@@ -52,6 +63,9 @@ class CommonPreprocessor:
         self.noise_apply_prob = noise_apply_prob
         self.noise_db_range = noise_db_range
         self.reference_name = reference_name
+        self.synthetic_rir_prob = synthetic_rir_prob if train else 0.0
+        self.synthetic_noise_prob = synthetic_noise_prob if train else 0.0
+        self.gain_drift_db = gain_drift_db if train else 0.0
 
     def __call__(self, uid: str, data: dict[str, Any]) -> dict[str, Any]:
         data = dict(data)
@@ -73,13 +87,22 @@ class CommonPreprocessor:
             speech = change_speed(speech, float(np.random.choice(self.speeds)))
         if self.responses and np.random.random() < self.rir_apply_prob:
             speech = np.apply_along_axis(reverberate, 0, speech, self.responses.draw())
+        elif self.synthetic_rir_prob and np.random.random() < self.synthetic_rir_prob:
+            speech = np.apply_along_axis(reverberate, 0, speech, synthetic_response(self.sample_rate))
         if self.noises and np.random.random() < self.noise_apply_prob:
-            snr_db = np.random.uniform(min(self.noise_db_range), max(self.noise_db_range))
-            draw = self.noises.draw
-            speech = np.apply_along_axis(lambda channel: add_noise(channel, draw(len(channel)), snr_db), 0, speech)
+            speech = self._with_noise(speech, self.noises.draw)
+        elif self.synthetic_noise_prob and np.random.random() < self.synthetic_noise_prob:
+            speech = self._with_noise(speech, coloured_noise)
+        if self.gain_drift_db:
+            speech = drift_gain(speech, self.sample_rate, self.gain_drift_db)
         if any(self.gain_db_range):
             speech = speech * 10 ** (np.random.uniform(min(self.gain_db_range), max(self.gain_db_range)) / 20)
         return speech
+
+    def _with_noise(self, speech: np.ndarray, draw: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Each channel gets a noise of its own, at one signal-to-noise ratio."""
+        snr_db = np.random.uniform(min(self.noise_db_range), max(self.noise_db_range))
+        return np.apply_along_axis(lambda channel: add_noise(channel, draw(len(channel)), snr_db), 0, speech)
 
 
 def _require_writable_numbers(text: str, codec: TextCodec) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from framework.config.argument_types import positive_float, probability
+from framework.config.argument_types import non_negative_float, positive_float, probability
 from framework.config.options import option
 from framework.frontends import frontend_choices
 from framework.models import ACOUSTIC_CHOICES
@@ -24,16 +24,22 @@ class AugmentOptions:
         (), positive_float, "speeds to draw from, such as 0.9 1.0 1.1", nargs="*", metavar="FACTOR"
     )
     gain_db_range: Sequence[float] = option((0.0, 0.0), float, "changes of volume to draw from", nargs=2, metavar="DB")
+    gain_drift_db: float = option(0.0, non_negative_float, "how far the volume wanders within a clip", metavar="DB")
     rir_scp: str | None = option(None, str, "room impulse responses: a folder or an .scp list", metavar="PATH")
     rir_apply_prob: float = option(0.5, probability, "share of clips that get reverberation", metavar="P")
+    synthetic_rir_prob: float = option(0.0, probability, "share of the other clips that get a random room", metavar="P")
     noise_scp: str | None = option(None, str, "noises: a folder or an .scp list", metavar="PATH")
     noise_apply_prob: float = option(0.5, probability, "share of clips that get noise", metavar="P")
+    synthetic_noise_prob: float = option(
+        0.0, probability, "share of the other clips that get random noise", metavar="P"
+    )
     noise_db_range: Sequence[float] = option((5.0, 20.0), float, "signal-to-noise ratios", nargs=2, metavar="DB")
 
     @property
     def never_repeats(self) -> bool:
         """True if a clip has endless forms, and not only a few speeds."""
-        return bool(any(self.gain_db_range) or self.noise_scp or self.rir_scp)
+        synthetic = self.gain_drift_db, self.synthetic_rir_prob, self.synthetic_noise_prob
+        return any((*self.gain_db_range, self.noise_scp, self.rir_scp, *synthetic))
 
 
 def add_acoustic_arguments(parser: argparse._ActionsContainer, without: Sequence[str] = ()) -> None:
