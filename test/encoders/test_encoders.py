@@ -37,7 +37,7 @@ def test_the_example_configs_are_of_one_size(name):
         args.token_list = ["<blank>", "a"]
         return args.encoder, sum(parameter.numel() for parameter in ASRTask.build_model(args).parameters())
 
-    assert parameters(name) == (name, pytest.approx(parameters("train")[1], rel=0.25))
+    assert parameters(name) == (name, pytest.approx(parameters("conformer")[1], rel=0.25))
 
 
 @pytest.mark.parametrize(("rate", "window"), [(16000, "povey"), (8000, "hamming"), (22050, "hanning")])
