@@ -150,6 +150,22 @@ def write_tone_data(folder, count, seed):
     )
 
 
+WHISPER_SHAPES = {
+    "multilingual": {},
+    "english_only": dict(languages=()),
+    "turbo": dict(num_mel_bins=128, encoder_layers=2, decoder_layers=1, languages=("en", "yue")),
+    "untied": dict(tie_word_embeddings=False, decoder_attention_heads=3),
+}
+
+
+def whisper_features(model, clips):
+    import transformers
+
+    seconds = model.config.max_source_positions // 50
+    extractor = transformers.WhisperFeatureExtractor(model.config.num_mel_bins, chunk_length=seconds)
+    return extractor(clips, sampling_rate=RATE, return_tensors="pt").input_features
+
+
 def write_whisper(folder, languages=("en", "zh", "fa"), seed=0, **shape):
     """A Whisper of transformers with random weights, byte tokens and a few merges. With no languages, English-only."""
     import tokenizers

@@ -19,6 +19,7 @@ from framework.cli.shared import (
 from framework.config.argument_types import output_folder
 from framework.config.parser import ArgumentParser
 from framework.inference.options import DECODER_SEARCHES, NO_DECODER
+from framework.text.languages import check_language
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
 from framework.utils.files import encode_text, write_file
@@ -39,8 +40,9 @@ def run(argv: Sequence[str]) -> int:
     parser.add_code_flags("allow_pipes")
     add_scoring_arguments(parser)
     add_inference_arguments(parser)
-    add_search_arguments(parser, without=("nbest",))
+    add_search_arguments(parser, without=("nbest", "language"))
     args = parser.parse(argv)
+    check_language(args.language)
     settings = search_settings(args)
     outputs = args.output_dir and Outputs(args.output_dir, "compare", args.overwrite, input_files(args))
     if outputs:
@@ -77,9 +79,11 @@ def run(argv: Sequence[str]) -> int:
     for name in args.models:
         recognizer, evaluations = load_model(name, args, "transcribe"), {}
         cleaner = TextCleaner(args.cleaner, languages[name], given.symbols or recognizer.codec.cleaner.symbols)
+        # For a model that cannot be told a language, the flag only says how to score.
+        spoken = args.language if "language" in recognizer.decoding.settings else None
         for label, (clips, references) in sets.items():
             hypotheses = {}
-            results = recognizer.transcribe_each(clips, **settings)
+            results = recognizer.transcribe_each(clips, **settings | {"language": spoken})
             for result in progress(results, f"{name} on {label}", total=len(clips)):
                 if isinstance(result, ClipError):
                     logger.error("%s", result)

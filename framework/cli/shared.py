@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 MODEL_HELP = "an experiment or model folder, a bundled model or a Hugging Face name"
 _OUTPUT_FLAGS = ("output_file", "output_dir", "report", "report_dir")
 # Their values are words, even where a file has the same name, as `text` often has.
-_WORD_FLAGS = ("format", "text", "device", "search", "method", "unit", "cleaner", "language", "precision")
+_WORD_FLAGS = ("format", "text", "device", "search", "method", "unit", "cleaner", "language", "precision", "prompt")
 
 
 def add_inference_arguments(parser: ArgumentParser, without: Collection[str] = ()) -> None:
@@ -92,7 +92,7 @@ def add_search_arguments(parser: ArgumentParser, without: Collection[str] = ()) 
 def search_settings(args: argparse.Namespace) -> dict[str, Any]:
     """Keywords for ``transcribe``, checked before any model is loaded."""
     options = read_options(SearchOptions, args)
-    options.beam()
+    options.beam(for_hotwords=False)
     return asdict(options)
 
 

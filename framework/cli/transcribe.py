@@ -18,6 +18,7 @@ from framework.config.argument_types import output_folder
 from framework.config.options import add_options, read_options
 from framework.config.parser import ArgumentParser
 from framework.inference.formats import choose_format
+from framework.inference.options import DEFAULT_MODEL
 from framework.inference.subtitles import SubtitleOptions
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
@@ -28,7 +29,7 @@ logger = logging.getLogger(__name__)
 def run(argv: Sequence[str]) -> int:
     parser = ArgumentParser("speechtask transcribe", __doc__)
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a file, a folder or a data directory")
-    parser.add_argument("--model", required=True, metavar="M", help=MODEL_HELP)
+    parser.add_argument("--model", default=DEFAULT_MODEL, metavar="M", help=MODEL_HELP)
     parser.add_argument(
         "--format", choices=("text", "json", "srt", "vtt", "ctm"), default="text", help="of the results"
     )

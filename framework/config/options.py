@@ -20,6 +20,11 @@ def option(default: Any, convert: Callable[[str], Any], help: str, **argparse_se
     return dataclasses.field(default=default, metadata=settings)
 
 
+def switch(help: str) -> Any:
+    """A field whose flag takes no value, so that it may stand before a positional argument."""
+    return dataclasses.field(default=False, metadata={"action": "store_true", "help": help})
+
+
 def add_options(
     parser: argparse.ArgumentParser, options_class: Any, title: str, without: Collection[str] = ()
 ) -> argparse._ArgumentGroup:

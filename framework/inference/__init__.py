@@ -14,7 +14,10 @@ __getattr__ = lazy_exports(AbsDecoding="framework.inference.decoding", Utterance
 # A model's ``decoding`` attribute is one of these names.
 decoding_choices = ClassChoices(
     "decoding",
-    classes=dict(ctc="framework.inference.ctc.decoding:CTCDecoding"),
+    classes=dict(
+        ctc="framework.inference.ctc.decoding:CTCDecoding",
+        whisper="framework.inference.whisper.decoding:WhisperDecoding",
+    ),
     type_check="framework.inference.decoding:AbsDecoding",
     default="ctc",
 )

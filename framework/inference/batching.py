@@ -21,11 +21,23 @@ from framework.utils.devices import choose_device, choose_dtype
 from framework.utils.errors import ClipError, UserError
 
 MIN_SECONDS = 0.05
-_CPU_ROWS = 8
-_GPU_ROWS_PER_GIGABYTE, _MOST_GPU_ROWS = 4, 256
-_POOL_SECONDS_PER_ROW = 12  # how much audio is read ahead to sort into batches, for each row of a batch
-_BATCH_SECONDS_PER_ROW = 5  # so that long pieces go in smaller batches
-_CPU_PADDING_SECONDS = 0.5  # there, more padding than this costs more than another pass
+NOT_FINITE = "the model's output for it is not finite"
+_GPU_ROWS_PER_GIGABYTE, _FEWEST_GPU_ROWS, _MOST_GPU_ROWS = 4, 8, 256
+_LARGEST_POOL_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class BatchLimits:
+    """Which batches suit a family. The defaults are for a model that is one pass over its audio."""
+
+    cpu_rows: int = 8  # unless the user gives a batch size
+    seconds_per_row: float = 5  # so that long pieces go in smaller batches
+    pool_seconds_per_row: float = 12  # how much audio is read ahead to sort into batches
+    cpu_padding_seconds: float = 0.5  # there, more padding than this costs more than another pass
+    least_seconds: float = 0  # what a shorter piece counts for in that reading ahead
+
+
+_ONE_PASS = BatchLimits()
 
 
 @dataclass(eq=False)
@@ -46,6 +58,7 @@ class Piece:
     start: int  # samples, counted from the beginning of any added silence
     samples: np.ndarray
     speech: list[Span] | None = None  # where it may hold speech, from its own start; None if that was not looked for
+    prepared: Any = None  # what the family knows of it beforehand, such as its recording's language
     result: Any = None
 
     @property
@@ -65,6 +78,8 @@ class _End:
 Cut = Callable[[Iterator[np.ndarray]], Iterable[tuple[int, np.ndarray] | tuple[int, np.ndarray, list[Span]]]]
 # From a batch to a result for each piece, or the ClipError that spoils its clip.
 Compute = Callable[[Sequence[Piece]], Sequence[Any]]
+# Sees one clip's pieces in order, before they go to different batches, and passes on those that are to be computed.
+Prepare = Callable[[Iterator[Piece]], Iterable[Piece]]
 
 
 class Batcher:
@@ -74,26 +89,41 @@ class Batcher:
         self.rate, self.mono = rate, mono
         self.device = choose_device(options.device)
         self.dtype = choose_dtype(options.precision, self.device)
-        self.batch_size = options.batch_size or _rows_that_fill(self.device)
+        self._batch_size = options.batch_size
         self.window_seconds = options.window_seconds or InferenceOptions.WINDOW_RANGE[1]
         self.vad = bool(options.vad)
         self.padding = np.zeros(round(options.pad_seconds * rate), np.float32)
 
-    def __call__(self, audios: Iterable[Audio], cut: Cut, compute: Compute) -> Iterator[tuple[Clip, Iterator[Piece]]]:
+    def __call__(
+        self,
+        audios: Iterable[Audio],
+        cut: Cut,
+        compute: Compute,
+        limits: BatchLimits = _ONE_PASS,
+        prepare: Prepare = iter,
+    ) -> Iterator[tuple[Clip, Iterator[Piece]]]:
         """Each clip with its computed pieces, whose iterator raises the clip's ClipError. Read them in order."""
-        items = self._computed((item for audio in audios for item in self._read(Clip(audio), cut)), compute)
+        read = (item for audio in audios for item in self._read(Clip(audio), cut, prepare))
+        items = self._computed(read, compute, limits)
         for clip, own in itertools.groupby(items, key=lambda item: item.clip):
             yield clip, _pieces(own)
 
-    def run(self, pieces: Sequence[Piece], compute: Compute) -> None:
+    def batch_size(self, limits: BatchLimits = _ONE_PASS) -> int:
+        """The user's, or else what suits the family on a CPU, or what fills a GPU."""
+        if self._batch_size or self.device.type == "cpu":
+            return self._batch_size or limits.cpu_rows
+        gigabytes = torch.cuda.get_device_properties(self.device).total_memory // 2**30
+        return min(max(_GPU_ROWS_PER_GIGABYTE * gigabytes, _FEWEST_GPU_ROWS), _MOST_GPU_ROWS)
+
+    def run(self, pieces: Sequence[Piece], compute: Compute, limits: BatchLimits = _ONE_PASS) -> None:
         """Give each of these pieces its result."""
-        on_cpu = self.device.type == "cpu"
+        on_cpu, size = self.device.type == "cpu", self.batch_size(limits)
         durations = np.array([len(piece.samples) / self.rate for piece in pieces])
-        limits = self.batch_size, self.batch_size * _BATCH_SECONDS_PER_ROW
-        plan = cheapest_batches(durations, *limits, _CPU_PADDING_SECONDS if on_cpu else np.inf)
+        most_padding = limits.cpu_padding_seconds if on_cpu else np.inf
+        plan = cheapest_batches(durations, size, size * limits.seconds_per_row, most_padding)
         plan.sort(key=lambda rows: -durations[rows].sum())  # so that the workers end together
         batches = [[pieces[row] for row in rows] for rows in plan]
-        run_on_workers(lambda batch: self._run_batch(batch, compute), batches, self.batch_size if on_cpu else 1)
+        run_on_workers(lambda batch: self._run_batch(batch, compute), batches, size if on_cpu else 1)
 
     def pad(self, pieces: Sequence[Piece]) -> tuple[Tensor, Tensor]:
         """(B, samples) or (B, samples, channels), and the (B,) lengths, on the device."""
@@ -125,32 +155,43 @@ class Batcher:
         assert padding is not None
         yield padding
 
-    def _read(self, clip: Clip, cut: Cut) -> Iterator[Piece | _End]:
-        try:
+    def _read(self, clip: Clip, cut: Cut, prepare: Prepare) -> Iterator[Piece | _End]:
+        def pieces() -> Iterator[Piece]:
             for fields in cut(self.blocks(clip)):
                 piece = Piece(clip, *fields)
                 clip.has_speech |= piece.speech is None or any(span.is_certain for span in piece.speech)
                 yield piece
+
+        try:
+            yield from prepare(pieces())
         except ClipError as error:
             yield _End(clip, error)
         else:
             yield _End(clip)
 
-    def _computed(self, items: Iterable[Piece | _End], compute: Compute) -> Iterator[Piece | _End]:
+    def _computed(self, items: Iterable[Piece | _End], compute: Compute, limits: BatchLimits) -> Iterator[Piece | _End]:
         with progress(None, "Audio done", unit="s", position=1) as bar:
-            for pool in self._pools(items):
-                pieces = [item for item in pool if isinstance(item, Piece)]
-                self.run(pieces, compute)
-                bar.update(round(sum(len(piece.samples) for piece in pieces) / self.rate))
+
+            def compute_and_count(batch: Sequence[Piece]) -> Sequence[Any]:
+                results = compute(batch)
+                bar.update(round(sum(len(piece.samples) for piece in batch) / self.rate))
+                return results
+
+            for pool in self._pools(items, limits):
+                self.run([item for item in pool if isinstance(item, Piece)], compute_and_count, limits)
                 yield from pool
 
-    def _pools(self, items: Iterable[Piece | _End]) -> Iterator[list[Piece | _End]]:
+    def _pools(self, items: Iterable[Piece | _End], limits: BatchLimits) -> Iterator[list[Piece | _End]]:
+        size = self.batch_size(limits)
+        pool_seconds = max(
+            min(size * limits.pool_seconds_per_row, _LARGEST_POOL_SECONDS), size * limits.seconds_per_row
+        )
         pool, seconds = [], 0.0
         for item in items:
             pool.append(item)
             # A clip counts for a second, so that the pool stays small where the clips are tiny or unreadable.
-            seconds += len(item.samples) / self.rate if isinstance(item, Piece) else 1
-            if seconds >= self.batch_size * _POOL_SECONDS_PER_ROW:
+            seconds += max(len(item.samples) / self.rate, limits.least_seconds) if isinstance(item, Piece) else 1
+            if seconds >= pool_seconds:
                 yield pool
                 pool, seconds = [], 0.0
         yield pool
@@ -180,10 +221,3 @@ def _pieces(items: Iterable[Piece | _End]) -> Iterator[Piece]:
             raise item.result
         else:
             yield item
-
-
-def _rows_that_fill(device: torch.device) -> int:
-    if device.type == "cpu":
-        return _CPU_ROWS
-    gigabytes = torch.cuda.get_device_properties(device).total_memory // 2**30
-    return min(max(_GPU_ROWS_PER_GIGABYTE * gigabytes, _CPU_ROWS), _MOST_GPU_ROWS)

@@ -28,7 +28,7 @@ class Recognition:
     text: str
     words: list[Word]
     nbest: list[Alternative] = field(default_factory=list)
-    language: str | None = None  # where it was told from the speech; otherwise it is the model's own
+    language: str | None = None  # where it was given or told from the speech; otherwise it is the model's own
 
 
 class LiveDecoder(Protocol):
@@ -62,7 +62,38 @@ class AbsDecoding(ABC):
         raise UserError("this model cannot stream: its decoding needs whole utterances")
 
 
-class UtteranceDecoding(AbsDecoding):
+class PieceDecoding(AbsDecoding):
+    """For a family that takes speech in pieces of at most a window, which are cut at its pauses."""
+
+    def __init__(self, model: Any, batcher: Batcher) -> None:
+        super().__init__(model, batcher)
+        self.window_seconds = batcher.window_seconds  # a model with a limit of its own lowers this
+
+    def cut(self, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray, list[Span]]]:
+        """Pieces of at most the window that begin and end in pauses. A recording with no speech has none."""
+        rate = self.batcher.rate
+        return cut_at_pauses(blocks, round(self.window_seconds * rate), rate, self.batcher.vad)
+
+    def in_speech(self, word: Word, piece: Piece) -> Word:
+        """The word, timed from the piece's start, without any pause that it took in."""
+        rate = self.batcher.rate
+        spans = piece.speech or ()
+        parts = [(max(word["start"], span.start / rate), min(word["end"], span.end / rate)) for span in spans]
+        start, end = max(parts, key=lambda part: part[1] - part[0], default=(0.0, 0.0))
+        trimmed = word.copy()
+        if end - start >= _SHORTEST_TRIMMED_WORD:
+            trimmed["start"], trimmed["end"] = start, end
+        return trimmed
+
+    def in_clip(self, word: Word, piece_start: int, clip: Clip) -> Word:
+        """The word with its times in the whole recording, once that has been read."""
+        moved = word.copy()
+        moved["start"] = self.batcher.seconds(piece_start + word["start"] * self.batcher.rate, clip)
+        moved["end"] = self.batcher.seconds(piece_start + word["end"] * self.batcher.rate, clip)
+        return moved
+
+
+class UtteranceDecoding(PieceDecoding):
     """For a family that decodes a batch of utterances. Audio is cut at its pauses, and only speech is decoded."""
 
     @abstractmethod
@@ -86,26 +117,3 @@ class UtteranceDecoding(AbsDecoding):
                 continue
             words = [self.in_clip(word, start, clip) for start, word in heard]
             yield Recognition(clip, join_words([word["word"] for word in words]), words)
-
-    def cut(self, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray, list[Span]]]:
-        """Pieces of at most the window that begin and end in pauses. A recording with no speech has none."""
-        rate = self.batcher.rate
-        return cut_at_pauses(blocks, round(self.batcher.window_seconds * rate), rate, self.batcher.vad)
-
-    def in_speech(self, word: Word, piece: Piece) -> Word:
-        """The word, timed from the piece's start, without any pause that it took in."""
-        rate = self.batcher.rate
-        spans = piece.speech or ()
-        parts = [(max(word["start"], span.start / rate), min(word["end"], span.end / rate)) for span in spans]
-        start, end = max(parts, key=lambda part: part[1] - part[0], default=(0.0, 0.0))
-        trimmed = word.copy()
-        if end - start >= _SHORTEST_TRIMMED_WORD:
-            trimmed["start"], trimmed["end"] = start, end
-        return trimmed
-
-    def in_clip(self, word: Word, piece_start: int, clip: Clip) -> Word:
-        """The word with its times in the whole recording, once that has been read."""
-        moved = word.copy()
-        moved["start"] = self.batcher.seconds(piece_start + word["start"] * self.batcher.rate, clip)
-        moved["end"] = self.batcher.seconds(piece_start + word["end"] * self.batcher.rate, clip)
-        return moved

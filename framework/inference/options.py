@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from framework.config.argument_types import boolean, non_negative_float, positive_float, positive_int, probability
-from framework.config.options import option, option_names
+from framework.config.options import option, option_names, switch
+from framework.text.languages import check_language
 from framework.utils.errors import UserError, suggest
 
 DECODER_SEARCHES = ("rescore", "joint")
 SEARCHES = ("greedy", "beam", *DECODER_SEARCHES)
 NO_DECODER = "has no attention decoder, which --search rescore and joint need. Use --search beam."
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+DEFAULT_MODEL = "openai/whisper-small"
+DETECT_LANGUAGE = "auto"
 MAX_BEAM = 1000
 MAX_WEIGHT = 20.0
 
@@ -53,13 +56,18 @@ class InferenceOptions:
 
 @dataclass(frozen=True)
 class SearchOptions:
+    language: str | None = option(
+        None, str, "the spoken language; by default the model's own, or else auto, which detects it", metavar="CODE"
+    )
+    translate: bool = switch("Whisper: write English, whatever is spoken")
+    prompt: str | None = option(None, str, "Whisper: a text whose spelling and style to follow", metavar="TEXT")
     search: str | None = option(
         None,
         str,
         "by default rescore with an attention decoder, and otherwise greedy, or beam if a flag below needs it",
         choices=SEARCHES,
     )
-    beam_size: int | None = option(None, positive_int, "by default 32, or 10 with rescore and joint")
+    beam_size: int | None = option(None, positive_int, "by default 32, or 10 with rescore and joint, or 5 for Whisper")
     nbest: int | None = option(None, positive_int, "list the N best texts")
     ctc_weight: float = option(0.5, probability, "CTC's share of the score in rescore and joint", metavar="W")
     hotwords: str | os.PathLike[str] | Sequence[str] | None = option(
@@ -77,6 +85,14 @@ class SearchOptions:
     )
 
     def __post_init__(self) -> None:
+        if not (isinstance(self.language, str | None) and isinstance(self.prompt, str | None)):
+            raise UserError("language and prompt must be strings")
+        if self.language != DETECT_LANGUAGE:
+            check_language(self.language)
+        if self.translate not in (True, False):
+            raise UserError(
+                f"translate is True or False, got {self.translate!r}. Whisper translates into English only."
+            )
         if self.search not in (None, *SEARCHES):
             raise UserError(f"unknown search '{self.search}'. {suggest(str(self.search), SEARCHES)}")
         if self.nbest is not None and not (isinstance(self.nbest, int) and self.nbest >= 1):
@@ -124,16 +140,17 @@ class SearchOptions:
     def needs_decoder(self) -> bool:
         return self.search in DECODER_SEARCHES
 
-    def beam(self) -> int | None:
-        """The beam's size, or None for a greedy search."""
+    def beam(self, usual_size: int = 32, for_hotwords: bool = True) -> int | None:
+        """The beam's size, or None for a greedy search. ``for_hotwords`` is whether those need a beam."""
         nbest = self.nbest
-        wishes = {"beam_size": self.beam_size, "hotwords": self.hotwords, "lm": self.lm, "nbest": nbest}
+        hotwords = self.hotwords if for_hotwords else None
+        wishes = {"beam_size": self.beam_size, "hotwords": hotwords, "lm": self.lm, "nbest": nbest}
         wish = next((name for name, value in wishes.items() if value is not None), None)
         if self.search == "greedy" and wish:
             raise UserError(f"--{wish} needs a beam search. Leave out --search greedy.")
         if self.search in (None, "greedy") and not wish:
             return None
-        size = self.beam_size or max(10 if self.needs_decoder else 32, min(2 * (nbest or 1), MAX_BEAM))
+        size = self.beam_size or max(10 if self.needs_decoder else usual_size, min(2 * (nbest or 1), MAX_BEAM))
         if max(size, nbest or 1) > MAX_BEAM:
             raise UserError(f"--{'beam_size' if size > MAX_BEAM else 'nbest'} must be at most {MAX_BEAM}")
         if size < (nbest or 1):

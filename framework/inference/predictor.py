@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from framework.data.audio_inputs import Audio, Clips, as_recording, is_one_clip, named_clips
-from framework.inference.batching import Batcher, Piece
+from framework.inference.batching import NOT_FINITE, Batcher, Piece
 from framework.inference.windows import Windows, join_windows
 from framework.utils.errors import ClipError, UserError
 
@@ -172,7 +172,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
-        raise ClipError("the model's output for it is not finite")
+        raise ClipError(NOT_FINITE)
     if not isinstance(value, str | int | float | None):
         raise UserError(f"a prediction holds text, numbers, tensors, lists and dicts, not a {type(value).__name__}")
     return value

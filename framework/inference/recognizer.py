@@ -8,11 +8,11 @@ from framework.data.audio_inputs import Audio, Clips, named_clips
 from framework.inference import decoding_choices
 from framework.inference.batching import MIN_SECONDS, Batcher
 from framework.inference.decoding import AbsDecoding, Recognition
-from framework.inference.options import SearchOptions
+from framework.inference.options import DEFAULT_MODEL, DETECT_LANGUAGE, SearchOptions
 from framework.inference.predictor import Predictor, one_or_all, with_ids
 from framework.inference.results import Transcript
 from framework.models.asr import AbsASRModel
-from framework.text.languages import check_language
+from framework.text.languages import check_language, primary_language
 from framework.utils.errors import ClipError, UserError
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ class Recognizer(Predictor):
     def transcribe_each(self, clips: Iterable[tuple[str, Audio]], **settings: Any) -> Iterator[Transcript | ClipError]:
         """For each (id, audio) in order, its transcript or what is wrong with it."""
         options = SearchOptions.from_keywords(settings)
-        options.refuse_all_but(self.decoding.settings)
+        options.refuse_all_but((*self.decoding.settings, "language"))
+        language = self._own_language(options)
         for uid, result in with_ids(clips, lambda audios: self.decoding.transcribe(audios, options)):
             if isinstance(result, ClipError):
                 yield result
@@ -52,7 +53,7 @@ class Recognizer(Predictor):
             elif not (result.clip.has_speech or result.words):
                 logger.warning("%s: no speech was found. To transcribe it all the same, add --vad false.", uid)
             transcript = _transcript(uid, result)
-            transcript["language"] = result.language or self.codec.cleaner.language
+            transcript["language"] = result.language or language
             if options.nbest:
                 transcript["nbest"] = result.nbest
             yield transcript
@@ -76,6 +77,15 @@ class Recognizer(Predictor):
         check_language(language)
         clips = named_clips(audio, audio_track)
         return one_or_all(audio, (self._align(uid, clip, text, language) for uid, clip in clips))
+
+    def _own_language(self, options: SearchOptions) -> str | None:
+        """That of a model which cannot be told one. Naming it is harmless, as is any name if it records none."""
+        own = self.codec.cleaner.language
+        if "language" in self.decoding.settings or options.language in (None, DETECT_LANGUAGE):
+            return own
+        if own not in (None, given := primary_language(options.language)):
+            raise UserError(f"this model only transcribes '{own}'. For '{given}', use one such as {DEFAULT_MODEL}.")
+        return given
 
     def _align(self, uid: str, audio: Audio, text: str, language: str | None) -> Transcript:
         try:

@@ -13,20 +13,7 @@ from framework.interop.sources import open_config, open_model
 from framework.models.storage import write_model_folder
 from framework.tasks import ASRTask, PronunciationTask, SSLTask
 from framework.text.whisper import WhisperCodec
-from helpers import RATE, tone_speech, write_whisper
-
-SHAPES = {
-    "multilingual": {},
-    "english_only": dict(languages=()),
-    "turbo": dict(num_mel_bins=128, encoder_layers=2, decoder_layers=1, languages=("en", "yue")),
-    "untied": dict(tie_word_embeddings=False, decoder_attention_heads=3),
-}
-
-
-def their_features(model, clips):
-    seconds = model.config.max_source_positions // 50
-    extractor = transformers.WhisperFeatureExtractor(model.config.num_mel_bins, chunk_length=seconds)
-    return extractor(clips, sampling_rate=RATE, return_tensors="pt").input_features
+from helpers import RATE, WHISPER_SHAPES, tone_speech, whisper_features, write_whisper
 
 
 def padded(rows, value=0):
@@ -51,9 +38,9 @@ def small(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", WHISPER_SHAPES)
 def test_the_loss_matches(tmp_path, shape):
-    theirs = write_whisper(tmp_path, **SHAPES[shape])
+    theirs = write_whisper(tmp_path, **WHISPER_SHAPES[shape])
     theirs.model.encoder.embed_positions.weight.data += torch.randn(150, 24)  # as if trained
     theirs.half().save_pretrained(tmp_path)
     ours, theirs = restored(tmp_path, language="en"), theirs.float()
@@ -63,7 +50,7 @@ def test_the_loss_matches(tmp_path, shape):
     assert control == ["startoftranscript", *([] if shape == "english_only" else ["en", "transcribe"]), "notimestamps"]
     inputs, _ = padded([prefix + text for text in texts], end)
     labels, _ = padded([[-100] * (len(prefix) - 1) + text + [end] for text in texts], -100)
-    expected = theirs(their_features(theirs, clips), decoder_input_ids=inputs, labels=labels).loss
+    expected = theirs(whisper_features(theirs, clips), decoder_input_ids=inputs, labels=labels).loss
     loss, _, weight = ours(*padded(clips), *padded(texts, -1))
     torch.testing.assert_close(loss, expected, rtol=0, atol=1e-3)
     assert weight == sum(map(len, texts)) + 2
@@ -158,7 +145,7 @@ def test_the_real_whisper_tiny_matches(hub_model):
     assert ours.prefix("fa") == [50258, 50300, 50359, 50363] and len(ours.languages) == 99
     clip, tokens = tone_speech("abc ca" * 5), torch.tensor([ours.prefix("en") + ours.codec.encode("Beep, beep.")])
     with torch.no_grad():
-        expected = theirs(their_features(theirs, [clip]), decoder_input_ids=tokens).logits
+        expected = theirs(whisper_features(theirs, [clip]), decoder_input_ids=tokens).logits
         torch.testing.assert_close(ours.decoder(*ours.encode(*padded([clip])), tokens), expected, rtol=0, atol=5e-3)
 
 

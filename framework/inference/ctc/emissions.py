@@ -9,14 +9,13 @@ from torch import Tensor
 
 from framework.data.audio import Audio
 from framework.decoders.greedy import runs
-from framework.inference.batching import Batcher, Clip, Cut, Piece
+from framework.inference.batching import NOT_FINITE, Batcher, Clip, Cut, Piece
 from framework.inference.vad import Span, SpeechDetector
 from framework.inference.windows import Windows, join_windows
 from framework.models.asr import ASRModel
 from framework.utils.errors import ClipError
 
 NEVER = -1e4
-NOT_FINITE = "the model's output for it is not finite"
 _NEIGHBOURHOOD = 12  # frames on either side of a cut in which two windows should agree
 _SPEECH_MARGIN_SECONDS = 1.5  # a model may put a token well before or after its sound
 # The mean probability that tokens need where no speech was detected, and where it is in doubt.

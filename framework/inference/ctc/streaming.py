@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from framework.data.audio import Audio, SoundMeter, stream_audio
-from framework.inference.batching import Batcher, Clip, Piece
-from framework.inference.ctc.emissions import NOT_FINITE, Emissions, Emitter, emit
+from framework.inference.batching import NOT_FINITE, Batcher, Clip, Piece
+from framework.inference.ctc.emissions import Emissions, Emitter, emit
 from framework.inference.vad import SpeechDetector
 from framework.utils.console import progress
 from framework.utils.errors import ClipError

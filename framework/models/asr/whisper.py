@@ -28,6 +28,7 @@ class WhisperModel(AbsASRModel):
     """
 
     codec: WhisperCodec
+    decoding = "whisper"
 
     def __init__(
         self,

@@ -1,0 +1,120 @@
+"""The Whisper family's decoding."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from framework.data.audio_inputs import Audio
+from framework.data.collate import pad_clips
+from framework.inference.batching import NOT_FINITE, Batcher, BatchLimits, Piece
+from framework.inference.decoding import PieceDecoding, Recognition
+from framework.inference.options import DEFAULT_MODEL, DETECT_LANGUAGE, SearchOptions
+from framework.inference.whisper.language import LanguageVote
+from framework.inference.whisper.passages import Heard, Passage, PassageReader
+from framework.inference.whisper.prompts import prompt_tokens
+from framework.layers.onednn import use_onednn
+from framework.models.asr.whisper import WhisperModel
+from framework.text.languages import primary_language
+from framework.text.scripts import join_words
+from framework.utils.errors import ClipError, UserError
+
+_BEAM_SIZE, _MAX_BEAM = 5, 64
+# A step of the decoder reads all its weights however few rows there are, so pieces of any length go together.
+_PADDED_LIMITS = BatchLimits(seconds_per_row=30, pool_seconds_per_row=120, cpu_padding_seconds=np.inf, least_seconds=30)
+_UNPADDED_LIMITS = BatchLimits(cpu_rows=32, seconds_per_row=7.5, pool_seconds_per_row=30, cpu_padding_seconds=np.inf)
+
+
+class WhisperDecoding(PieceDecoding):
+    """Decodes each piece on its own, so that pieces can be batched and no mistake carries over to the next."""
+
+    settings = ("search", "beam_size", "hotwords", "language", "translate", "prompt")
+    model: WhisperModel
+
+    def __init__(self, model: WhisperModel, batcher: Batcher) -> None:
+        super().__init__(model, batcher)
+        self.window_seconds = min(batcher.window_seconds, model.window_seconds)
+        use_onednn(model)
+
+    def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
+        language = self._language(options)
+        prompt, beam_size = prompt_tokens(self.model, options), _beam_size(options)
+        reader = PassageReader(self.model, self._encode, prompt, options.translate, beam_size, self.batcher.vad)
+        limits = _PADDED_LIMITS if self.model.pad_input else _UNPADDED_LIMITS
+        prepare = functools.partial(self._with_passages, reader, language)
+        for clip, pieces in self.batcher(audios, self.cut, functools.partial(_compute, reader), limits, prepare):
+            texts, words, spoken = [], [], language
+            try:
+                for piece in pieces:
+                    heard: Heard = piece.result
+                    texts.append(heard.text)
+                    words += [(piece.start, self.in_speech(word, piece)) for word in heard.words]
+                    spoken = heard.language if heard.words else spoken
+            except ClipError as error:
+                yield error
+                continue
+            timed = [self.in_clip(word, start, clip) for start, word in words]
+            yield Recognition(clip, join_words(list(filter(None, texts))), timed, language=primary_language(spoken))
+
+    def _language(self, options: SearchOptions) -> str | None:
+        """The one to decode in, or None if it is to be told from the speech."""
+        model = self.model
+        if not model.multilingual:
+            (own,) = model.languages
+            if options.translate or primary_language(options.language) not in (None, DETECT_LANGUAGE, own):
+                raise UserError(f"this model only transcribes '{own}'. Use one such as {DEFAULT_MODEL}.")
+            return own
+        language = options.language or model.codec.cleaner.code
+        if language is None or language == DETECT_LANGUAGE:
+            return None
+        model.prefix(language)  # which refuses a language that the model lacks, before any audio is read
+        return language
+
+    def _with_passages(self, reader: PassageReader, language: str | None, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        """Give a recording's pieces their passages, all in one language. A lone piece's is told as it is decoded."""
+        pieces = (_with_passage(piece) for piece in pieces if not piece.is_silent)
+        ahead = list(itertools.islice(pieces, 2))
+        pieces = itertools.chain(ahead, pieces)
+        if language is None and len(ahead) > 1:
+            vote, ahead = LanguageVote(self.model), []
+            while not vote.is_decided and (piece := next(pieces, None)):
+                ahead.append(piece)
+                with self.batcher.running():
+                    reader.vote(piece.prepared, vote)
+            language, pieces = vote.winner, itertools.chain(ahead, pieces)
+        for piece in pieces:
+            piece.prepared.language = language
+            yield piece
+
+    def _encode(self, clips: list[np.ndarray]) -> list[Tensor]:
+        """Each clip's (T, D) frames. A CPU is quickest with one at a time, which needs no padding and less memory."""
+        device, encoded = self.batcher.device, []
+        for batch in [[clip] for clip in clips] if device.type == "cpu" else [clips]:
+            speech = pad_clips([torch.from_numpy(clip) for clip in batch]).to(device)
+            frames, lengths = self.model.encode(speech, torch.tensor([len(clip) for clip in batch], device=device))
+            encoded += [row[:length] for row, length in zip(frames, lengths.tolist(), strict=True)]
+        return encoded
+
+
+def _with_passage(piece: Piece) -> Piece:
+    piece.prepared = Passage(piece.samples, piece.speech or [])
+    return piece
+
+
+def _compute(reader: PassageReader, pieces: Sequence[Piece]) -> list[Heard | ClipError]:
+    results = reader([piece.prepared for piece in pieces])
+    for piece in pieces:
+        piece.prepared = None  # its frames are larger than its audio
+    return [result or ClipError(NOT_FINITE) for result in results]
+
+
+def _beam_size(options: SearchOptions) -> int:
+    if options.needs_decoder:
+        raise UserError(f"--search {options.search} needs a CTC layer. Whisper has greedy and beam.")
+    size = options.beam(_BEAM_SIZE, for_hotwords=False) or 1
+    if size > _MAX_BEAM:
+        raise UserError(f"--beam_size must be at most {_MAX_BEAM} for Whisper")
+    return size

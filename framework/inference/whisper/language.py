@@ -1,0 +1,63 @@
+"""Telling the language from speech, and writing Chinese in one script."""
+
+import functools
+from collections.abc import Sequence
+
+import opencc
+import torch
+from torch import Tensor
+
+from framework.decoders.whisper import KeyValueCache
+from framework.models.asr.whisper import WhisperModel
+from framework.text.languages import is_traditional_chinese, primary_language
+
+_ENOUGH_LEAD = 10.0  # seconds of speech by which a language must be ahead
+_MOST_PIECES = 8
+
+
+def language_probs(model: WhisperModel, cache: KeyValueCache) -> Tensor:
+    """(B, languages), for each clip of an empty cache, which stays empty. A row sums to the probability of speech."""
+    codec = model.codec
+    start = torch.full((len(cache.queries), 1), codec.start_id, device=cache.queries.device)
+    logits = model.decoder.logits(model.decoder.advance(start, cache)[:, 0]).float()
+    cache.length = 0
+    speech_probs = 1 - logits.softmax(dim=1)[:, codec.no_speech_id, None]
+    return (logits[:, list(codec.language_ids.values())].softmax(dim=1) * speech_probs.clamp(min=1e-6)).cpu()
+
+
+class LanguageVote:
+    """The language of a recording, from its first pieces. Each counts by how much speech it holds."""
+
+    def __init__(self, model: WhisperModel) -> None:
+        self.codes = list(model.codec.language_ids)
+        self.seconds = [0.0] * len(self.codes)
+        self.pieces = 0
+
+    def add(self, probs: Sequence[float], speech_seconds: float) -> None:
+        self.seconds = [total + prob * speech_seconds for total, prob in zip(self.seconds, probs, strict=True)]
+        self.pieces += 1
+
+    @property
+    def is_decided(self) -> bool:
+        return self.pieces >= _MOST_PIECES or 2 * max(self.seconds) - sum(self.seconds) >= _ENOUGH_LEAD
+
+    @property
+    def winner(self) -> str:
+        return self.codes[self.seconds.index(max(self.seconds))]
+
+
+def in_one_script(texts: list[str], language: str) -> list[str]:
+    """The tokens' texts, with Chinese in simplified characters, or traditional ones for a code such as ``zh-TW``."""
+    if primary_language(language) not in ("zh", "cmn"):
+        return texts
+    convert = _converter("s2tw" if is_traditional_chinese(language) else "t2s").convert
+    whole = convert("".join(texts))  # the right character may depend on its neighbours
+    if len(whole) != sum(map(len, texts)):
+        return [convert(text) for text in texts]
+    letters = iter(whole)
+    return ["".join(next(letters) for _ in text) for text in texts]
+
+
+@functools.cache
+def _converter(name: str) -> opencc.OpenCC:
+    return opencc.OpenCC(name)

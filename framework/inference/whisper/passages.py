@@ -1,0 +1,232 @@
+"""From stretches of audio that fit Whisper's window to their text and words, with retries where the model fails."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from framework.decoders.whisper import KeyValueCache
+from framework.inference.results import Word
+from framework.inference.vad import Span
+from framework.inference.whisper.filters import text_filters
+from framework.inference.whisper.language import LanguageVote, in_one_script, language_probs
+from framework.inference.whisper.loops import Repetition, find_loop
+from framework.inference.whisper.prompts import is_confirmed, shared_run
+from framework.inference.whisper.search import Search, SearchResult
+from framework.inference.whisper.timing import FRAME_SECONDS, find_sounds, timed_words, token_times
+from framework.models.asr.whisper import WhisperModel
+from framework.text.scripts import join_words
+
+_TEMPERATURES = (0.2, 0.4, 0.6)
+_CLEARLY_SPEECH, _NO_SPEECH = 0.2, 0.6  # the model's own probability that nobody speaks
+_GUESSED, _UNSURE, _SURE, _VERY_SURE = -1.5, -1.0, -0.7, -0.5  # the mean log-probability of a text's tokens
+_SKIPPED_SECONDS = 1.2  # so much speech after the last word is decoded again
+_MOST_ROUNDS = 4
+_SQUEEZED, _ENDING_WORDS = 0.7, 4
+_SENTENCE_ENDS = tuple(".?!。？！؟।")
+
+
+@dataclass
+class Passage:
+    """At most a window of audio."""
+
+    samples: np.ndarray
+    speech: list[Span]
+    language: str | None = None  # None until it has been told from the speech
+    frames: Tensor | None = None  # (T, D), once it has been encoded
+    is_doubtful: bool = False  # it may well hold no words, so its text must be sure
+
+
+@dataclass
+class Heard:
+    """Times are seconds from the passage's start."""
+
+    text: str
+    words: list[Word]
+    language: str
+
+
+@dataclass
+class _Draft:
+    """One attempt at a passage."""
+
+    result: SearchResult
+    text: str
+    times: np.ndarray  # (tokens + 1,) seconds
+    loop: Repetition | None
+
+
+class PassageReader:
+    """Transcribes batches of passages. None of them changes another's result.
+
+    Args:
+        encode: from clips' samples to each one's (T, D) frames.
+        prompt: the tokens before the control tokens.
+        vad: whether the passages' speech was detected, and not just assumed.
+    """
+
+    def __init__(
+        self,
+        model: WhisperModel,
+        encode: Callable[[list[np.ndarray]], list[Tensor]],
+        prompt: list[int],
+        translate: bool,
+        beam_size: int,
+        vad: bool,
+    ) -> None:
+        self.model, self.encode, self.vad = model, encode, vad
+        self.prompt, self.translate, self.beam_size = prompt, translate, beam_size
+        self.rate = model.acoustic.sample_rate
+        self.filters = text_filters(model, model.decoder.embedding.weight.device)
+
+    def __call__(self, passages: Sequence[Passage], rounds: int = _MOST_ROUNDS) -> list[Heard | None]:
+        """None where the model's output is not finite. Speech that it leaves at the end takes another round."""
+        results: list[Heard | None] = []
+        rests: dict[int, Passage] = {}
+        for row, (passage, draft) in enumerate(zip(passages, self._best_drafts(passages), strict=True)):
+            if not math.isfinite(draft.result.best.mean_log_prob):
+                results.append(None)
+                continue
+            sounds = find_sounds(passage.samples, self.rate)
+            results.append(heard := self._heard(passage, draft, sounds))
+            if rounds > 1 and heard.words and (rest := self._rest(passage, draft, heard, sounds)):
+                rests[row] = rest
+        if rests:
+            for (row, rest), more in zip(rests.items(), self(list(rests.values()), rounds - 1), strict=True):
+                offset = (len(passages[row].samples) - len(rest.samples)) / self.rate
+                results[row] = _continued(results[row], more, offset)
+        return results
+
+    def vote(self, passage: Passage, vote: LanguageVote) -> None:
+        """Add what a passage says of its recording's language. It keeps its frames for when it is transcribed."""
+        (probs,) = language_probs(self.model, self._cache([passage])).tolist()
+        vote.add(probs, sum(span.end - span.start for span in passage.speech) / self.rate)
+
+    def _best_drafts(self, passages: Sequence[Passage]) -> list[_Draft]:
+        drafts = self._drafts(passages, self.prompt)
+
+        def retry(rows: list[int], temperature: float) -> list[tuple[int, _Draft]]:
+            again = self._drafts([passages[row] for row in rows], [], temperature) if rows else []
+            return list(zip(rows, again, strict=True))
+
+        if self.prompt:
+            prompt = self.model.codec.decode(self.prompt)
+            suspect = [
+                row
+                for row, (passage, draft) in enumerate(zip(passages, drafts, strict=True))
+                if draft.loop or not _is_sure(draft) or not _has_speech(passage) or shared_run(draft.text, prompt)
+            ]
+            for row, plain in retry(suspect, 0.0):
+                is_said = self._holds_words(passages[row], plain) and is_confirmed(drafts[row].text, plain.text, prompt)
+                if drafts[row].loop or not is_said:
+                    drafts[row] = plain
+        for temperature in _TEMPERATURES:
+            looping = [row for row, draft in enumerate(drafts) if draft.loop and _has_speech(passages[row])]
+            for row, sampled in retry(looping, temperature):
+                if not sampled.loop and sampled.result.best.mean_log_prob > _UNSURE:
+                    drafts[row] = sampled
+        return drafts
+
+    def _drafts(self, passages: Sequence[Passage], prompt: list[int], temperature: float = 0.0) -> list[_Draft]:
+        cache = self._cache(passages)
+        if any(passage.language is None for passage in passages):
+            codes = list(self.model.codec.language_ids)
+            for passage, best in zip(passages, language_probs(self.model, cache).argmax(dim=1).tolist(), strict=True):
+                passage.language = passage.language or codes[best]
+        prefixes = [prompt + self.model.prefix(passage.language, self.translate) for passage in passages]
+        seconds = [len(passage.samples) / self.rate for passage in passages]
+        results = Search(self.model, self.filters, self.beam_size, temperature)(cache, prefixes, seconds)
+        drafts = []
+        for result, length in zip(results, seconds, strict=True):
+            best = result.best
+            times = token_times(best.queries, result.keys, length)
+            loop = find_loop(best.tokens, times, best.has_ended)
+            drafts.append(_Draft(result, self.model.codec.decode(best.tokens), times, loop))
+        return drafts
+
+    def _cache(self, passages: Sequence[Passage]) -> KeyValueCache:
+        if new := [passage for passage in passages if passage.frames is None]:
+            for passage, encoded in zip(new, self.encode([passage.samples for passage in new]), strict=True):
+                passage.frames = encoded
+        frames = [passage.frames for passage in passages if passage.frames is not None]
+        lengths = torch.tensor([len(each) for each in frames], device=frames[0].device)
+        return self.model.decoder.new_cache(pad_sequence(frames, batch_first=True), lengths, self.model.alignment_heads)
+
+    def _holds_words(self, passage: Passage, draft: _Draft) -> bool:
+        """The model writes something for any sound. The less sure the speech is, the surer its text has to be."""
+        no_speech, log_prob = draft.result.no_speech_prob, draft.result.best.mean_log_prob
+        if passage.is_doubtful:
+            return _is_sure(draft) and not draft.loop
+        if not _has_speech(passage):
+            return no_speech < (_NO_SPEECH if log_prob > _VERY_SURE else _CLEARLY_SPEECH) and not draft.loop
+        return no_speech < _NO_SPEECH or (log_prob > (_GUESSED if self.vad else _UNSURE) and not draft.loop)
+
+    def _heard(self, passage: Passage, draft: _Draft, sounds: np.ndarray) -> Heard:
+        assert passage.language is not None
+        if not self._holds_words(passage, draft):
+            return Heard("", [], passage.language)
+        best, times = draft.result.best, draft.times
+        tokens = best.tokens
+        if draft.loop:  # what comes before it stands, with one of its repeats
+            tokens = tokens[: draft.loop.start + draft.loop.period]
+            seconds = len(passage.samples) / self.rate
+            times = token_times(best.queries[:, : len(tokens) + 1], draft.result.keys, seconds)
+        texts = in_one_script(self.model.codec.token_texts(tokens), "en" if self.translate else passage.language)
+        words = timed_words(texts, [math.exp(log_prob) for log_prob in best.log_probs], times, sounds)
+        return Heard(" ".join("".join(texts).split()) if words else "", words, passage.language)
+
+    def _rest(self, passage: Passage, draft: _Draft, heard: Heard, sounds: np.ndarray) -> Passage | None:
+        """The end of a passage, if the text stops short of it."""
+        last, has_ended = heard.words[-1], draft.result.best.has_ended
+        spans = np.array([(span.start, span.end) for span in passage.speech]).reshape(-1, 1, 2) / self.rate
+        overlaps = np.minimum(spans[..., 1], sounds[:, 1]) - np.maximum(spans[..., 0], sounds[:, 0].clip(last["end"]))
+        if (has_ended or draft.loop) and overlaps.clip(min=0).sum() < _SKIPPED_SECONDS:
+            return None
+        start = round(_resumption(heard.words) * self.rate)
+        left = [span for span in passage.speech if span.end > start]
+        speech = [span._replace(start=max(span.start - start, 0), end=span.end - start) for span in left]
+        is_doubtful = has_ended and not draft.loop
+        return Passage(passage.samples[start:], speech, passage.language, is_doubtful=is_doubtful) if speech else None
+
+
+def _has_speech(passage: Passage) -> bool:
+    return not passage.is_doubtful and any(span.is_certain for span in passage.speech)
+
+
+def _is_sure(draft: _Draft) -> bool:
+    return draft.result.no_speech_prob < _NO_SPEECH and draft.result.best.mean_log_prob > _SURE
+
+
+def _resumption(words: list[Word]) -> float:
+    """Where to go on from: a sentence's end, or else the last pause, since a cut next to a word may lose it."""
+    if len(words) == 1 or words[-1]["word"].endswith(_SENTENCE_ENDS):
+        return words[-1]["end"]
+    gaps = [(before["end"], after["start"]) for before, after in itertools.pairwise(words)]
+    return next(((end + start) / 2 for end, start in reversed(gaps) if start > end), words[-1]["start"])
+
+
+def _continued(heard: Heard | None, more: Heard | None, offset: float) -> Heard | None:
+    """A passage's text up to ``offset`` seconds, and from there on the text of its end, if that goes further."""
+    if heard is None or more is None or not more.words or _was_timed_early(heard.words, more.words):
+        return heard
+    moved = [word.copy() for word in more.words]
+    for word in moved:
+        word["start"], word["end"] = word["start"] + offset, word["end"] + offset
+    if moved[-1]["end"] <= heard.words[-1]["end"]:
+        return heard
+    text, words = heard.text, list(heard.words)
+    while words and words[-1]["end"] > offset + FRAME_SECONDS / 2:
+        text = text.removesuffix(words.pop()["word"]).rstrip()
+    return replace(heard, text=join_words([text, more.text]).lstrip(), words=words + moved)
+
+
+def _was_timed_early(words: list[Word], later: list[Word]) -> bool:
+    """Whether a text already ends as the later one does, with its words squeezed into too short a time."""
+    before, now = (each[-1]["end"] - each[0]["start"] for each in (words[-len(later) :], later))
+    endings = ("".join(word["word"] for word in each[-_ENDING_WORDS:]) for each in (later, words))
+    return before < _SQUEEZED * now and bool(shared_run(*endings))
