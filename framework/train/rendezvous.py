@@ -27,7 +27,7 @@ def fresh_store(store: dist.Store, rank: int, size: int) -> dist.Store:
         return dist.PrefixStore(prefix, store)
 
     prefix, answered = uuid.uuid4().hex, 0
-    deadline = time.monotonic() + store.timeout.total_seconds()
+    deadline = time.monotonic() + dist.default_pg_timeout.total_seconds()
     while (joined := 1 + store.add(f"{prefix}/joined", 0)) < size:
         if time.monotonic() > deadline:
             raise TrainingError(f"only {joined} of {size} ranks have started. See the other nodes' logs.")

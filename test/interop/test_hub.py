@@ -29,7 +29,8 @@ class Hub(BaseHTTPRequestHandler):
         content = FILES.get(commit, {}).get(file)
         if content is None:
             self.send_response(404)
-            self.send_header("X-Error-Code", "EntryNotFound" if commit in FILES else "RevisionNotFound")
+            if not self.server.is_mirror:
+                self.send_header("X-Error-Code", "EntryNotFound" if commit in FILES else "RevisionNotFound")
         else:
             self.send_response(200)
             self.send_header("X-Repo-Commit", commit)
@@ -60,6 +61,7 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setattr(hub, "_SECONDS_FOR_A_CACHED_MODEL", 30)
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.requests, server.branches = [], {"main": NEW, "v1.0": OLD}
+        server.is_mirror = False
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         point_at(monkeypatch, server.server_port)
         yield server
@@ -82,7 +84,9 @@ def weights_of(name):
     return (hub.download(name, with_weights=True) / "model.safetensors").read_bytes()
 
 
-def test_a_cached_model_asks_nothing_and_stays_as_it_is(server):
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_a_cached_model_asks_nothing_and_stays_as_it_is(server, is_mirror):
+    server.is_mirror = is_mirror
     assert weights_of("some/model") == b"new weights"
     server.requests.clear()
     server.branches["main"] = OLD

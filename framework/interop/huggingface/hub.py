@@ -94,8 +94,7 @@ def _require_an_answer(repository: str, revision: str, seconds: float) -> None:
             get_hf_file_metadata(hf_hub_url(repository, CONFIG_FILE, revision=revision), timeout=seconds)
             outcomes.put(None)
         except Exception as error:
-            is_an_answer = getattr(error, "response", None) is not None
-            outcomes.put(None if is_an_answer else error)
+            outcomes.put(None if _status_of(error) else error)
 
     threading.Thread(target=ask, daemon=True).start()
     try:
@@ -112,7 +111,10 @@ def _fetch(repository: str, revision: str, file: str) -> Path | None:
 
     try:
         return Path(hf_hub_download(repository, file, revision=revision))
-    except errors.LocalEntryNotFoundError:  # the hub has not said so
+    except errors.LocalEntryNotFoundError as error:
+        # A mirror may give a bare 404, which for the config may mean that there is no such repository.
+        if _status_of(error) == 404 and file != CONFIG_FILE:
+            return None
         raise
     except errors.EntryNotFoundError:
         return None
@@ -151,11 +153,16 @@ def _find_weights(find: Callable[[str], Path | None]) -> bool:
     return False
 
 
+def _status_of(error: Exception) -> int | None:
+    """That of the HTTP answer behind an error, if there was one."""
+    responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
+    return next((response.status_code for response in responses if response is not None), None)
+
+
 def _download_error(name: str, error: Exception) -> UserError:
     from huggingface_hub import errors
 
-    responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
-    status = next((response.status_code for response in responses if response is not None), None)
+    status = _status_of(error)
     if isinstance(error, errors.GatedRepoError) or status == 403:
         return UserError(
             f"'{name}' is not a folder, and the Hugging Face hub refuses access to it. "
