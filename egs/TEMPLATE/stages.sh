@@ -139,14 +139,16 @@ compare_models() {
     write_results "$@"
 }
 
-decode() { # MODEL SET FOLDER
+decode() { # MODEL SET FOLDER FLAGS...
     mkdir -p "$3"
     local command=(transcribe) output=$3/hyp.txt
     [ "$task" = asr ] || command=(assess --format json --report_dir "$3" --overwrite) output=$3/assessments.jsonl
     allow_bad_clips speechtask "${command[@]}" --model "$1" "$data/$2" --device "$device" ${allow_pipes:+--allow_pipes} \
-        ${module_flags[@]+"${module_flags[@]}"} >"$output"
+        ${module_flags[@]+"${module_flags[@]}"} "${@:4}" >"$output"
     [ -s "$output" ] || fail "no clip in $data/$2 could be decoded"
 }
+
+decode_baseline() { decode "$baseline" "$@"; } # SET FOLDER
 
 decode_all() {
     [ -e "$exp/model/model.safetensors" ] || fail "$exp holds no model yet. Run stage 3."
@@ -154,7 +156,7 @@ decode_all() {
         once "$exp/decode/$name/.done" "$(checksum "$exp/model/model.safetensors" "$data/$name"/*)" \
             decode "$exp" "$name" "$exp/decode/$name"
         [ -z "$baseline" ] || once "$exp/baseline/$name/.done" "$baseline $(checksum "$data/$name"/*)" \
-            decode "$baseline" "$name" "$exp/baseline/$name"
+            decode_baseline "$name" "$exp/baseline/$name"
     done
 }
 

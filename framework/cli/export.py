@@ -1,7 +1,7 @@
 """Write a model in another format.
 
 onnx: a folder that transcribe, align and assess run on ONNX Runtime. web: the Mandarin tutor as a static site.
-hf: a wav2vec2 model for Wav2Vec2ForCTC and AutoProcessor.
+hf: a wav2vec2 or Whisper model for transformers.
 """
 
 import argparse

@@ -13,6 +13,7 @@ class Settings:
         parser.set_defaults(**translated)
         self.args = parser.parse(words)
         self._decided = parser.given | translated.keys()
+        self.given = {name: value for name, value in vars(self.args).items() if name in self._decided}
         self._whole_confs = set(translated)
         self._flags = {flag.dest: flag for flag in parser.flags()}
 

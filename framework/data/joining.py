@@ -16,8 +16,7 @@ from framework.text.vocabulary import SPACE
 
 Example = tuple[str, dict[str, Any]]
 
-_JOINED_BATCHES = 0.5
-_PAUSE_SHARE = 0.2  # of the speech's length
+PAUSE_SHARE = 0.2  # of the speech's length
 _GAIN_DB = 10
 _NOISY_SHARE, _NOISE_DB = 0.5, (15, 45)
 _SPEECHLESS_SHARE = 0.03  # of the stretches: noise alone, which a front end makes as loud as speech
@@ -33,22 +32,25 @@ class ClipJoiner:
     codec: TextCodec
     samples_per_frame: int
 
+    joined_batches = 0.5  # their share
+
     def group_size(self, clips: int, seconds: float, fewest_groups: int, random: np.random.Generator) -> int:
         """How many to join at a time, of a batch's clips of about this length."""
-        largest = min(int(self.max_seconds / (seconds * (1 + _PAUSE_SHARE))), clips // fewest_groups)
+        largest = min(int(self.max_seconds / (seconds * (1 + PAUSE_SHARE))), clips // fewest_groups)
         # A short last group would be padded to the others' length.
         sizes = [size for size in range(2, largest + 1) if -clips % size <= clips / 6]
-        return int(random.choice(sizes)) if sizes and random.random() < _JOINED_BATCHES else 1
+        return int(random.choice(sizes)) if sizes and random.random() < self.joined_batches else 1
 
     def __call__(self, examples: Sequence[Example]) -> list[Example]:
         """One example, under its first clip's id, and then the clips that must stay by themselves."""
-        joinable = [example for example in examples if self._is_joinable(example[1])]
-        others = [example for example in examples if not self._is_joinable(example[1])]
+        chosen = self.choose_clips(examples)
+        joinable = [example for example, is_chosen in zip(examples, chosen, strict=True) if is_chosen]
+        others = [example for example, is_chosen in zip(examples, chosen, strict=True) if not is_chosen]
         if not joinable:
             return others
         clips = [data for _, data in joinable]
-        speech = _with_pauses([clip["speech"] for clip in clips])
-        text, reference = self._joined_text(clips), " ".join(clip["reference"] for clip in clips)
+        speech, starts = _with_pauses([clip["speech"] for clip in clips])
+        text, reference = self.joined_text(clips, starts), " ".join(clip["reference"] for clip in clips)
         if np.random.random() < _SPEECHLESS_SHARE:
             speech = coloured_noise(len(speech)) * np.float32(speech.std() * 10 ** np.random.uniform(-2, 0))
             text, reference = text[:0], ""
@@ -56,15 +58,22 @@ class ClipJoiner:
             speech = add_noise(speech, coloured_noise(len(speech)), np.random.uniform(*_NOISE_DB))
         return [(joinable[0][0], {"speech": speech, "text": text, "reference": reference}), *others]
 
-    def _is_joinable(self, data: dict[str, Any]) -> bool:
-        """Other keys have no known way to be joined, and a transcript too long for its audio is to be reported."""
-        if data.keys() != _KEYS or data["speech"].ndim != 1:
-            return False
+    def choose_clips(self, examples: Sequence[Example]) -> list[bool]:
+        """Which of them to join. A transcript that is too long for its audio is to be reported."""
+        return [self.has_known_keys(data) and self._fits_its_frames(data) for _, data in examples]
+
+    @staticmethod
+    def has_known_keys(data: dict[str, Any]) -> bool:
+        """Other keys, and several channels, have no known way to be joined."""
+        return data.keys() == _KEYS and data["speech"].ndim == 1
+
+    def _fits_its_frames(self, data: dict[str, Any]) -> bool:
         text = np.asarray(data["text"])
         frames_needed = len(text) + int(np.count_nonzero(text[1:] == text[:-1]))
         return frames_needed + _SPARE_FRAMES <= len(data["speech"]) // self.samples_per_frame
 
-    def _joined_text(self, clips: Sequence[dict[str, Any]]) -> np.ndarray:
+    def joined_text(self, clips: Sequence[dict[str, Any]], starts: Sequence[int]) -> np.ndarray:
+        """The token ids of clips that start at these samples."""
         space, surfaces = self.codec.vocabulary.find(SPACE), self.codec.surfaces
         ids: list[int] = []
         for text in (list(clip["text"]) for clip in clips if len(clip["text"])):
@@ -76,12 +85,16 @@ class ClipJoiner:
         return np.array(ids, dtype=np.int64)
 
 
-def _with_pauses(clips: Sequence[np.ndarray]) -> np.ndarray:
-    """At about the first one's volume. The pauses vary but their sum does not, so a batch needs little padding."""
-    pauses = np.random.dirichlet([0.5] * (len(clips) + 1)) * _PAUSE_SHARE * sum(map(len, clips))
+def _with_pauses(clips: Sequence[np.ndarray]) -> tuple[np.ndarray, list[int]]:
+    """At about the first one's volume, with the sample at which each starts.
+
+    The pauses vary but their sum does not, so a batch needs little padding.
+    """
+    pauses = np.random.dirichlet([0.5] * (len(clips) + 1)) * PAUSE_SHARE * sum(map(len, clips))
     silences = [np.zeros(int(samples), np.float32) for samples in pauses]
     parts, power = silences[:1], mean_power(clips[0])
     for clip, silence in zip(clips, silences[1:], strict=True):
         gain = (power / mean_power(clip)) ** 0.5 * 10 ** (np.random.uniform(-_GAIN_DB, _GAIN_DB) / 20)
         parts += [clip * np.float32(gain), silence]
-    return np.concatenate(parts)
+    ends = np.cumsum([len(part) for part in parts])
+    return np.concatenate(parts), ends[:-1:2].tolist()

@@ -25,7 +25,7 @@ class CommonPreprocessor:
 
     ``speech`` is (samples,) or (samples, channels) at ``sample_rate``, or anything that the audio loader takes.
     Augmentation applies only with ``train``. Without a ``token_list``, text stays text. With ``reference_name``,
-    the transcript is also kept under that key, for scoring.
+    the transcript is also kept under that key, for scoring. A ``codec`` takes the place of the text's settings.
     """
 
     def __init__(
@@ -49,10 +49,11 @@ class CommonPreprocessor:
         synthetic_rir_prob: float = 0.0,
         synthetic_noise_prob: float = 0.0,
         gain_drift_db: float = 0.0,
+        codec: TextCodec | None = None,
     ) -> None:
         self.train = train
-        self.codec = None
-        if token_list is not None:
+        self.codec = codec
+        if codec is None and token_list is not None:
             self.codec = TextCodec(token_list, token_type, bpemodel, non_linguistic_symbols, cleaner, language)
         self.sample_rate = sample_rate
         self.speeds = list(speed_perturb) if train else []
@@ -75,7 +76,7 @@ class CommonPreprocessor:
                 speech if isinstance(speech, np.ndarray) else load_audio(speech, self.sample_rate)
             )
         if "text" in data and self.codec is not None:
-            if self.train:
+            if self.train and not self.codec.writes_any_text:
                 _require_writable_numbers(data["text"], self.codec)
             if self.reference_name:
                 data[self.reference_name] = data["text"]

@@ -136,10 +136,15 @@ class WhisperDecoder(AbsDecoder):
     def forward(self, memory: Tensor, memory_lengths: Tensor, tokens: Tensor) -> Tensor:
         return self.logits(self.states(memory, memory_lengths, tokens))
 
-    def states(self, memory: Tensor, memory_lengths: Tensor, tokens: Tensor) -> Tensor:
-        """Encoder frames (B, T, D) and tokens (B, L) to the (B, L, D) input of ``logits``."""
+    def states(
+        self, memory: Tensor, memory_lengths: Tensor, tokens: Tensor, log_weights: Tensor | None = None
+    ) -> Tensor:
+        """Encoder frames (B, T, D) and tokens (B, L) to the (B, L, D) input of ``logits``.
+
+        log_weights: (B, T), for how many frames each one stands, where they are a sample with no padding.
+        """
         x = self.dropout(self.embedding(tokens) + self.positions.weight[: tokens.shape[1]])
-        valid = valid_mask_if_padded(memory_lengths, memory.shape[1])
+        valid = valid_mask_if_padded(memory_lengths, memory.shape[1]) if log_weights is None else log_weights
         (x,) = self.layers(x, zero_padding(memory, memory_lengths), valid)
         return self.norm(x)
 

@@ -89,7 +89,8 @@ class _Attention(nn.Module):
         """Queries (B, heads, L, D / heads), and keys and values (B, heads, T, D / heads), to (B, L, D).
 
         Args:
-            valid: (B, T), True on the keys that are not padding, or None where none is.
+            valid: (B, T), True on the keys that are not padding, or None where none is. Where there is no window,
+                it may instead hold floats: the log of the number of keys that each one stands for.
             bias: (B, heads, L, T), added to the scores.
             causal: no query sees a later key. The queries are the last L of the T positions.
         """
@@ -127,7 +128,8 @@ class _Attention(nn.Module):
             mask = mask.float() if mask is not None and has_bias else mask
             with torch.autocast("cpu", enabled=False):
                 return self._attend_on_a_cpu(query.float(), key.float(), value.float(), mask, is_causal)
-        if self.training and not is_causal and (self._dropout_rate() or has_bias):
+        learns_bias = mask is not None and mask.requires_grad
+        if self.training and not is_causal and (self._dropout_rate() or learns_bias):
             # The fused kernel has neither dropout nor a bias's gradient, and what stands in for it is slow.
             scores = (query * query.shape[3] ** -0.5).contiguous() @ key.contiguous().mT
             if mask is not None:

@@ -1,7 +1,8 @@
 """A run of like layers, with layer drop and gradient checkpointing."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -34,3 +35,15 @@ class LayerStack(nn.ModuleList):
             if keep_all:
                 outputs.append(x)
         return outputs or [x]
+
+    @contextmanager
+    def gathered(self) -> Iterator[None]:
+        """Hold whole weights under FSDP, for a search, whose number of steps differs from rank to rank."""
+        sharded: list[Any] = [layer for layer in self if hasattr(layer, "unshard")]
+        for layer in sharded:
+            layer.unshard()
+        try:
+            yield
+        finally:
+            for layer in sharded:
+                layer.reshard()

@@ -18,8 +18,8 @@ _LAYER = re.compile(r"acoustic\.encoder\.layers\.\d+\.")
 
 
 @torch.no_grad()
-def continue_weights(stored: StoredModel, model: AbsModel, source: str) -> None:
-    """Copy what fits. Log the parts that are left behind, and those that start from scratch."""
+def continue_weights(stored: StoredModel, model: AbsModel, source: str) -> set[str]:
+    """Copy what fits, and return those names. Log the parts that are left behind, and those that start from scratch."""
     if not hasattr(model, "acoustic"):
         raise UserError(f"--pretrained needs {type(model).__name__} to keep its acoustic model as self.acoustic")
     stored = replace(stored, weights=with_present_names(stored.weights, model))
@@ -40,6 +40,7 @@ def continue_weights(stored: StoredModel, model: AbsModel, source: str) -> None:
         logger.info("Not carried over: %s.", first_few(left_out, 10))
     if fresh := _part_names(own, weights):
         logger.info("Starting from scratch: %s.", first_few(fresh, 10))
+    return set(weights)
 
 
 def _acoustic_weights(theirs: Weights, own: Weights, source: str) -> Weights:

@@ -20,7 +20,7 @@ from framework.config.yaml_io import dump_yaml
 from framework.encoders import encoder_choices
 from framework.inference.options import InferenceOptions
 from framework.models import ACOUSTIC_KEYS
-from framework.tasks.pretrained import PretrainedFlag, acoustic_settings
+from framework.tasks.pretrained import PretrainedFlag, acoustic_settings, lora_settings
 from framework.train import optim_choices, scheduler_choices
 from framework.train.options import DataOptions, TrainOptions
 from framework.train.run_files import begun_run
@@ -76,6 +76,11 @@ class AbsTask(ABC):
         return {}
 
     @classmethod
+    def pretrained_part(cls, config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """Optional: the part of the ``--pretrained`` model's config that is meant, going by the flags ``given``."""
+        return config
+
+    @classmethod
     def pretrained_defaults(cls, args: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
         """Optional: the defaults that follow from the config of the ``--pretrained`` model."""
         return acoustic_settings(config, fine_tunes=True)
@@ -105,9 +110,12 @@ class AbsTask(ABC):
         """Optional: give a new run's model its starting weights, by default those of ``--pretrained``."""
         if name := cls._pretrained_name(args):
             from framework.interop.sources import open_model
+            from framework.models.lora import add_adapters
             from framework.models.pretrained import continue_weights
 
-            continue_weights(open_model(name), model, name)
+            copied = continue_weights(open_model(name), model, name)
+            if args.lora_rank:
+                add_adapters(model, copied, args.lora_rank)
 
     @classmethod
     def build_joiner(cls, args: argparse.Namespace, model: "AbsModel") -> "ClipJoiner | None":
@@ -154,7 +162,10 @@ class AbsTask(ABC):
         if name := cls._pretrained_name(args):
             from framework.interop.sources import open_config
 
-            settings.fall_back_on(cls.pretrained_defaults(args, open_config(name)))
+            defaults = cls.pretrained_defaults(args, cls.pretrained_part(open_config(name), settings.given))
+            settings.fall_back_on(lora_settings(defaults) if args.lora_rank else defaults)
+        elif cls._has_acoustic_flags() and args.lora_rank:
+            raise UserError("--lora_rank adapts a model that has been trained. Name one with --pretrained.")
         if cls._has_acoustic_flags() and not translated:  # another toolkit's config names its own front end
             settings.fall_back_on(encoder_choices.get_class(args.encoder).input_defaults)
         settings.fall_back_on(cls.adjust_defaults(args))

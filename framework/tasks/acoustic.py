@@ -9,7 +9,7 @@ from framework.config.argument_types import non_negative_float, positive_float, 
 from framework.config.options import option
 from framework.frontends import frontend_choices
 from framework.models import ACOUSTIC_CHOICES
-from framework.tasks.pretrained import add_pretrained_argument
+from framework.tasks.pretrained import add_pretrained_arguments
 
 if TYPE_CHECKING:
     from framework.models.acoustic import AcousticModel
@@ -43,8 +43,8 @@ class AugmentOptions:
 
 
 def add_acoustic_arguments(parser: argparse._ActionsContainer, without: Sequence[str] = ()) -> None:
-    """``--pretrained``, and the flags that choose and configure each part."""
-    add_pretrained_argument(parser)
+    """``--pretrained``, ``--lora_rank``, and the flags that choose and configure each part."""
+    add_pretrained_arguments(parser)
     for choices in ACOUSTIC_CHOICES:
         if choices.name not in without:
             choices.add_arguments(parser)

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from inspect import getattr_static
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, bui
 from framework.tasks.defaults import supervised_defaults
 from framework.tasks.pretrained import base_task_of, drop_unused_ctc_weight, output_settings
 from framework.tasks.pretrained_tokens import DEFAULT_NBPE, add_keep_tokens_argument, continue_token_files
+from framework.tasks.pretrained_whisper import encoder_alone, is_whole_model_meant, whisper_settings
 from framework.tasks.text import CleanerOptions, TextOptions
 from framework.text.languages import check_language
 from framework.utils.errors import UserError
@@ -71,8 +73,18 @@ class ASRTask(AbsTask):
         return supervised_defaults(args)
 
     @classmethod
+    def pretrained_part(cls, config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        if config.get("whisper_tokenizer") is None:
+            return config
+        if getattr_static(cls, "build_model") is not getattr_static(ASRTask, "build_model"):
+            given = {"model": None} | given  # a task that builds its own model wants an encoder for it
+        return config if is_whole_model_meant(config, given) else encoder_alone(config)
+
+    @classmethod
     def pretrained_defaults(cls, args: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
         defaults = super().pretrained_defaults(args, config)
+        if config.get("whisper_tokenizer") is not None:
+            return defaults | whisper_settings(args, config)
         if base_task_of(config) != ASRTask.name or config.get("token_list") is None:
             return defaults
         if "longest_training_clip" in config:  # short clips alone would shrink its window
@@ -107,15 +119,16 @@ class ASRTask(AbsTask):
         if not args.use_preprocessor:
             return None
         options = asdict(read_options(TextOptions, args)) | asdict(read_options(AugmentOptions, args))
-        return CommonPreprocessor(train, sample_rate=args.sample_rate, reference_name="reference", **options)
+        codec = cls.build_codec(args) if args.whisper_tokenizer else None
+        return CommonPreprocessor(
+            train, sample_rate=args.sample_rate, reference_name="reference", codec=codec, **options
+        )
 
     @classmethod
     def build_joiner(cls, args: argparse.Namespace, model: Any) -> "ClipJoiner | None":
-        from framework.data.joining import ClipJoiner
-
         if not (args.join_seconds and model.trains_on_joined_clips):
             return None
-        return ClipJoiner(args.join_seconds, model.codec, model.eval().acoustic.samples_per_frame())
+        return model.build_clip_joiner(args.join_seconds)
 
     @classmethod
     def build_collate_fn(cls, args: argparse.Namespace, train: bool) -> "CollateFn":

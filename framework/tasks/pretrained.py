@@ -3,13 +3,14 @@
 import argparse
 from typing import Any
 
-from framework.config.argument_types import optional
+from framework.config.argument_types import optional, positive_int
 from framework.decoders import ctc_choices
 from framework.encoders import encoder_choices
 from framework.models import ACOUSTIC_KEYS
 from framework.tasks.pretrained_tokens import SUBWORD_TYPES
 
 _FINE_TUNING_LR = 1e-4  # the default for a new model would wipe out what this one has learnt
+_LORA_LR_FACTOR = 10  # an adapter starts at zero, and moves its layer in a few directions only
 _OUTPUT_KEYS = (
     *("decoder", "decoder_conf", "ctc", "ctc_conf", "model", "model_conf"),
     *("token_type", "cleaner", "language", "non_linguistic_symbols"),
@@ -17,21 +18,29 @@ _OUTPUT_KEYS = (
 
 
 class PretrainedFlag(argparse.Action):
-    """Tells this flag from one that a task has given the same name for its own purposes."""
+    """Tells these flags from one that a task has given the same name for its own purposes."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option_string: Any = None) -> None:
         setattr(namespace, self.dest, value)
 
 
-def add_pretrained_argument(parser: argparse._ActionsContainer) -> None:
-    if "--pretrained" not in parser._option_string_actions:
-        parser.add_argument(
-            "--pretrained",
-            action=PretrainedFlag,
-            type=optional(str),
-            metavar="MODEL",
-            help="fine-tune this model (a folder or a Hugging Face name), whose settings become the defaults",
-        )
+def add_pretrained_arguments(parser: argparse._ActionsContainer) -> None:
+    if "--pretrained" in parser._option_string_actions:
+        return
+    parser.add_argument(
+        "--pretrained",
+        action=PretrainedFlag,
+        type=optional(str),
+        metavar="MODEL",
+        help="fine-tune this model (a folder or a Hugging Face name), whose settings become the defaults",
+    )
+    parser.add_argument(
+        "--lora_rank",
+        action=PretrainedFlag,
+        type=optional(positive_int),
+        metavar="N",
+        help="freeze the pretrained layers, and train low-rank adapters (LoRA) of this rank on them, such as 32",
+    )
 
 
 def base_task_of(config: dict[str, Any]) -> str | None:
@@ -48,6 +57,12 @@ def acoustic_settings(config: dict[str, Any], fine_tunes: bool) -> dict[str, Any
         conf = encoder_choices.get_class(config["encoder"]).continuing_conf(fine_tunes)
         defaults["encoder_conf"] = config.get("encoder_conf", {}) | conf
     return defaults | {"optim": "adamw", "optim_conf": {"lr": _FINE_TUNING_LR}}
+
+
+def lora_settings(defaults: dict[str, Any]) -> dict[str, Any]:
+    """The defaults for fine-tuning a whole model, with the learning rate that suits adapters."""
+    conf = defaults.get("optim_conf", {})
+    return defaults | {"optim_conf": conf | {"lr": _LORA_LR_FACTOR * conf.get("lr", _FINE_TUNING_LR)}}
 
 
 def output_settings(config: dict[str, Any]) -> dict[str, Any]:

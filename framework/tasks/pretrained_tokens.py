@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from framework.config.argument_types import boolean
 from framework.config.options import read_options
+from framework.tasks.pretrained_whisper import continue_tokenizer
 from framework.tasks.text import TextOptions, derive_token_files
 from framework.text.vocabulary import RESERVED, Vocabulary
 from framework.utils.errors import ClipError, first_few
@@ -37,6 +38,10 @@ def add_keep_tokens_argument(parser: argparse._ActionsContainer) -> None:
 def continue_token_files(args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, str]:
     """Write a recogniser's token list and any new BPE model, and return the flags that name what the run uses."""
     options, theirs = read_options(TextOptions, args), _pretrained_config(args)
+    if args.whisper_tokenizer:
+        return {}
+    if theirs.get("whisper_tokenizer") and args.model == theirs["model"]:
+        return {"whisper_tokenizer": continue_tokenizer(theirs, folder)}
     flags, known = {}, None
     if _keeps_units(args, theirs):
         known = Vocabulary.load(theirs["token_list"])

@@ -17,6 +17,7 @@ from framework.data.loader import BatchLoader
 from framework.data.overlap import find_shared_clips
 from framework.layers.output_cache import caching_outputs
 from framework.models.abs_model import AbsModel
+from framework.models.lora import merge_adapters
 from framework.models.storage import WEIGHTS_FILE, StoredModel, Weights
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions
@@ -57,7 +58,7 @@ def train(task: type[AbsTask], args: argparse.Namespace) -> Path:
             model = engine.model
             if engine.is_sharded:
                 model = task.build_model(args).to(engine.world.device)
-                model.load_state_dict(weights)
+                model.load_state_dict(merge_adapters(weights))
             task.finish_model(model.eval(), trainer.valid.sample(like=trainer.valid))
             trainer.publish(model.state_dict())
             logger.info("Wrote %s.", trainer.experiment.model_folder)
@@ -99,7 +100,9 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
                 model.eval().initialize(train_split.sample(like=valid_split))
             return model
 
-        model = starting_model() if is_new else _build_model(task, args, world.device)
+        # Only the pretrained model can tell which layers have adapters.
+        has_adapters = getattr(args, "lora_rank", None) is not None
+        model = starting_model() if is_new or has_adapters else _build_model(task, args, world.device)
         train_split.loader.joiner = joiner = task.build_joiner(args, model)
         engine = Engine(
             model, lambda params: optim_choices.build(args, params=params), options, world, valid_split.one_clip()
@@ -125,7 +128,7 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
             model_config["trained_on_speech"] = world.on_main(lambda: is_speech(corpora["train_data"]))
 
         def publish(weights: Weights) -> None:
-            experiment.publish_model(StoredModel(model_config, model.stored_weights(weights)))
+            experiment.publish_model(StoredModel(model_config, model.stored_weights(merge_adapters(weights))))
 
         logger.info(
             "Training %.2fM of %.2fM parameters for %d steps on %d x %s in %s.",

@@ -22,6 +22,8 @@ def read_symbols(source: FileOrList | None) -> list[str]:
 class TextCodec:
     """Turns a transcript into token ids, and token ids into text."""
 
+    writes_any_text = False  # as tokens for bytes do
+
     def __init__(
         self,
         token_list: FileOrList,

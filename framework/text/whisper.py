@@ -18,6 +18,7 @@ from framework.utils.files import read_text
 END_OF_TEXT, START_OF_TRANSCRIPT, NO_TIMESTAMPS = "<|endoftext|>", "<|startoftranscript|>", "<|notimestamps|>"
 _CONTROL = re.compile(r"<\|.+\|>")
 _LANGUAGE = re.compile(r"<\|([a-z]{2,3})\|>")
+_TIMESTAMP_SECONDS, _TIMESTAMPS = 0.02, 1501
 _TIMESTAMP = re.compile(r"<\|[\d.]+\|>")
 # Standard codes, and the token that stands in where a model has none of that name.
 _OTHER_CODES = {"jv": "jw", "he": "iw", "nb": "no", "fil": "tl", "cmn": "zh", "yue": "zh"}
@@ -47,6 +48,8 @@ class WhisperCodec(TextCodec):
         language: the model's own. With none, it is told from the speech.
     """
 
+    writes_any_text = True
+
     def __init__(
         self,
         tokenizer: FileOrList,
@@ -72,6 +75,8 @@ class WhisperCodec(TextCodec):
         self.translate_id = self._control_id("<|translate|>")
         self.no_speech_id = self._control_id("<|nospeech|>", "<|nocaptions|>")
         self.no_timestamps_id = self._control_id(NO_TIMESTAMPS)
+        first_timestamp = self.no_timestamps_id + 1
+        self.timestamp_ids = range(first_timestamp, min(first_timestamp + _TIMESTAMPS, len(tokens)))
         codes = ((match[1], index) for index in self.control_ids if (match := _LANGUAGE.fullmatch(tokens[index])))
         self.language_ids = {_STANDARD_CODES.get(code, code): index for code, index in codes}
 
@@ -91,6 +96,12 @@ class WhisperCodec(TextCodec):
         text = "".join(f" {word}" for word in unicodedata.normalize("NFC", text).split())
         parts = re.split(r"(?<=<)(?=\|)", text)  # so that what looks like a control token stays text
         return [index for part in parts for index in self.bpe.encode(part, add_special_tokens=False).ids]
+
+    def timed(self, ids: Iterable[int], start: float, end: float) -> list[int]:
+        """A segment's tokens between the timestamps of these seconds."""
+        last = len(self.timestamp_ids) - 1
+        opening, closing = (self.timestamp_ids[min(round(time / _TIMESTAMP_SECONDS), last)] for time in (start, end))
+        return [opening, *ids, closing]
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join("".join(self.token_texts(ids)).split())

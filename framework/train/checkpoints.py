@@ -18,6 +18,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from framework.layers.former_names import with_present_names
+from framework.models.lora import idle_adapters
 from framework.models.storage import Weights, read_weights, write_weights
 from framework.train.distributed import World
 from framework.train.engine import Engine
@@ -143,7 +144,7 @@ class Checkpoints:
         world.on_main(repair_frozen_weights)
         world.on_each(load)
         self._previous = replace(progress)
-        return world.on_main(lambda: self._without_lost_weights(progress, published))
+        return world.on_main(lambda: self._without_lost_weights(progress, published, engine.model))
 
     def average(self, steps: Sequence[int], model: nn.Module) -> Iterator[tuple[str, Tensor]]:
         """The mean of some best weights, one tensor at a time. Counters keep the first one's value."""
@@ -214,7 +215,7 @@ class Checkpoints:
             logger.warning("%s is damaged (%s); falling back to the checkpoint before it", path, damage)
         raise UserError(f"no checkpoint in {self.folder} can be read. To start again, use a new --output_dir.")
 
-    def _without_lost_weights(self, progress: Progress, published: Path) -> Progress:
+    def _without_lost_weights(self, progress: Progress, published: Path, model: nn.Module) -> Progress:
         """Go on without best weights that were deleted or damaged."""
         references = {
             step: set(_references_in_file(path).values())
@@ -224,7 +225,7 @@ class Checkpoints:
         intact = read_intact(self.frozen.path, set().union(*references.values())).keys()
         lost = [step for step in progress.best_steps if step not in references or not references[step] <= intact]
         if lost and lost[0] == progress.best_steps[0] and self.outputs.is_own(published):
-            self._save_weights(lost.pop(0), read_weights(published))
+            self._save_weights(lost.pop(0), read_weights(published) | idle_adapters(model))
         if not lost:
             return progress
         logger.warning("the best weights of steps %s are missing or damaged, and are no longer counted", sorted(lost))

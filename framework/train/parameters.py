@@ -12,6 +12,7 @@ from torch import nn
 
 from framework.config.argument_types import positive_float
 from framework.interop.initial_weights import read_initial_weights
+from framework.models.lora import merge_adapters
 from framework.models.storage import load_weights
 from framework.text.vocabulary import Vocabulary
 from framework.train.frozen import with_frozen_weights
@@ -72,7 +73,7 @@ def load_initial_weights(model: nn.Module, spec: str, token_list: str | None) ->
     location, source, target, excluded = fields + [""] * (4 - len(fields))
     label = f"--init_param {spec}"
     initial = read_initial_weights(Path(location))
-    stored, tokens = with_frozen_weights(initial.weights, Path(location)), initial.tokens
+    stored, tokens = merge_adapters(with_frozen_weights(initial.weights, Path(location))), initial.tokens
     old_prefix = _full_prefix(source, stored, label)
     new_prefix = _full_prefix(target or source, model.state_dict(), label)
     excluded_parts = sorted(set(excluded.split(",")) - {"", *initial.left_out})

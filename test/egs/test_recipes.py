@@ -15,7 +15,7 @@ from framework.data.kaldi import read_data_dir
 from framework.models.storage import read_weights
 from framework.tasks import PronunciationTask
 from framework.text.mandarin import Mandarin
-from helpers import ROOT, TINY, run, run_process, tone_speech, write_files, write_wav
+from helpers import ROOT, TINY, run, run_process, tone_speech, write_files, write_wav, write_whisper
 
 SEEDS = itertools.count(100)
 
@@ -211,6 +211,23 @@ def test_commonvoice_and_audio_cmn(tmp_path):
     outcome = recipe("commonvoice_zh/pronunciation", tmp_path / "w", *flags, "--", *TINY, "--max_steps", 2).check()
     texts = {clip.text for name in ("train", "test_words") for clip in read_data_dir(tmp_path / "w/data" / name)}
     assert texts == {"你好", "lv4", "ma1", "女儿", ""} and "| | valid | test | test_words |" in outcome.out
+
+
+def test_commonvoice_in_the_language_of_its_folder_before_and_after(tmp_path):
+    corpus, sentences = tmp_path / "fa", {"train": ["سلام.", "A, b", "c"], "dev": ["A"], "test": ["b", "سلام"]}
+    for name, texts in sentences.items():
+        for number in range(len(texts)):
+            write_wav(corpus / f"clips/{name}{number}.mp3", distinct_speech())
+        rows = "".join(f"{name}\t{name}{number}.mp3\t{text}\n" for number, text in enumerate(texts))
+        write_files(corpus, **{f"{name}.tsv": "client_id\tpath\tsentence\n" + rows})
+    write_whisper(whisper := tmp_path / "whisper")
+    recipe("commonvoice/asr", tmp_path / "w").refused("--corpus DIR")
+    recipe("commonvoice/asr", tmp_path / "w", "--corpus", tmp_path).refused("no train.tsv")
+    flags = ["--corpus", corpus, "--pretrained", whisper, "--max_train_clips", 2]
+    outcome = recipe("commonvoice/asr", tmp_path / "w", *flags, "--", "--max_steps", 1, "--use_tensorboard", "false")
+    assert "Training data: 2 clips" in outcome.check().err
+    assert f"| test | {whisper} | 2 |" in outcome.out and "| test | trained | 2 |" in outcome.out
+    assert read_yaml_mapping(tmp_path / "w/exp/train_fa/model/config.yaml")["language"] == "fa"
 
 
 def test_speechocean_with_phones_as_a_list_or_a_string(tmp_path, small_xlsr):

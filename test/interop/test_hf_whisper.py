@@ -110,7 +110,7 @@ def test_without_a_tokenizer_there_is_only_the_encoder(small, tmp_path, caplog):
 
 @pytest.mark.parametrize("task", [PronunciationTask, SSLTask, ASRTask])
 def test_pretrained_gives_the_encoder_to_other_models(small, task):
-    args = task.parse_args(["--pretrained", small])
+    args = task.parse_args(["--pretrained", small, *(["--model", "ctc_attention"] if task is ASRTask else [])])
     assert args.encoder == "whisper" and args.model != "whisper" and not vars(args).get("decoder")
     args.token_list = ["<blank>", "ma1"]
     task.initialize_model(args, model := task.build_model(args))

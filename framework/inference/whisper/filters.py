@@ -25,5 +25,5 @@ class SuppressTokens:
 
 def text_filters(model: WhisperModel, device: torch.device) -> list[LogitFilter]:
     """Leave only text and its end, less what the model's own settings rule out."""
-    never = {*model.codec.control_ids, *model.suppress_tokens} - {model.codec.end_id}
-    return [SuppressTokens(never, device), SuppressTokens(model.begin_suppress_tokens, device, only_first=True)]
+    never, never_first = model.unwritten_tokens, model.begin_suppress_tokens
+    return [SuppressTokens(never, device), SuppressTokens(never_first, device, only_first=True)]

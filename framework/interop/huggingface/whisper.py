@@ -61,7 +61,7 @@ _DECODER_NAMES = {
 NAMES = {f"encoder.{theirs}": f"acoustic.encoder.{ours}" for theirs, ours in _ENCODER_NAMES.items()}
 NAMES |= {f"decoder.{theirs}": f"decoder.{ours}" for theirs, ours in _DECODER_NAMES.items()}
 NAMES |= {"proj_out": "decoder.output"}
-_FRAMES_PER_SECOND = 50
+FRAMES_PER_SECOND = 50
 _ENGLISH_ONLY_END_ID = 50256  # those models have GPT-2's tokens
 
 
@@ -97,7 +97,7 @@ def _decoder_config(folder: Path, encoder_config: dict[str, Any]) -> dict[str, A
     multilingual = settings.get("is_multilingual", tokens[_ENGLISH_ONLY_END_ID:][:1] != [END_OF_TEXT])
     model_conf = {
         "pad_input": True,
-        "window_seconds": encoder_config["encoder_conf"]["stored_positions"] / _FRAMES_PER_SECOND,
+        "window_seconds": encoder_config["encoder_conf"]["stored_positions"] / FRAMES_PER_SECOND,
         "multilingual": multilingual,
     }
     for key in ("suppress_tokens", "begin_suppress_tokens"):

@@ -1,5 +1,6 @@
 """What every recognition family has."""
 
+from framework.data.joining import ClipJoiner
 from framework.metrics.error_rate import METRIC_NAMES, add_up, choose_unit, count_errors, split_units
 from framework.models.abs_model import AbsModel, Stats
 from framework.models.acoustic import AcousticModel
@@ -17,6 +18,10 @@ class AbsASRModel(AbsModel):
         self.acoustic = acoustic
         self.codec = codec
         self.unit = choose_unit([codec.script_sample()], codec.cleaner)
+
+    def build_clip_joiner(self, max_seconds: float) -> ClipJoiner:
+        """What makes its examples of several clips, if it ``trains_on_joined_clips``."""
+        return ClipJoiner(max_seconds, self.codec, self.eval().acoustic.samples_per_frame())
 
     def error_rates(self, references: list[str], hypotheses: list[str]) -> Stats:
         """Validation statistics: WER, CER and the rate that suits the script, each as (errors, total)."""

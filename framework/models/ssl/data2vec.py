@@ -11,6 +11,7 @@ from framework.config.conf import require_positive, require_rate
 from framework.layers.padding import masked_mean, zero_padding
 from framework.models.abs_model import LossResult
 from framework.models.acoustic import AcousticModel
+from framework.models.lora import merge_adapters
 from framework.models.ssl.masked import MaskedModel
 
 # Below these variances over a clip's frames, the targets or the predictions no longer depend on the audio.
@@ -52,7 +53,8 @@ class Data2Vec(MaskedModel):
 
     def initialize(self, batches: Iterable[dict[str, Any]]) -> None:
         super().initialize(batches)
-        self.teacher.load_state_dict(self.acoustic.encoder.state_dict())  # which may have been loaded since
+        # The student may have been loaded since it was copied.
+        self.teacher.load_state_dict(merge_adapters(self.acoustic.encoder.state_dict()))
 
     @torch.no_grad()
     def after_step(self, step: int, total_steps: int) -> None:
@@ -60,7 +62,8 @@ class Data2Vec(MaskedModel):
         end = total_steps / 10 if self.ema_anneal_end_step is None else self.ema_anneal_end_step
         decay = last if step >= end else first + (last - first) * step / end
         student = self.acoustic.encoder
-        torch._foreach_lerp_(list(self.teacher.parameters()), list(student.parameters()), 1 - decay)
+        weights = merge_adapters(dict(student.named_parameters()))
+        torch._foreach_lerp_(list(self.teacher.parameters()), list(weights.values()), 1 - decay)
         for own, theirs in zip(self.teacher.buffers(), student.buffers(), strict=True):
             own.copy_(theirs)
 
