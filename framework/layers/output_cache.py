@@ -50,7 +50,7 @@ class OutputCache:
             own = path.with_suffix(f".{os.getpid()}")  # two ranks may meet the same audio
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
-                own.write_bytes(safetensors.torch.save({"features": out}))
+                own.write_bytes(safetensors.torch.save({"features": out.cpu()}))
                 own.replace(path)
             except OSError as error:
                 logger.warning("no more outputs are kept in %s: %s", self.folder, error.strerror)

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from framework.train.rendezvous import fresh_store, gloo_environment
+from framework.train.rendezvous import fresh_store, gloo_environment, launchers_store
 from framework.utils.devices import choose_device
 from framework.utils.errors import TrainingError, UserError
 from framework.utils.process import environment_variables
@@ -109,7 +109,7 @@ def join_world(device_name: str) -> Iterator[World]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)  # for good: going back to GPU 0 would make every rank take memory there
-    store, rank, size = next(dist.rendezvous("env://"))
+    store, rank, size = launchers_store()
     store = fresh_store(store, rank, size)
     with environment_variables(gloo_environment(store, rank, size)):
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=store, rank=rank, world_size=size)

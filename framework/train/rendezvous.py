@@ -1,5 +1,6 @@
 """How the ranks find each other, before there is a process group."""
 
+import functools
 import ipaddress
 import os
 import socket
@@ -11,6 +12,17 @@ import torch.distributed as dist
 from framework.utils.errors import TrainingError
 
 _POLL_SECONDS = 0.01
+
+
+def launchers_store() -> tuple[dist.Store, int, int]:
+    """The store that the environment names, with this process's rank and the number of ranks."""
+    return _connect(tuple(map(os.environ.get, ("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE"))))
+
+
+@functools.cache
+def _connect(environment: tuple[str | None, ...]) -> tuple[dist.Store, int, int]:
+    """Once for a process. Where rank 0 serves the store, it must not close it on ranks that have begun a second run."""
+    return next(dist.rendezvous("env://"))
 
 
 def fresh_store(store: dist.Store, rank: int, size: int) -> dist.Store:

@@ -119,7 +119,7 @@ def test_a_rank_that_fails_alone_does_not_wait_for_nccl(monkeypatch, is_shared):
     monkeypatch.setattr(distributed, "fresh_store", lambda *_: None)
     monkeypatch.setattr(distributed, "gloo_environment", lambda *_: {})
     monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
-    monkeypatch.setattr(dist, "rendezvous", lambda url: iter([(None, 1, 2)]))
+    monkeypatch.setattr(distributed, "launchers_store", lambda: (None, 1, 2))
     monkeypatch.setattr(dist, "init_process_group", lambda *_, **__: None)
     monkeypatch.setattr(dist, "new_group", lambda backend, **_: backend)
     monkeypatch.setattr(dist, "destroy_process_group", lambda group="nccl": destroyed.append(group))

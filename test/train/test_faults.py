@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch
 
+from framework.decoders.ctc import AbsCTC
 from framework.models.asr.ctc_attention import ASRModel
 from framework.train.engine import Engine
 from helpers import (
@@ -49,9 +50,9 @@ def test_out_of_gpu_memory_names_the_setting_to_lower(tones, tone_model, tmp_pat
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
     monkeypatch.setattr(ASRModel, "losses", run_out)
-    monkeypatch.setattr(ASRModel, "logits", run_out)
     train(tones, tmp_path).refused("Lower --batch_seconds", status=1)
-    run("transcribe", "--model", tone_model, tones / "valid").refused("Lower --batch_size")
+    monkeypatch.setattr(AbsCTC, "__call__", run_out)
+    run("transcribe", "--model", tone_model, tones / "valid").refused("Lower --window_seconds")
     monkeypatch.setattr(ASRModel, "initialize", run_out)  # before the first step too
     train(tones, tmp_path).refused("out of memory", status=1)
 
