@@ -28,7 +28,7 @@ def token_times(queries: Tensor, keys: Tensor, seconds: float) -> np.ndarray:
     frames = max(math.ceil(seconds / FRAME_SECONDS), 1)
     scale = keys.shape[2] ** -0.5
     heads = zip(queries.float(), keys[:, :frames].float(), strict=True)
-    weights = sum((query @ key.T * scale).softmax(dim=1) for query, key in heads).cpu().numpy()  # type: ignore[union-attr]
+    weights = sum((query @ key.T * scale).float().softmax(dim=1) for query, key in heads).cpu().numpy()  # type: ignore[union-attr]
     times = []
     for row, (first, last) in zip(weights, _monotonic_path(weights), strict=True):
         sharpened = np.square(row[first : last + 1], dtype=np.float64) + 1e-30
