@@ -29,7 +29,7 @@ def load(
 
     Args:
         device: ``auto``, ``cpu``, ``cuda`` or ``cuda:N``.
-        batch_size: the most clips or windows to run at once; by default 8, or what fills a GPU.
+        batch_size: the most clips or windows to run at once; by default 8 or more, or what fills a GPU.
         window_seconds: longer audio is run in overlapping windows of this length.
         pad_seconds: silence to add at both ends of each clip, for models that were trained with it.
         precision: ``fp32``, ``bf16`` or ``fp16``. ``auto`` is half precision on a GPU, and fp32 on a CPU.

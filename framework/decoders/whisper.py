@@ -16,28 +16,31 @@ from framework.layers.transformer import FeedForward
 
 _CACHE_GROWTH = 64  # positions
 
+Memory = tuple[Tensor, Tensor]
+
 
 class KeyValueCache:
     """What decoding keeps between steps, for B clips that have K rows each: their beams, or just one.
 
     Args:
-        memory: for each layer, the keys and values of the encoder's frames, (B, 2, heads, T, D / heads).
+        memory: for each layer, the keys and the values of the encoder's frames, each (B, heads, T, D / heads).
         valid: (B, T), or None where no clip is padded.
         watched_heads: the (layer, head) pairs of cross-attention whose queries are kept, to time the tokens.
     """
 
-    def __init__(self, memory: list[Tensor], valid: Tensor | None, watched_heads: Sequence[Sequence[int]]) -> None:
+    def __init__(self, memory: list[Memory], valid: Tensor | None, watched_heads: Sequence[Sequence[int]]) -> None:
         self.memory, self.valid = memory, valid
         self.watched_heads = sorted((layer, head) for layer, head in watched_heads)
         self.length = 0
-        clips, _, heads, _, size = memory[0].shape
+        keys = memory[0][0]
+        clips, heads, _, size = keys.shape
         # For each layer, the tokens' keys and values: (B * K, 2, heads, room, D / heads).
-        self.past = [memory[0].new_empty(clips, 2, heads, 0, size) for _ in memory]
-        self.queries = memory[0].new_empty(clips, len(self.watched_heads), 0, size)
+        self.past = [keys.new_empty(clips, 2, heads, 0, size) for _ in memory]
+        self.queries = keys.new_empty(clips, len(self.watched_heads), 0, size)
 
     def watched_keys(self) -> Tensor:
         """(B, watched heads, T, D / heads), a copy."""
-        return torch.stack([self.memory[layer][:, 0, head] for layer, head in self.watched_heads], dim=1)
+        return torch.stack([self.memory[layer][0][:, head] for layer, head in self.watched_heads], dim=1)
 
     def make_room(self, count: int) -> None:
         """For this many more tokens."""
@@ -53,7 +56,7 @@ class KeyValueCache:
 
     def keep_clips(self, clips: Sequence[int]) -> None:
         """Go on with the frames of these clips. Those that keep their place cost nothing."""
-        self.memory = [_take(memory, clips) for memory in self.memory]
+        self.memory = [(_take(keys, clips), _take(values, clips)) for keys, values in self.memory]
         self.valid = None if self.valid is None else self.valid[list(clips)]
 
 
@@ -83,7 +86,7 @@ class WhisperDecoderLayer(nn.Module):
         x = self.dropout.add_to(x, self.cross_attention(self.cross_attention_norm(x), memory, valid))
         return self.dropout.add_to(x, self.feed_forward(self.feed_forward_norm(x)))
 
-    def advance(self, x: Tensor, past: Tensor, memory: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor]:
+    def advance(self, x: Tensor, past: Tensor, memory: Memory, valid: Tensor | None) -> tuple[Tensor, Tensor]:
         """The newest L positions (B * K, L, D) to their output, and their (B * K, L, D) cross-attention queries.
 
         Their keys and values go into the last L places of ``past``. That and ``memory`` are as in the cache.
@@ -94,9 +97,26 @@ class WhisperDecoderLayer(nn.Module):
         x = x + own.attend(query, past[:, 0], past[:, 1], causal=True)
         queries = cross.query(self.cross_attention_norm(x))
         # A clip's K rows ask about the same frames, so they go as the positions of one row.
-        (query,) = cross.split_heads(queries.reshape(len(memory), -1, x.shape[2]), 1)
-        x = x + cross.attend(query, memory[:, 0], memory[:, 1], valid).view_as(x)
+        (query,) = cross.split_heads(queries.reshape(len(memory[0]), -1, x.shape[2]), 1)
+        x = x + self._attend_to_memory(query, *memory, valid).view_as(x)
         return x + self.feed_forward(self.feed_forward_norm(x)), queries
+
+    def project_memory(self, frames: Tensor) -> Memory:
+        """(B, T, D) to keys and values, laid out for ``advance``."""
+        keys, values = self.cross_attention.split_heads(self.cross_attention.key_value(frames), 2)
+        keys, values = keys.contiguous(), values.contiguous()  # five times as quick as transposing them at once
+        return keys, values.mT.contiguous().mT if frames.is_cpu else values
+
+    def _attend_to_memory(self, query: Tensor, keys: Tensor, values: Tensor, valid: Tensor | None) -> Tensor:
+        """Queries (B, heads, L, D / heads) to (B, L, D)."""
+        if not query.is_cpu:
+            return self.cross_attention.attend(query, keys, values, valid)
+        # With so few queries, the time goes on reading the memory. The fused kernel takes 1.6 times as long for that.
+        scores = (keys @ query.mT).mT * query.shape[3] ** -0.5
+        if valid is not None:
+            scores = scores.masked_fill(~valid[:, None, None], -torch.inf)
+        context = values.mT @ scores.softmax(dim=3).mT
+        return self.cross_attention.output(context.permute(0, 3, 1, 2).flatten(2))
 
 
 class WhisperDecoder(AbsDecoder):
@@ -157,8 +177,7 @@ class WhisperDecoder(AbsDecoder):
     ) -> KeyValueCache:
         """An empty cache for these (B, T, D) encoder frames, with one row for each clip."""
         memory = zero_padding(memory, memory_lengths)
-        attentions = [layer.cross_attention for layer in self._layers()]
-        projected = [torch.stack(each.split_heads(each.key_value(memory), 2), dim=1) for each in attentions]
+        projected = [layer.project_memory(memory) for layer in self._layers()]
         return KeyValueCache(projected, valid_mask_if_padded(memory_lengths, memory.shape[1]), watched_heads)
 
     def advance(self, tokens: Tensor, cache: KeyValueCache) -> Tensor:

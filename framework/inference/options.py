@@ -28,7 +28,9 @@ class InferenceOptions:
     WINDOW_RANGE: ClassVar = (6.0, 30.0)
 
     device: str = option("auto", str, "auto takes a GPU if there is one", choices=("auto", "cpu", "cuda"))
-    batch_size: int | None = option(None, positive_int, "most clips to run at once; by default 8, or what fills a GPU")
+    batch_size: int | None = option(
+        None, positive_int, "most clips to run at once; by default 8 or more, or what fills a GPU"
+    )
     window_seconds: float | None = option(
         None, positive_float, "longer audio is run in windows; by default 6 to 30, to suit the model", metavar="S"
     )

@@ -23,9 +23,7 @@ from framework.text.scripts import join_words
 from framework.utils.errors import ClipError, UserError
 
 _BEAM_SIZE, _MAX_BEAM = 5, 64
-# A step of the decoder reads all its weights however few rows there are, so pieces of any length go together.
-_PADDED_LIMITS = BatchLimits(seconds_per_row=30, pool_seconds_per_row=120, cpu_padding_seconds=np.inf, least_seconds=30)
-_UNPADDED_LIMITS = BatchLimits(cpu_rows=32, seconds_per_row=7.5, pool_seconds_per_row=30, cpu_padding_seconds=np.inf)
+_LIGHT_CACHE = 6000  # a decoder's layers times its width, up to which a piece's keys and values take under 75 MB
 
 
 class WhisperDecoding(PieceDecoding):
@@ -43,7 +41,7 @@ class WhisperDecoding(PieceDecoding):
         language = self._language(options)
         prompt, beam_size = prompt_tokens(self.model, options), _beam_size(options)
         reader = PassageReader(self.model, self._encode, prompt, options.translate, beam_size, self.batcher.vad)
-        limits = _PADDED_LIMITS if self.model.pad_input else _UNPADDED_LIMITS
+        limits = _batch_limits(self.model)
         prepare = functools.partial(self._with_passages, reader, language)
         for clip, pieces in self.batcher(audios, self.cut, functools.partial(_compute, reader), limits, prepare):
             texts, words, spoken = [], [], language
@@ -109,6 +107,21 @@ def _compute(reader: PassageReader, pieces: Sequence[Piece]) -> list[Heard | Cli
     for piece in pieces:
         piece.prepared = None  # its frames are larger than its audio
     return [result or ClipError(NOT_FINITE) for result in results]
+
+
+def _batch_limits(model: WhisperModel) -> BatchLimits:
+    """A step of the decoder reads all its weights however few rows there are, so pieces of any length go together."""
+    is_light = len(model.decoder.layers) * model.decoder.embedding.embedding_dim <= _LIGHT_CACHE
+    rows, seconds = 16 if is_light else 8, model.window_seconds
+    if not model.pad_input:  # the same memory holds more short clips
+        rows, seconds = 4 * rows, seconds / 4
+    return BatchLimits(
+        cpu_rows=rows,
+        seconds_per_row=seconds,
+        pool_seconds_per_row=4 * seconds,
+        cpu_padding_seconds=np.inf,
+        least_seconds=seconds,
+    )
 
 
 def _beam_size(options: SearchOptions) -> int:
