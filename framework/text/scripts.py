@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 # Han and kana, where one character is a useful unit to time or to score.
 HAN_KANA = "\u3005-\u3007\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
@@ -42,3 +43,12 @@ def word_spans(text: str) -> list[tuple[int, int]]:
 
 def join_words(words: list[str]) -> str:
     return _SPACE_BETWEEN_CHARACTERS.sub("", " ".join(words))
+
+
+def join_texts(texts: Iterable[str]) -> str:
+    """Like ``join_words``, but the spaces inside each text stay."""
+    parts: list[str] = []
+    for text in filter(None, texts):
+        is_spaced = parts and " " in join_words([parts[-1][-1], text[0]])
+        parts.append(f" {text}" if is_spaced else text)
+    return "".join(parts)

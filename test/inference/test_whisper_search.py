@@ -16,7 +16,8 @@ from framework.inference.whisper.loops import find_loop
 from framework.inference.whisper.prompts import is_confirmed, shared_run
 from framework.inference.whisper.search import Search
 from framework.inference.whisper.timing import _monotonic_path, find_sounds, timed_words
-from helpers import RATE, WHISPER_SHAPES, run, tone_speech, whisper_features, write_wav, write_whisper
+from framework.text.scripts import join_texts
+from helpers import RATE, WHISPER_SHAPES, run, tone_speech, torchrun, whisper_features, write_wav, write_whisper
 
 CLIPS = [tone_speech(text) for text in ("ab", "cab abc", "c c", "bbb.a", "a.c.b.a.c", "cc")]
 
@@ -147,6 +148,10 @@ def test_chinese_comes_in_one_script():
     assert in_one_script(["東", "国"], "ja") == ["東", "国"]
 
 
+def test_pieces_are_joined_as_their_script_is_written():
+    assert join_texts(["你好 世界", "", "再见。", "好", "OK.", "Bye"]) == "你好 世界再见。好 OK. Bye"
+
+
 def test_only_what_is_also_heard_without_the_prompt_may_repeat_it():
     prompt = "Kubernetes, Grafana, Prometheus."
     assert shared_run("Kubernetes.", prompt) and is_confirmed("Kubernetes.", "Cooper Netties", prompt)
@@ -183,6 +188,17 @@ def test_what_whisper_cannot_do_is_named(folder, tmp_path):
     assert run(*english, "--language", "en-GB").json()[0]["language"] == "en"
     run(*english, "--language", "fa").refused("only transcribes 'en'")
     run(*english, "--translate").refused("only transcribes 'en'")
+
+
+def test_an_onnx_export_and_two_ranks_give_the_same_text(folder, tmp_path):
+    for number, clip in enumerate(CLIPS[:3]):
+        write_wav(tmp_path / f"in/{number}.wav", clip)
+    expected = run("transcribe", "--model", folder, tmp_path / "in").check().out
+    assert len(expected.split()) > 3
+    run("export", "--model", folder, "--format", "onnx", "--output_dir", tmp_path / "onnx").check()
+    words = ["transcribe", "--model", tmp_path / "onnx", tmp_path / "in", "--output_file", tmp_path / "hyp"]
+    torchrun("-m", "framework", *words).check()
+    assert (tmp_path / "hyp").read_text("utf-8") == expected
 
 
 def test_compare_tells_the_model_its_language(folder, tones, tone_model):

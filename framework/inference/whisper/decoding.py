@@ -19,7 +19,7 @@ from framework.inference.whisper.prompts import prompt_tokens
 from framework.layers.onednn import use_onednn
 from framework.models.asr.whisper import WhisperModel
 from framework.text.languages import primary_language
-from framework.text.scripts import join_words
+from framework.text.scripts import join_texts
 from framework.utils.errors import ClipError, UserError
 
 _BEAM_SIZE, _MAX_BEAM = 5, 64
@@ -55,7 +55,7 @@ class WhisperDecoding(PieceDecoding):
                 yield error
                 continue
             timed = [self.in_clip(word, start, clip) for start, word in words]
-            yield Recognition(clip, join_words(list(filter(None, texts))), timed, language=primary_language(spoken))
+            yield Recognition(clip, join_texts(texts), timed, language=primary_language(spoken))
 
     def _language(self, options: SearchOptions) -> str | None:
         """The one to decode in, or None if it is to be told from the speech."""

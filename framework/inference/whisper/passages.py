@@ -20,7 +20,7 @@ from framework.inference.whisper.prompts import is_confirmed, shared_run
 from framework.inference.whisper.search import Search, SearchResult
 from framework.inference.whisper.timing import FRAME_SECONDS, find_sounds, timed_words, token_times
 from framework.models.asr.whisper import WhisperModel
-from framework.text.scripts import join_words
+from framework.text.scripts import join_texts
 
 _TEMPERATURES = (0.2, 0.4, 0.6)
 _CLEARLY_SPEECH, _NO_SPEECH = 0.2, 0.6  # the model's own probability that nobody speaks
@@ -222,7 +222,7 @@ def _continued(heard: Heard | None, more: Heard | None, offset: float) -> Heard 
     text, words = heard.text, list(heard.words)
     while words and words[-1]["end"] > offset + FRAME_SECONDS / 2:
         text = text.removesuffix(words.pop()["word"]).rstrip()
-    return replace(heard, text=join_words([text, more.text]).lstrip(), words=words + moved)
+    return replace(heard, text=join_texts([text, more.text]), words=words + moved)
 
 
 def _was_timed_early(words: list[Word], later: list[Word]) -> bool:

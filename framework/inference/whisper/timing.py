@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from framework.inference.results import Word
@@ -14,9 +15,9 @@ from framework.text.scripts import word_spans
 
 FRAME_SECONDS = 0.02
 _SHORTEST_PAUSE = 0.14  # seconds; the silence in a stop consonant is shorter
-_LONGEST_TOKEN = 0.6  # seconds after its time
-# How long after a word's start the heads look, in seconds: about 0.02 in whisper-base, and 0.14 in whisper-tiny.
-_USUAL_LAG, _LAG_RANGE, _USUAL_LAG_VOTES = 0.07, (-0.1, 0.3), 3
+_HALF_A_TOKEN, _LONGEST_TOKEN = 0.07, 0.6  # seconds
+# How long after a word's start the heads look, in seconds: about 0.02 in whisper-base, and 0.15 in tiny and small.
+_USUAL_LAG, _LAG_RANGE, _USUAL_LAG_VOTES = 0.1, (-0.1, 0.3), 3
 _ONSET_REACH = 0.2  # seconds; a word that seems to start this soon after a pause starts with the sound
 
 
@@ -28,7 +29,10 @@ def token_times(queries: Tensor, keys: Tensor, seconds: float) -> np.ndarray:
     frames = max(math.ceil(seconds / FRAME_SECONDS), 1)
     scale = keys.shape[2] ** -0.5
     heads = zip(queries.float(), keys[:, :frames].float(), strict=True)
-    weights = sum((query @ key.T * scale).float().softmax(dim=1) for query, key in heads).cpu().numpy()  # type: ignore[union-attr]
+    total = queries.new_zeros(queries.shape[1], min(frames, keys.shape[1]), dtype=torch.float32)
+    for query, key in heads:  # one at a time, since a model that names none has hundreds
+        total += (query @ key.T * scale).float().softmax(dim=1)
+    weights = total.cpu().numpy()
     times = []
     for row, (first, last) in zip(weights, _monotonic_path(weights), strict=True):
         sharpened = np.square(row[first : last + 1], dtype=np.float64) + 1e-30
@@ -83,15 +87,15 @@ def timed_words(texts: Sequence[str], probs: Sequence[float], times: np.ndarray,
     firsts, lasts = firsts - lag, lasts - lag
     starts, ends = [], []
     for first, last, previous in zip(firsts, lasts, [-math.inf, *lasts[:-1]], strict=True):
-        onset = _nearest(sounds, first + _USUAL_LAG)[0]
-        opens_sound = previous < onset - _USUAL_LAG and abs(first - onset) < _ONSET_REACH
+        onset = _nearest(sounds, first + _HALF_A_TOKEN)[0]
+        opens_sound = previous < onset - _HALF_A_TOKEN and abs(first - onset) < _ONSET_REACH
         starts.append(max(onset if opens_sound else first, 0.0))
-        ends.append(min(_nearest(sounds, last + _USUAL_LAG)[1], last + _LONGEST_TOKEN))
+        ends.append(min(_nearest(sounds, last + _HALF_A_TOKEN)[1], last + _LONGEST_TOKEN))
     for place in range(1, len(starts)):
         starts[place] = max(starts[place], starts[place - 1] + FRAME_SECONDS)
     words = []
     for word, start, end, limit in zip(written, starts, ends, [*starts[1:], math.inf], strict=True):
-        end = min(max(end, start + 2 * _USUAL_LAG), limit)
+        end = min(max(end, start + 2 * _HALF_A_TOKEN), limit)
         confidence = round(sum(probs[token] for token in word.tokens) / len(word.tokens), 3)
         words.append(Word(word=word.text, start=float(start), end=float(end), confidence=confidence))
     return words
