@@ -101,6 +101,22 @@ def test_settings_come_from_whichever_files_there_are(small, tmp_path):
         assert (model.codec.cleaner.language, model.suppress_tokens, model.multilingual) == (language, (9,), True)
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("generation_config.json", '{"alignment_heads": [1, 2]}', "is malformed"),
+        ("added_tokens.json", "{}", "not Whisper's"),
+        ("merges.txt", "no such", "cannot be read"),
+        ("tokenizer.json", '{"model": ', "invalid JSON"),
+    ],
+)
+def test_a_damaged_file_is_named(small, tmp_path, name, content, message):
+    shutil.copytree(small, tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_text(content)
+    with pytest.raises(UserError, match=message):
+        framework.load(tmp_path)
+
+
 def test_without_a_tokenizer_there_is_only_the_encoder(small, tmp_path, caplog):
     shutil.copytree(small, tmp_path, dirs_exist_ok=True)
     (tmp_path / "merges.txt").unlink()

@@ -90,6 +90,13 @@ def _encoder_config(folder: Path, source: object) -> dict[str, Any]:
 
 
 def _decoder_config(folder: Path, encoder_config: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return _read_decoder_config(folder, encoder_config)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{folder}: a setting in {CONFIG_FILE} or {GENERATION_FILE} is malformed: {error}") from None
+
+
+def _read_decoder_config(folder: Path, encoder_config: dict[str, Any]) -> dict[str, Any]:
     theirs, generation = read_json(folder / CONFIG_FILE), read_json(folder / GENERATION_FILE)
     tokenizer, tokens = read_tokenizer(folder, theirs.get("vocab_size", 51865))
     decoder_conf = _settings(theirs, DECODER_SETTINGS)
@@ -120,7 +127,7 @@ def _own_language(settings: dict[str, Any], tokens: list[str]) -> str | None:
     """The language that a fine-tune is set to."""
     if isinstance(settings.get("language"), str):
         return language_code(settings["language"])
-    forced = dict(settings.get("forced_decoder_ids") or ()).get(1)
+    forced = dict(settings.get("forced_decoder_ids") or ()).get(1, -1)
     code = language_code(tokens[forced]) if forced in range(len(tokens)) else ""
     # The published config.json forces English, and fine-tunes of any language inherit that.
     return code if code != "en" and 2 <= len(code) <= 3 else None
