@@ -9,7 +9,6 @@ from framework.config.conf import require_positive
 from framework.decoders.abs_decoder import AbsDecoder
 from framework.layers.attention import CrossAttention, SelfAttention
 from framework.layers.dropout import Dropout
-from framework.layers.onednn import linear
 from framework.layers.padding import valid_mask_if_padded, zero_padding
 from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward
@@ -170,7 +169,7 @@ class WhisperDecoder(AbsDecoder):
 
     def logits(self, states: Tensor) -> Tensor:
         """(..., D) to (..., vocab_size). It costs as much as all the layers, so give only the positions that count."""
-        return linear(states, self.embedding.weight) if self.output is None else self.output(states)
+        return nn.functional.linear(states, self.embedding.weight) if self.output is None else self.output(states)
 
     def new_cache(
         self, memory: Tensor, memory_lengths: Tensor, watched_heads: Sequence[Sequence[int]] = ()

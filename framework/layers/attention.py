@@ -5,7 +5,6 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from framework.config.conf import require_positive, require_rate
-from framework.layers import onednn
 from framework.layers.dropout import Dropout
 from framework.layers.positions import rotate
 
@@ -136,8 +135,6 @@ class _Attention(nn.Module):
             if mask is not None:
                 scores += mask if has_bias else _additive(mask)
             return self.weight_dropout(scores.softmax(dim=3)) @ value.contiguous()
-        if mask is None and not (is_causal or self._dropout_rate()) and onednn.suits_attention(query, key, value):
-            return onednn.attend(query, key, value)
         return scaled_dot_product_attention(query, key, value, mask, self._dropout_rate(), is_causal=is_causal)
 
     def _dropout_rate(self) -> float:

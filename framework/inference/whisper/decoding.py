@@ -16,7 +16,6 @@ from framework.inference.options import DEFAULT_MODEL, DETECT_LANGUAGE, SearchOp
 from framework.inference.whisper.language import LanguageVote
 from framework.inference.whisper.passages import Heard, Passage, PassageReader
 from framework.inference.whisper.prompts import prompt_tokens
-from framework.layers.onednn import use_onednn
 from framework.models.asr.whisper import WhisperModel
 from framework.text.languages import primary_language
 from framework.text.scripts import join_texts
@@ -35,7 +34,6 @@ class WhisperDecoding(PieceDecoding):
     def __init__(self, model: WhisperModel, batcher: Batcher) -> None:
         super().__init__(model, batcher)
         self.window_seconds = min(batcher.window_seconds, model.window_seconds)
-        use_onednn(model)
 
     def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
         language = self._language(options)
