@@ -21,3 +21,5 @@ specaug_conf: {num_freq_mask: 0, band_gain: 0.2, time_stretch: 1.3}
 
 batch_seconds: 20
 max_epoch: 15
+# The validation takes are of the training speakers, and their few errors would pick an early epoch by chance.
+best_model_criterion: latest
