@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from framework.config.parser import ArgumentParser
+from framework.config.yaml_io import plain
 
 
 def command_words(words: Sequence[Any], settings: Mapping[str, Any], parser: ArgumentParser) -> list[str]:
@@ -36,10 +37,5 @@ def _items(value: Any) -> Sequence[Any]:
 
 def _spelled(value: Any) -> str:
     if isinstance(value, Mapping):
-        return json.dumps(dict(value), ensure_ascii=False, default=_plain)  # JSON is YAML
+        return json.dumps(plain(dict(value)), ensure_ascii=False)  # JSON is YAML
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
-
-
-def _plain(value: Any) -> Any:
-    """What JSON does not know: NumPy's numbers and arrays, and paths."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)

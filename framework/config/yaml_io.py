@@ -86,9 +86,11 @@ def read_yaml_mapping(path: Path) -> dict[str, Any]:
 
 
 def plain(value: Any) -> Any:
-    """Turn tuples, paths and the like into what YAML gives back when it is read."""
+    """Turn tuples, paths, arrays and the like into what YAML gives back when it is read."""
+    if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers and arrays
+        value = value.tolist()
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {plain(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return value if value is None or isinstance(value, bool | int | float | str) else str(value)

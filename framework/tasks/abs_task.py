@@ -177,7 +177,9 @@ class AbsTask(ABC):
 
     @classmethod
     def _pretrained_name(cls, args: argparse.Namespace) -> str | None:
-        return args.pretrained if cls._has_acoustic_flags() else None
+        """None also where the task has given that name to a flag of its own."""
+        shared_flags = {flag.dest for flag in cls._task_flags() if isinstance(flag, PretrainedFlag)}
+        return args.pretrained if "pretrained" in shared_flags else None
 
     @classmethod
     def _task_flags(cls) -> list[argparse.Action]:

@@ -19,13 +19,26 @@ def find_task(stored: "StoredModel", source: object) -> tuple[type[AbsTask], "St
         import_installed_plugins()
         task = _defined_task(name)
     if task is not None:
-        return task, stored
+        return _task_with_its_flags(task, stored), stored
     if stored.config.get("built_by_base_task") and (base := _defined_task(stored.config.get("base_task"))):
         return base, replace(stored, config=base.own_config(stored.config))
     raise UserError(
         f"{source} was trained by the task {name}. Pass the file that defines it with --import_module, "
         "or in Python import it first."
     )
+
+
+def _task_with_its_flags(task: type[AbsTask], stored: "StoredModel") -> type[AbsTask]:
+    """Release 0.2.0 stored a subclass's model under the name of its base, so only the added flags tell them apart."""
+    keys = stored.config.keys() - stored.NOTES
+
+    def has_flags(candidate: type[AbsTask]) -> bool:
+        return keys <= {flag.dest for flag in candidate.get_parser().flags()}
+
+    if has_flags(task):
+        return task
+    import_installed_plugins()
+    return next(filter(has_flags, _subclasses(task)), task)
 
 
 def _defined_task(name: object) -> type[AbsTask] | None:

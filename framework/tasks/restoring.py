@@ -20,8 +20,16 @@ def restore(
     graph: Any = None,
 ) -> AbsModel:
     args.exported_graph = graph
-    with building_for(weights, source):
-        model = build(args)
+    try:
+        with building_for(weights, source):
+            model = build(args)
+    except AttributeError as error:
+        if error.obj is not args:
+            raise
+        raise UserError(
+            f"{source}: build_model reads args.{error.name}, and only the task's flags are stored with a model. "
+            f"Add --{error.name} in add_task_arguments, and run the training command again to rewrite the model."
+        ) from None
     for part in model.training_only_parts:
         setattr(model, part, None)
     if graph is not None:

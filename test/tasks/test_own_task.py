@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -131,6 +132,58 @@ def test_a_flag_of_the_tasks_own_may_be_called_pretrained():
     assert OwnFlag.model_config(OwnFlag.parse_args(["--pretrained"]))["pretrained"] is True
 
 
+def test_what_prepare_derives_with_numpy_is_stored_as_values(tones, tmp_path):
+    class Derived(CountTask):
+        @classmethod
+        def add_task_arguments(cls, parser):
+            add_acoustic_arguments(parser)
+            parser.add_argument("--labels", nargs="+")
+            parser.add_argument("--mean", type=float)
+
+        @classmethod
+        def prepare(cls, args, corpus, folder):
+            return {"labels": np.unique(["yes", "no", "yes"]), "mean": np.mean([1, 2])}
+
+    config = read_model_folder(trained(Derived, tones, tmp_path, *TINY)).config
+    assert (config["labels"], config["mean"]) == (["no", "yes"], 1.5)
+
+
+def test_a_derived_value_with_no_flag_is_named_and_the_advice_works(tones, tmp_path, monkeypatch):
+    class Unflagged(CountTask):
+        @classmethod
+        def prepare(cls, args, corpus, folder):
+            return {"unit": "letters"}
+
+        @classmethod
+        def build_model(cls, args):
+            model = super().build_model(args)
+            model.unit = args.unit
+            return model
+
+    def with_the_flag(parser):
+        add_acoustic_arguments(parser)
+        parser.add_argument("--unit")
+
+    run("predict", "--model", trained(Unflagged, tones, tmp_path, *TINY), tones / "valid").refused("Add --unit")
+    monkeypatch.setattr(Unflagged, "add_task_arguments", with_the_flag)
+    assert load(trained(Unflagged, tones, tmp_path, *TINY), "cpu").model.unit == "letters"
+
+
+def test_graph_outputs_may_have_the_names_of_operators(counter, tmp_path, monkeypatch):
+    def export():
+        return run("export", "--model", counter, "--format", "onnx", "--int8", "--output_dir", tmp_path / "onnx")
+
+    monkeypatch.setattr(LetterCounter, "graph_outputs", lambda self, frames, lengths: {"frames": 2 * frames})
+    export().refused("'frames'", "another name")
+    monkeypatch.setattr(
+        LetterCounter, "graph_outputs", lambda self, frames, lengths: {"linear": self.output(frames.mean(dim=1))}
+    )
+    export().check()
+    speech, exported = tone_speech("abc"), load(tmp_path / "onnx", "cpu")
+    (count,) = exported.model.acoustic.session.run(["linear"], {"speech": speech[None]})
+    assert count.item() == pytest.approx(exported.predict((speech, RATE))["count"], abs=1e-4)
+
+
 def test_encode_gives_the_hidden_states_of_transformers(small_xlsr):
     import transformers
 
@@ -198,6 +251,10 @@ def test_a_subclass_of_the_recogniser_with_one_more_flag(tone_model, tones, tmp_
     assert read_model_folder(exp).config["tag"] == "mine"
     expected = (tones / "valid/text").read_text()
     assert run("transcribe", "--model", exp, tones / "valid").check().out == expected
+    as_in_release_0_2 = shutil.copytree(exp / "model", tmp_path / "old")
+    config = {key: value for key, value in read_yaml_mapping(exp / "model/config.yaml").items() if "task" not in key}
+    (as_in_release_0_2 / "config.yaml").write_text(dump_yaml(config | {"task": "asr"}))
+    assert run("transcribe", "--model", as_in_release_0_2, tones / "valid").check().out == expected
     rename_task(exp, "Elsewhere")
     run("export", "--model", exp, "--format", "onnx", "--output_dir", tmp_path / "onnx").check()
     for folder in (exp, tmp_path / "onnx"):

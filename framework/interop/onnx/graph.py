@@ -39,7 +39,11 @@ class OneClip(nn.Module):
     def _outputs(self, speech: Tensor) -> dict[str, Tensor]:
         frames, lengths = self.model.acoustic(speech, torch.full((1,), speech.shape[1]))
         outputs = self.model.graph_outputs(frames, lengths)
-        return outputs | {"frames": frames} if self.model.graph_parts == ("acoustic",) else outputs
+        if self.model.graph_parts != ("acoustic",):
+            return outputs
+        if taken := outputs.keys() & {"speech", "frames"}:
+            raise UserError(f"the graph has its own '{min(taken)}'. Give that one of graph_outputs another name.")
+        return outputs | {"frames": frames}
 
 
 def trace(module: OneClip) -> onnx.ModelProto:
@@ -67,6 +71,7 @@ def trace(module: OneClip) -> onnx.ModelProto:
         name = type(module.model.acoustic.encoder).__name__
         raise UserError(f"this {name} model cannot be exported: {first_line(error.__cause__ or error)}") from error
     assert exported is not None
+    _free_output_names(exported, module.output_names)
     graph = exported.model_proto
     # The exporter's notes hold stack traces, with the paths of this machine.
     for part in (graph.graph, *graph.graph.node, *graph.graph.input, *graph.graph.output, *graph.graph.initializer):
@@ -85,6 +90,14 @@ def trace(module: OneClip) -> onnx.ModelProto:
     }
     onnx.helper.set_model_props(graph, {key: str(value) for key, value in notes.items()})
     return graph
+
+
+def _free_output_names(exported: torch.onnx.ONNXProgram, names: list[str]) -> None:
+    """The exporter calls a value after its operator or variable, such as ``mean``, and so may a model its output."""
+    for node in exported.model.graph.all_nodes():
+        for value in node.outputs:
+            if value.name in names and not value.is_graph_output():
+                value.name = f"inner/{value.name}"
 
 
 def parameter_names(module: OneClip) -> set[str]:
