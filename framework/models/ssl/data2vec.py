@@ -19,11 +19,13 @@ _LEAST_VARIANCES = {"target": 1e-2, "prediction": 1e-4}
 
 
 class Data2Vec(MaskedModel):
-    """Args:
-    average_top_k_layers: the target is the mean of this many layers, each normalised over its clip's frames.
-    ema_decay, ema_end_decay: the share of its own weights that the teacher keeps in a step, at first and later.
-    ema_anneal_end_step: when the later one is reached; by default after a tenth of the run.
-    loss_beta: 0 for the squared error, and otherwise where the smooth L1 loss becomes linear.
+    """data2vec: predict, at the masked frames, the layers of a teacher that hears the whole clip.
+
+    Args:
+        average_top_k_layers: the target is the mean of this many layers, each normalised over its clip's frames.
+        ema_decay, ema_end_decay: the share of its own weights that the teacher keeps in a step, at first and later.
+        ema_anneal_end_step: when the later one is reached; by default after a tenth of the run.
+        loss_beta: 0 for the squared error, and otherwise where the smooth L1 loss becomes linear.
     """
 
     def __init__(

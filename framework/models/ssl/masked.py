@@ -32,9 +32,11 @@ class MaskedPass:
 
 
 class MaskedModel(AbsModel):
-    """Args:
-    mask_prob: the share of frames that the spans would hide if none overlapped.
-    mask_length: a span's length, in the encoder's output frames.
+    """The base of the methods that hide spans of frames and learn to predict them.
+
+    Args:
+        mask_prob: the share of frames that the spans would hide if none overlapped.
+        mask_length: a span's length, in the encoder's output frames.
     """
 
     # The targets change as the model learns, so one step's loss cannot be compared with another's.

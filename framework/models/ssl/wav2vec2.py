@@ -19,12 +19,14 @@ _COLLAPSED_SAME_CODE_RATE = 0.6
 
 
 class Wav2Vec2(MaskedModel):
-    """Args:
-    codebook_groups, codebook_entries, codebook_size: the quantiser's shape.
-    projection_size: where predictions and targets are compared.
-    gumbel_temperatures: the first and the last.
-    gumbel_decay: their factor for each step. By default the last is reached after 70% of the run.
-    feature_penalty_weight, feature_grad_mult: act on the convolutions of wav2vec2 and data2vec_encoder.
+    """wav2vec 2.0: tell each masked frame's quantised input from those of other frames.
+
+    Args:
+        codebook_groups, codebook_entries, codebook_size: the quantiser's shape.
+        projection_size: where predictions and targets are compared.
+        gumbel_temperatures: the first and the last.
+        gumbel_decay: their factor for each step. By default the last is reached after 70% of the run.
+        feature_penalty_weight, feature_grad_mult: act on the convolutions of wav2vec2 and data2vec_encoder.
     """
 
     temperature: Tensor
@@ -73,11 +75,11 @@ class Wav2Vec2(MaskedModel):
         shares = run.mask / weight.clamp(min=1)
         quantized = self.quantizer(self.dropout(run.unmasked), self.temperature)
         negatives = self.draw_negatives(run.mask)
-        positive, rivals = self._similarities(
+        positive, distractors = self._similarities(
             self.project_outputs(run.outputs), self.project_targets(quantized.vectors), negatives
         )
         is_same = _same_codes(quantized.codes, negatives)
-        logits = torch.cat([positive, rivals.masked_fill(is_same, -torch.inf)], dim=-1)
+        logits = torch.cat([positive, distractors.masked_fill(is_same, -torch.inf)], dim=-1)
         contrastive = -(logits.log_softmax(dim=-1)[..., 0] * shares).sum()
 
         entries = self.quantizer.groups * self.quantizer.entries
@@ -90,7 +92,7 @@ class Wav2Vec2(MaskedModel):
             "loss_contrastive": contrastive,
             "loss_diversity": diversity,
             "feature_penalty": None if run.cnn_output is None else penalty,
-            # A frame with no rival left has not been told apart from anything.
+            # A frame with no distractor left has not been told apart from anything.
             "accuracy": (((logits.argmax(dim=-1) == 0) & ~is_same.all(dim=-1)) * shares).sum(),
             "codebook_perplexity": perplexity((chosen * shares[:, :, None, None]).sum(dim=(0, 1))),
             "same_code_rate": (is_same.float().mean(dim=-1) * shares).sum(),
@@ -136,6 +138,6 @@ class Wav2Vec2(MaskedModel):
 
 
 def _same_codes(codes: Tensor, negatives: Tensor) -> Tensor:
-    """(B, T, negatives): True where a negative is quantised exactly as its positive is, and so is no rival."""
+    """(B, T, negatives): True where a negative is quantised exactly as its positive is, and so is no distractor."""
     theirs = [group.gather(1, negatives.flatten(1)).view_as(negatives) for group in codes.unbind(-1)]
     return (torch.stack(theirs, dim=-1) == codes[:, :, None]).all(dim=-1)
