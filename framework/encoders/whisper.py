@@ -57,12 +57,12 @@ class WhisperEncoder(LayeredEncoder):
             raise ValueError("output_size must be even, and pool_after lie between 0 and num_blocks")
         self.size = output_size
         self.pool_after = pool_after
-        table = None
+        self.register_buffer("positions", None)
         if stored_positions:
             require_positive(stored_positions=stored_positions)
-            table = torch.empty(stored_positions, output_size)
-            table.copy_(whisper_positions(stored_positions, output_size, table.device))
-        self.register_buffer("positions", table)
+            # Assigned before it is filled, so that a stored config with a huge number is refused in time.
+            self.positions = torch.empty(stored_positions, output_size)
+            self.positions.copy_(whisper_positions(stored_positions, output_size, self.positions.device))
         self.first_conv = nn.Conv1d(input_size, output_size, 3, padding=1)
         self.second_conv = nn.Conv1d(output_size, output_size, 3, stride=2, padding=1)
         layers = (

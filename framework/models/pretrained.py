@@ -18,7 +18,7 @@ _LAYER = re.compile(r"acoustic\.encoder\.layers\.\d+\.")
 
 
 @torch.no_grad()
-def continue_weights(stored: StoredModel, model: AbsModel, source: str) -> set[str]:
+def continue_weights(stored: StoredModel, model: AbsModel, source: str, with_heads: bool = True) -> set[str]:
     """Copy what fits, and return those names. Log the parts that are left behind, and those that start from scratch."""
     if not hasattr(model, "acoustic"):
         raise UserError(f"--pretrained needs {type(model).__name__} to keep its acoustic model as self.acoustic")
@@ -32,7 +32,7 @@ def continue_weights(stored: StoredModel, model: AbsModel, source: str) -> set[s
     acoustic = {name.removeprefix("acoustic."): tensor for name, tensor in (weights | added).items()}
     load_weights(model.acoustic, acoustic, source)
 
-    heads, summary = model.pretrained_heads(stored)
+    heads, summary = model.pretrained_heads(stored) if with_heads else ({}, "with new heads")
     model.load_state_dict(heads, strict=False)
     weights |= heads
     logger.info("Starting from %s%s.", source, summary and f", {summary}")

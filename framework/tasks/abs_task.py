@@ -108,14 +108,18 @@ class AbsTask(ABC):
     @classmethod
     def initialize_model(cls, args: argparse.Namespace, model: "AbsModel") -> None:
         """Optional: give a new run's model its starting weights, by default those of ``--pretrained``."""
-        if name := cls._pretrained_name(args):
+        if name := cls.pretrained_flag(args, "pretrained"):
             from framework.interop.sources import open_model
             from framework.models.lora import add_adapters
             from framework.models.pretrained import continue_weights
 
-            copied = continue_weights(open_model(name), model, name)
-            if args.lora_rank:
-                add_adapters(model, copied, args.lora_rank)
+            stored = open_model(name)
+            # A head's rows stand for the entries of a list, such as labels, and so fit only the same list.
+            lists = [flag.dest for flag in cls._task_flags() if flag.nargs in ("+", "*") and flag.dest in stored.config]
+            with_heads = all(list(getattr(args, key) or ()) == list(stored.config[key] or ()) for key in lists)
+            copied = continue_weights(stored, model, name, with_heads)
+            if rank := cls.pretrained_flag(args, "lora_rank"):
+                add_adapters(model, copied, rank)
 
     @classmethod
     def build_joiner(cls, args: argparse.Namespace, model: "AbsModel") -> "ClipJoiner | None":
@@ -159,12 +163,13 @@ class AbsTask(ABC):
         if begun := cls._defaults_of_run(args):
             settings.fall_back_on(begun)
             return args
-        if name := cls._pretrained_name(args):
+        has_adapters = cls.pretrained_flag(args, "lora_rank") is not None
+        if name := cls.pretrained_flag(args, "pretrained"):
             from framework.interop.sources import open_config
 
             defaults = cls.pretrained_defaults(args, cls.pretrained_part(open_config(name), settings.given))
-            settings.fall_back_on(lora_settings(defaults) if args.lora_rank else defaults)
-        elif cls._has_acoustic_flags() and args.lora_rank:
+            settings.fall_back_on(lora_settings(defaults) if has_adapters else defaults)
+        elif has_adapters:
             raise UserError("--lora_rank adapts a model that has been trained. Name one with --pretrained.")
         if cls._has_acoustic_flags() and not translated:  # another toolkit's config names its own front end
             settings.fall_back_on(encoder_choices.get_class(args.encoder).input_defaults)
@@ -176,10 +181,10 @@ class AbsTask(ABC):
         return any(isinstance(flag, PretrainedFlag) for flag in cls._task_flags())
 
     @classmethod
-    def _pretrained_name(cls, args: argparse.Namespace) -> str | None:
-        """None also where the task has given that name to a flag of its own."""
+    def pretrained_flag(cls, args: argparse.Namespace, name: str) -> Any:
+        """The value of ``pretrained`` or ``lora_rank``. None also where the task has a flag of its own by that name."""
         shared_flags = {flag.dest for flag in cls._task_flags() if isinstance(flag, PretrainedFlag)}
-        return args.pretrained if "pretrained" in shared_flags else None
+        return getattr(args, name) if name in shared_flags else None
 
     @classmethod
     def _task_flags(cls) -> list[argparse.Action]:

@@ -34,6 +34,8 @@ def add_pretrained_arguments(parser: argparse._ActionsContainer) -> None:
         metavar="MODEL",
         help="fine-tune this model (a folder or a Hugging Face name), whose settings become the defaults",
     )
+    if "--lora_rank" in parser._option_string_actions:
+        return
     parser.add_argument(
         "--lora_rank",
         action=PretrainedFlag,

@@ -101,7 +101,7 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
             return model
 
         # Only the pretrained model can tell which layers have adapters.
-        has_adapters = getattr(args, "lora_rank", None) is not None
+        has_adapters = task.pretrained_flag(args, "lora_rank") is not None
         model = starting_model() if is_new or has_adapters else _build_model(task, args, world.device)
         train_split.loader.joiner = joiner = task.build_joiner(args, model)
         engine = Engine(

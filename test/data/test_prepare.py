@@ -134,8 +134,11 @@ def test_further_columns_become_files(corpus):
     assert (out / "emotion_label").read_text() == "a very calm\n" and (out / "fold").read_text() == "a 3\nsecond 4\n"
     assert "not used: segments, 2nd, emotion_label\n" in err
 
-    prepare(corpus, "m.jsonl", '{"path": "a.wav", "tags": ["é", 1], "age": 30}\n', "--overwrite").check()
+    prepare(
+        corpus, "m.jsonl", '{"path": "a.wav", "tags": ["é", 1], "age": 30, "target": "dog"}\n', "--overwrite"
+    ).check()
     assert (out / "tags").read_text() == 'a ["é", 1]\n' and (out / "age").read_text() == "a 30\n"
+    assert (out / "target").read_text() == (out / "text").read_text() == "a dog\n"
 
 
 def test_columns_that_only_sound_like_times_are_no_obstacle(corpus):

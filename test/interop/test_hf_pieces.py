@@ -39,7 +39,8 @@ def hearing(folder, frames, tokens=PIECES):
     recognizer = load(folder, "cpu")
     labels = torch.tensor([0 if token == "." else tokens.index(token) for token in frames.split()])
     logits = 20.0 * torch.nn.functional.one_hot(labels, len(recognizer.codec.vocabulary))[None]
-    recognizer.model.logits = lambda speech, lengths: (logits, torch.tensor([len(labels)]))
+    recognizer.model.acoustic.forward = lambda speech, lengths: (logits, torch.tensor([len(labels)]))
+    recognizer.model.ctc = torch.nn.Identity()
     return recognizer
 
 

@@ -175,7 +175,8 @@ def test_the_blank_may_be_anywhere(tmp_path, tokens, pad, config, real_blank):
     recognizer = load(tmp_path, "cpu")
     frames = torch.tensor([real_blank if label == "." else tokens.index(label) for label in "..aa.a..|..b."])
     logits = 20.0 * torch.nn.functional.one_hot(frames, len(tokens))[None]
-    recognizer.model.logits = lambda speech, lengths: (logits, torch.tensor([len(frames)]))
+    recognizer.model.acoustic.forward = lambda speech, lengths: (logits, torch.tensor([len(frames)]))
+    recognizer.model.ctc = torch.nn.Identity()
     for result in (recognizer.transcribe((SPEECH, 16000)), recognizer.align((SPEECH, 16000), "aa b")):
         timed = [(word["word"], word["start"], word["end"], word["confidence"]) for word in result["words"]]
         assert timed == [("aa", 0.04, 0.12, 1), ("b", 0.22, 0.24, 1)]

@@ -184,6 +184,32 @@ def test_graph_outputs_may_have_the_names_of_operators(counter, tmp_path, monkey
     assert count.item() == pytest.approx(exported.predict((speech, RATE))["count"], abs=1e-4)
 
 
+def test_a_head_is_kept_only_for_the_same_labels(tones, tmp_path):
+    class Labelled(CountTask):
+        @classmethod
+        def add_task_arguments(cls, parser):
+            add_acoustic_arguments(parser)
+            parser.add_argument("--labels", nargs="+")
+
+    def head(exp):
+        return read_model_folder(exp).weights["output.weight"]
+
+    first = trained(Labelled, tones, tmp_path / "first", *TINY, "--labels", "a", "b")
+    for labels, is_kept in (("ab", True), ("ba", False)):
+        flags = ["--pretrained", first, "--optim_conf", "lr=1e-9", "--seed", 5, "--labels", *labels]
+        assert torch.allclose(head(trained(Labelled, tones, tmp_path / labels, *flags)), head(first)) == is_kept
+
+
+def test_a_flag_of_the_tasks_own_may_be_called_lora_rank():
+    class OwnFlag(CountTask):
+        @classmethod
+        def add_task_arguments(cls, parser):
+            add_acoustic_arguments(parser)
+            parser.add_argument("--lora_rank", type=int, default=4)
+
+    assert OwnFlag.model_config(OwnFlag.parse_args([]))["lora_rank"] == 4
+
+
 def test_encode_gives_the_hidden_states_of_transformers(small_xlsr):
     import transformers
 

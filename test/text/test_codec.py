@@ -54,7 +54,7 @@ def test_any_cleaned_text_round_trips_as_characters(text):
 def test_faulty_token_lists(tmp_path, content, message):
     (tmp_path / "tokens").write_text(content)
     with pytest.raises(UserError, match=message):
-        Vocabulary.read(tmp_path / "tokens")
+        assert Vocabulary.read(tmp_path / "tokens").blank_id == 0
 
 
 def test_bpe_on_a_sample_of_a_large_text_still_has_every_character(tmp_path, monkeypatch):

@@ -89,6 +89,8 @@ class _RowReader:
         further = columns.unused
         if "subset" in row and not split_in_name(row["subset"]):  # such as a fold's number
             further = [*further, columns.names["subset"]]
+        if plain_name(columns.names.get("text", "")) == "target":  # in FunASR a transcript, and elsewhere a label
+            further = [*further, columns.names["text"]]
         for name in further:
             if (file_name := self._file_name(name)) and cells[name]:
                 clip.extra[file_name] = _as_text(record[name])
