@@ -17,7 +17,7 @@ from framework.inference.options import InferenceOptions
 from framework.inference.vad import Span
 from framework.inference.workers import run_on_workers
 from framework.utils.console import progress
-from framework.utils.devices import choose_device, choose_dtype
+from framework.utils.devices import choose_device, choose_dtype, gpu_gibibytes
 from framework.utils.errors import ClipError, UserError
 
 MIN_SECONDS = 0.05
@@ -112,8 +112,7 @@ class Batcher:
         """The user's, or else what suits the family on a CPU, or what fills a GPU."""
         if self._batch_size or self.device.type == "cpu":
             return self._batch_size or limits.cpu_rows
-        gigabytes = torch.cuda.get_device_properties(self.device).total_memory // 2**30
-        return min(max(_GPU_ROWS_PER_GIGABYTE * gigabytes, _FEWEST_GPU_ROWS), _MOST_GPU_ROWS)
+        return min(max(_GPU_ROWS_PER_GIGABYTE * gpu_gibibytes(self.device), _FEWEST_GPU_ROWS), _MOST_GPU_ROWS)
 
     def run(self, pieces: Sequence[Piece], compute: Compute, limits: BatchLimits = _ONE_PASS) -> None:
         """Give each of these pieces its result."""

@@ -9,6 +9,7 @@ from framework.data.batching import CorpusPlan
 from framework.data.corpus import Corpus
 from framework.train.distributed import World
 from framework.train.options import DEFAULT_BATCH_SECONDS
+from framework.utils.devices import gpu_gibibytes
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def default_batch_seconds(corpus: Corpus, world: World) -> float:
 def _seconds_held_by(device: torch.device) -> float:
     if device.type != "cuda":
         return DEFAULT_BATCH_SECONDS
-    gibibytes = round(torch.cuda.get_device_properties(device).total_memory / 2**30)
+    gibibytes = gpu_gibibytes(device)
     return max(DEFAULT_BATCH_SECONDS, _SECONDS_PER_GIB * gibibytes)
 
 

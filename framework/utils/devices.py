@@ -68,3 +68,7 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
         else:
             precision = "fp32"
     return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+
+
+def gpu_gibibytes(device: torch.device) -> int:
+    return round(torch.cuda.get_device_properties(device).total_memory / 2**30)

@@ -25,7 +25,7 @@ def test_the_ratio_is_of_the_first_model_that_is_as_good_as_the_peers_best(tones
 
     code = f"from pathlib import Path; from tools.benchmarks.accuracy import report; report(Path('{tmp_path}'))"
     out = run_process(sys.executable, "-c", code, cwd=ROOT).check().out
-    letters = [len(text.replace(" ", "")) for text in texts.values()]
+    letters = [len(text) for text in texts.values()]
     assert f"ESPnet: CER {100 * letters[0] / sum(letters):.1f}% in 120.0 CPU minutes" in out
     assert "speechtask: CER 0.0% in 8.0 CPU minutes, 15.0 times sooner" in out
     assert (tmp_path / "time_to_accuracy.png").read_bytes().startswith(b"\x89PNG")
