@@ -28,5 +28,10 @@ export function judge(unit, competitors, inventory, { calibration, errorNames })
     const exact = candidates.filter((id) => differences[id].every((differs, aspect) => differs === flagged[aspect]));
     candidates = exact.length ? exact : candidates.filter((id) => differences[id].some(Boolean));
   }
-  return { heard: inventory.tokens[candidates[argmax(candidates.map((id) => competitors[id]))]], score, errors, verdict };
+  return {
+    heard: inventory.tokens[candidates[argmax(candidates.map((id) => competitors[id]))]],
+    score,
+    errors,
+    verdict,
+  };
 }
