@@ -106,8 +106,9 @@ def draw(curves: dict[str, list[Point]], goal: Point, reached: Point | None, pat
     for label, points in curves.items():
         axes.plot(*zip(*points, strict=True), marker="o", markersize=3, label=label)
     axes.axhline(goal.cer, color="grey", linestyle=":", linewidth=1)
-    for point in filter(None, (goal, reached)):
-        axes.annotate(f"{point.minutes:.0f} min", point, (0, 8), textcoords="offset points", ha="center")
+    for point, side in ((goal, "right"), (reached, "left")):
+        if point:
+            axes.annotate(f"{point.minutes:.0f} min", point, (0, 8), textcoords="offset points", ha=side)
     axes.set(xlabel="CPU minutes of training", ylabel="CER % on test-clean", xlim=(0, None), ylim=(0, 100))
     axes.set_title("From scratch on LibriSpeech dev-clean")
     axes.grid(alpha=0.3)

@@ -41,7 +41,7 @@ def by_length(clips: list[Clip]) -> list[list[Clip]]:
 class Run:
     """Adam and WarmupLR as in ESPnet's LibriSpeech recipes, fitted to a run of a dozen epochs.
 
-    The warm-up is short, and there is no SpecAugment: the recipes' masks keep so short a run on CTC's plateau.
+    The warm-up is short, and there is no SpecAugment: with the recipes' masks, the trials end at a higher loss.
     """
 
     def __init__(self, rate: float, clips: list[Clip], folder: Path) -> None:
