@@ -6,17 +6,17 @@ import json
 import logging
 import os
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from framework.cli.shared import input_files, model_files, named_paths
 from framework.data.table import Table
 from framework.data.utterance import Utterance
 from framework.train.distributed import World, join_world
-from framework.utils.console import print_coloured, show_logs
-from framework.utils.errors import UserError, first_few
+from framework.utils.console import print_coloured, progress, show_logs
+from framework.utils.errors import ClipError, UserError, first_few
 from framework.utils.files import encode_text
 from framework.utils.outputs import Outputs, record_names
 
@@ -100,6 +100,21 @@ class Job:
             print_coloured(output)
         else:
             print(self._without_repeated_header(output), end="", flush=True)
+
+    def deliver_each(
+        self, clips: Sequence[Utterance], results: Iterable[Any], write: Callable[[Any], str], description: str
+    ) -> int:
+        """Deliver each clip's result as ``write`` gives it, or report its ClipError. Return how many failed."""
+        failures = 0
+        bar = progress(results, description, total=len(clips), unit="clip")
+        for result, clip in zip(bar, clips, strict=True):
+            if isinstance(result, ClipError):
+                logger.error("%s", result)
+                failures += 1
+            else:
+                bar.clear()
+                self.deliver(clip, write(result))
+        return failures
 
     def finish(self, failures: int) -> int:
         """Put the results together in the order of the inputs, and return the exit status. Every rank must call it."""

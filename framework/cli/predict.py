@@ -1,9 +1,9 @@
 """Run a model of your own task on recordings, and print what its predict method gives for each."""
 
 import json
-import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from framework.cli.shared import (
     MODEL_HELP,
@@ -14,10 +14,6 @@ from framework.cli.shared import (
 )
 from framework.config.parser import ArgumentParser
 from framework.inference.tables import csv_with_header
-from framework.utils.console import progress
-from framework.utils.errors import ClipError
-
-logger = logging.getLogger(__name__)
 
 
 def run(argv: Sequence[str]) -> int:
@@ -36,15 +32,11 @@ def run(argv: Sequence[str]) -> int:
     from framework.data.utterance import choose_track
 
     clips = choose_track(list_inputs(args.inputs, args.allow_pipes), args.audio_track)
-    is_csv, failures = args.format == "csv", 0
+    is_csv = args.format == "csv"
     with open_job(args, clips, {}, has_header=is_csv) as (job, own):
         results = load_model(args.model, args, "predict").predict_each((clip.id, clip.audio) for clip in own)
-        bar = progress(results, "Predicting", total=len(own), unit="clip")
-        for result, clip in zip(bar, own, strict=True):
-            if isinstance(result, ClipError):
-                logger.error("%s", result)
-                failures += 1
-            else:
-                bar.clear()
-                job.deliver(clip, csv_with_header(result) if is_csv else json.dumps(result, ensure_ascii=False) + "\n")
-        return job.finish(failures)
+        return job.finish(job.deliver_each(own, results, csv_with_header if is_csv else _json_line, "Predicting"))
+
+
+def _json_line(result: dict[str, Any]) -> str:
+    return json.dumps(result, ensure_ascii=False) + "\n"

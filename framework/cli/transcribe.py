@@ -1,6 +1,5 @@
 """Transcribe audio or video of any length."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
@@ -20,10 +19,7 @@ from framework.config.parser import ArgumentParser
 from framework.inference.formats import choose_format
 from framework.inference.options import DEFAULT_MODEL
 from framework.inference.subtitles import SubtitleOptions
-from framework.utils.console import progress
-from framework.utils.errors import ClipError, UserError
-
-logger = logging.getLogger(__name__)
+from framework.utils.errors import UserError
 
 
 def run(argv: Sequence[str]) -> int:
@@ -59,19 +55,10 @@ def run(argv: Sequence[str]) -> int:
     if args.format in ("srt", "vtt") and len(clips) > 1 and not paths:
         raise UserError(f"subtitles for {len(clips)} clips need a file each: add --output_dir")
 
-    failures = 0
     with open_job(args, clips, paths) as (job, own):
         recognizer = load_model(args.model, args, "transcribe")
         results = recognizer.transcribe_each([(clip.id, clip.audio) for clip in own], **settings)
-        bar = progress(results, "Transcribing", total=len(own), unit="clip")
-        for result, clip in zip(bar, own, strict=True):
-            if isinstance(result, ClipError):
-                logger.error("%s", result)
-                failures += 1
-            else:
-                bar.clear()
-                job.deliver(clip, write(result))
-        return job.finish(failures)
+        return job.finish(job.deliver_each(own, results, write, "Transcribing"))
 
 
 def _file_name(uid: str) -> str:
