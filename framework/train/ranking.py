@@ -7,13 +7,19 @@ from typing import NamedTuple
 
 from framework.utils.errors import UserError, suggest
 
+ERROR_RATES = ("wer", "cer", "mer", "ter")
+# While nearly every word is wrong, fewer words give a lower WER, so there the CER decides.
+_SATURATED_WER = 0.9
+# No sign test finds a difference of so few errors significant. The share bounds it on a tiny validation set.
+_CHANCE_ERRORS, _LARGEST_CHANCE_SHARE = 5, 0.03
+
 
 class SortKey(NamedTuple):
-    """Sorts the best validation first. A model that is not learning comes last, and the loss breaks ties."""
+    """Sorts the best validation first. A model that is not learning comes last."""
 
     is_unhealthy: bool
     value: float
-    loss: float = 0.0
+    tie_breaker: float = 0.0
 
 
 class Validation(NamedTuple):
@@ -41,13 +47,22 @@ class Criterion:
         """The statistic, with the sign that makes lower better."""
         return -stats[self.name] if self.maximize else stats[self.name]
 
-    def sort_key(self, stats: Mapping[str, float], has_diagnosis: bool, step: int) -> SortKey:
+    def chance_margin(self, counts: Mapping[str, float]) -> float:
+        """How much of an error rate may be luck, given how many units each statistic was measured on."""
+        if self.name not in ERROR_RATES or not counts.get(self.name):
+            return 0.0
+        return min(_CHANCE_ERRORS / counts[self.name], _LARGEST_CHANCE_SHARE)
+
+    def sort_key(self, stats: Mapping[str, float], has_diagnosis: bool, step: int, head_start: float = 0.0) -> SortKey:
         self.check(stats)
         loss = _finite_or_worst(stats.get("loss", math.inf))
         if self.name == "latest":
             return SortKey(has_diagnosis or loss == math.inf, -step)
         value = _finite_or_worst(self.cost(stats))
-        return SortKey(has_diagnosis or math.inf in (value, loss), value, loss)
+        is_unhealthy = has_diagnosis or math.inf in (value, loss)
+        if self.name == "wer" and value >= _SATURATED_WER:
+            return SortKey(is_unhealthy, _SATURATED_WER, stats.get("cer", loss))
+        return SortKey(is_unhealthy, value - head_start, loss)
 
 
 def _finite_or_worst(value: float) -> float:

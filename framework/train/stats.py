@@ -13,6 +13,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.sums: dict[str, tuple[Any, Any]] = {}
+        self.counts: dict[str, float] = {}  # what the means last taken were means of
 
     def add(self, stats: Mapping[str, Any], weight: Tensor | float = 1.0) -> None:
         for name, value in stats.items():
@@ -30,4 +31,5 @@ class Tally:
         for sums in world.gather(own):
             self.add(sums)
         totals, self.sums = self.sums, {}
+        self.counts = {name: denominator for name, (_, denominator) in totals.items()}
         return {name: numerator / denominator for name, (numerator, denominator) in totals.items() if denominator}

@@ -189,8 +189,8 @@ class Trainer:
         (is_interrupted,) = self.world.any(self._interrupted.is_set())
         return is_interrupted
 
-    def _evaluate(self) -> tuple[dict[str, float], SortKey]:
-        """The validation statistics of the current weights, and how they sort. An interrupt does not wait for them."""
+    def _evaluate(self, steps: list[int]) -> tuple[dict[str, float], SortKey]:
+        """Validate the current weights, which are those of these steps. An interrupt does not wait for the result."""
         tally = Tally()
         for index, batch in enumerate(progress(self.valid.in_order(), "Validating", total=len(self.valid.plan))):
             if self._must_stop():
@@ -200,11 +200,14 @@ class Trainer:
         self.valid.dropped.review(final=True)
         stats = tally.take_means(self.world)
         has_diagnosis = self.model.diagnose(stats) is not None
-        return stats, self.criterion.sort_key(stats, has_diagnosis, self.progress.step)
+        # The last weights have learnt the most, so by default others must beat them by more than luck.
+        is_favoured = steps == [self.total_steps] and self.options.best_model_criterion is None
+        head_start = self.criterion.chance_margin(tally.counts) if is_favoured else 0.0
+        return stats, self.criterion.sort_key(stats, has_diagnosis, self.progress.step, head_start)
 
     def _validate(self) -> None:
         state = self.progress
-        stats, key = self._evaluate()
+        stats, key = self._evaluate([state.step])
         self._report("valid", stats)
         state.best = sorted([*state.best, Validation(key, state.step)])[: self.options.keep_nbest_models]
         state.validations_since_best = 0 if state.is_at_best else state.validations_since_best + 1
@@ -231,11 +234,11 @@ class Trainer:
             logger.info("Stopping early: %d validations brought no improvement.", state.validations_since_best)
         steps = state.best_steps[:1]
         self._load_average(steps)
-        stats, key = self._evaluate()
+        stats, key = self._evaluate(steps)
         healthy_steps = [validation.step for validation in state.best if not validation.key.is_unhealthy]
         if len(healthy_steps) > 1 and self.criterion.name != "latest":
             self._load_average(healthy_steps)
-            average_stats, average_key = self._evaluate()
+            average_stats, average_key = self._evaluate(healthy_steps)
             if average_key < key:
                 steps, stats = healthy_steps, average_stats
         self._load_average(steps)

@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from framework.train.ranking import Criterion
+from framework.train.ranking import ERROR_RATES, Criterion
 
 Record = Mapping[str, Any]
 
 _WORSE = 0.15  # a share of the best value
+_LOSS_SOARS = 1.5  # times the best validation's, which shows a collapse where an error rate was already near 1
 _NOTICEABLE = 0.03  # a share of a loss, or points of a rate
 _STALLED_VALIDATIONS, _STALLED_STEPS = 3, 300
 _CONVERGED = 0.6  # of the first validation loss: a run that levels off below this has learnt, and is merely done
+_MOSTLY_WRONG = 0.5  # an error rate at which a level loss is a plateau, however far it fell before
 _GOOD_ENOUGH = 0.1  # an error rate or loss that leaves little to learn
 
 
@@ -36,7 +38,8 @@ def _getting_worse(
 
     def is_worse(record: Record) -> bool:
         lost = criterion.cost(record) - criterion.cost(best)
-        is_clear = lost > max(_WORSE * abs(best[name]), _NOTICEABLE)
+        is_large = lost > _WORSE * abs(best[name]) or record["loss"] > _LOSS_SOARS * best["loss"]
+        is_clear = is_large and lost > _NOTICEABLE
         return is_clear and record["step"] > best["step"] and record["loss"] >= best["loss"]
 
     if not (is_worse(last) and (is_worse(previous) or last["step"] >= total_steps)):
@@ -62,7 +65,8 @@ def _stalled(valid: Sequence[Record], criterion: Criterion, total_steps: int) ->
 
     loss = itemgetter("loss")
     is_good_enough = not criterion.maximize and min(map(criterion.cost, valid)) < _GOOD_ENOUGH
-    has_converged = min(map(loss, valid)) < _CONVERGED * loss(valid[0])
+    rates = [record[rate] for record in valid for rate in ERROR_RATES if record.get(rate) is not None]
+    has_converged = min(map(loss, valid)) < _CONVERGED * loss(valid[0]) and min(rates, default=0) < _MOSTLY_WRONG
     if is_good_enough or has_converged or has_improved(loss) or has_improved(criterion.cost):
         return None
     return Trouble(

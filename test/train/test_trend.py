@@ -27,6 +27,13 @@ def test_a_plateau_on_which_the_model_emits_letters_is_a_stall():
     assert "has stalled" in words and "since step 500" in words
 
 
+def test_trouble_is_seen_while_nearly_every_word_is_wrong():
+    collapse = verdicts([0.97, 0.93, 0.89, 1.0, 1.0], [180, 140, 115, 400, 400], criterion="wer")
+    assert "getting worse" in collapse[0]
+    plateau = verdicts([1.0] * 6, [450, 256, 255, 255, 255, 255], criterion="wer")
+    assert "has stalled" in plateau[0]
+
+
 @pytest.mark.parametrize(
     ("errors", "losses"),
     [
