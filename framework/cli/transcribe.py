@@ -1,5 +1,6 @@
 """Transcribe audio or video of any length."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
@@ -19,7 +20,7 @@ from framework.config.parser import ArgumentParser
 from framework.inference.formats import choose_format
 from framework.inference.options import DEFAULT_MODEL
 from framework.inference.subtitles import SubtitleOptions
-from framework.utils.errors import UserError
+from framework.utils.errors import ClipError, UserError, first_few
 
 
 def run(argv: Sequence[str]) -> int:
@@ -44,6 +45,8 @@ def run(argv: Sequence[str]) -> int:
         raise UserError(f"--format {args.format} holds one text. With --nbest, use text or json.")
     if args.output_dir and args.output_file:
         raise UserError("give --output_dir or --output_file, not both")
+    if args.model == DEFAULT_MODEL and not any(map(os.path.lexists, args.inputs)):  # before it is downloaded in vain
+        raise ClipError(f"cannot read {first_few(list(map(str, args.inputs)))}: No such file or directory")
 
     from framework.cli.jobs import open_job
     from framework.data.inputs import list_inputs

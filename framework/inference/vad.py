@@ -27,6 +27,8 @@ _SCORED_FRAMES = 4
 _NEARBY_FRAMES = 156  # five seconds
 _ONE_WORD_SECONDS = 2.5  # so short a recording gives the network little to go on, so any run counts
 _TOO_SHORT_SECONDS = 0.5  # to judge at all
+_VOICED = 0.76  # the periodicity that a syllable's sound mostly has, and a sneeze's lacks
+_PITCH_PERIODS = slice(RATE // 500, RATE // 70)
 _LAG_FRAMES = 3  # how late the network notices that speech has begun
 
 
@@ -36,6 +38,7 @@ class Span(NamedTuple):
     start: int
     end: int
     is_certain: bool = True  # otherwise it may as well be another short sound of the voice
+    is_voiced: bool = True  # judged only where it is not certain
 
 
 class SpeechDetector:
@@ -52,9 +55,10 @@ class SpeechDetector:
         for number, samples in enumerate(cut_windows(blocks, size, overlap)):
             earliest = overlap // 2 if number else 0  # the window before heard more of what led up to that part
             is_one_word = len(samples) <= _ONE_WORD_SECONDS * self.rate
-            for start, end, is_certain in find_speech(samples, self.rate, is_one_word):
-                if end > earliest:
-                    self._add(Span(number * hop + max(start, earliest), number * hop + end, is_certain))
+            for span in find_speech(samples, self.rate, is_one_word):
+                if span.end > earliest:
+                    offset = number * hop
+                    self._add(span._replace(start=offset + max(span.start, earliest), end=offset + span.end))
             yield samples[:hop]
         if len(samples) > hop:
             yield samples[hop:]
@@ -64,7 +68,7 @@ class SpeechDetector:
         first = bisect.bisect_right(self._spans, start - margin, key=lambda span: span.end)
         last = bisect.bisect_left(self._spans, end + margin, key=lambda span: span.start)
         return [
-            Span(max(span.start - margin, start) - start, min(span.end + margin, end) - start, span.is_certain)
+            span._replace(start=max(span.start - margin, start) - start, end=min(span.end + margin, end) - start)
             for span in self._spans[first:last]
         ]
 
@@ -73,8 +77,8 @@ class SpeechDetector:
         pause = SHORTEST_PAUSE_SECONDS * self.rate
         first = bisect.bisect_right(self._spans, new.start - pause, key=lambda span: span.end)
         last = bisect.bisect_left(self._spans, new.end + pause, key=lambda span: span.start)
-        starts, ends, certainties = zip(new, *self._spans[first:last], strict=True)
-        self._spans[first:last] = [Span(min(starts), max(ends), any(certainties))]
+        starts, ends, certainties, voicings = zip(new, *self._spans[first:last], strict=True)
+        self._spans[first:last] = [Span(min(starts), max(ends), any(certainties), any(voicings))]
 
 
 def find_speech(samples: np.ndarray, rate: int, is_one_word: bool = False) -> list[Span]:
@@ -102,8 +106,22 @@ def find_speech(samples: np.ndarray, rate: int, is_one_word: bool = False) -> li
         is_main_sound = in_runs[nearby].sum() > over_background[nearby].sum() / 2
         start, end = first * FRAME * rate // RATE, min(last * FRAME * rate // RATE, len(samples))
         if start < end and (is_one_word or score > (_LIKELY if is_main_sound else _CLEAR)):
-            spans.append(Span(start, end, is_certain=is_one_word or bool(score > _CERTAIN)))
+            is_certain = is_one_word or bool(score > _CERTAIN)
+            is_voiced = is_certain or _periodicity(_frames(resampled)[nearby][in_runs[nearby] > 0]) > _VOICED
+            spans.append(Span(start, end, is_certain, is_voiced))
     return spans
+
+
+def _periodicity(frames: np.ndarray) -> float:
+    """The share of the energy of (frames, samples) that repeats at a voice's pitch, by autocorrelation."""
+
+    def autocorrelation(signals: np.ndarray) -> np.ndarray:
+        return np.fft.irfft(np.abs(np.fft.rfft(signals, 2 * FRAME)) ** 2)[..., : _PITCH_PERIODS.stop]
+
+    window = np.hanning(frames.shape[1])
+    correlations = autocorrelation(frames * window) / autocorrelation(window)
+    energy = correlations[:, 0].sum()
+    return float(correlations[:, _PITCH_PERIODS].max(axis=1).sum() / energy) if energy else 0.0
 
 
 def _scores(probabilities: np.ndarray) -> np.ndarray:
@@ -117,10 +135,15 @@ def _at_own_rate(samples: np.ndarray, rate: int) -> np.ndarray:
     return samples if rate == RATE else soxr.resample(np.ascontiguousarray(samples), rate, RATE)
 
 
-def _measure_frames(samples: np.ndarray, level: float, delay: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Each frame's probability of speech and its energy. A little silence is added, since the network answers late."""
+def _frames(samples: np.ndarray, delay: int = 0) -> np.ndarray:
+    """(frames, CONTEXT + FRAME). A little silence is added, since the network answers late."""
     padded = np.pad(samples - samples.mean(), (CONTEXT + delay, -len(samples) % FRAME + _SCORED_FRAMES * FRAME - delay))
-    frames = sliding_window_view(padded, CONTEXT + FRAME)[::FRAME]
+    return sliding_window_view(padded, CONTEXT + FRAME)[::FRAME]
+
+
+def _measure_frames(samples: np.ndarray, level: float, delay: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's probability of speech and its energy."""
+    frames = _frames(samples, delay)
     energies = np.einsum("ij,ij->i", frames, frames) / frames.shape[1]
     loudest = sliding_window_view(np.pad(np.sqrt(energies), _LEVEL_REACH), 2 * _LEVEL_REACH + 1).max(axis=1)
     gains = level / np.maximum(loudest, _QUIETEST_LEVEL)

@@ -110,6 +110,11 @@ def test_a_crash_has_its_own_status(tone_model, monkeypatch):
     assert run("transcribe", "--model", tone_model, "a.wav").status == 70
 
 
+def test_a_mistyped_file_is_named_before_the_default_model_is_fetched(tmp_path, monkeypatch):
+    monkeypatch.setattr("framework.api.loading.load", lambda *args, **options: 1 / 0)
+    run("transcribe", tmp_path / "typo.wav").refused("typo.wav", status=1)
+
+
 def test_align_from_a_file(tone_model, tmp_path):
     path = write_wav(tmp_path / "a.wav", tone_speech("ab cc a"))
     write_files(tmp_path, text="\ufeffab\r\n25 a\r\n")

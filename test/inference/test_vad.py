@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from framework import UserError, load
 from framework.data.audio import load_audio
 from framework.data.kaldi import read_data_dir
-from framework.inference import pauses
+from framework.inference import pauses, vad
 from framework.inference.batching import Batcher
+from framework.inference.ctc.emissions import Emissions
 from framework.inference.decoding import UtteranceDecoding
 from framework.inference.options import InferenceOptions, SearchOptions
 from framework.inference.silero import CONTEXT, FRAME, load_silero
@@ -162,6 +163,24 @@ def test_a_model_trained_on_speech_writes_only_near_speech(sentence, tmp_path, e
     assert config.pop("trained_on_speech")  # which earlier versions did not record
     (exp / "model/config.yaml").write_text(yaml.safe_dump(config))
     assert run("transcribe", "--model", exp, path).check().out == babble
+
+
+def test_a_burst_of_noise_is_less_periodic_than_a_spoken_sentence(sentence):
+    assert vad._periodicity(vad._frames(noise(0.5))) < 0.4
+    assert vad._periodicity(vad._frames(sentence)) > vad._VOICED
+
+
+@pytest.mark.parametrize(("is_voiced", "probability", "kept"), [(True, 0.7, 1), (False, 0.7, 0), (False, 0.95, 1)])
+def test_a_doubtful_sound_without_voice_needs_a_surer_model(tone_model, is_voiced, probability, kept):
+    emitter = load(tone_model).decoding.emitter
+    blank, tokens = emitter.model.blank_id, len(emitter.model.codec.vocabulary)
+    letter = emitter.model.codec.surfaces.index("a")
+    probabilities = np.full((50, tokens), 1e-4)
+    probabilities[:, blank] = 1
+    probabilities[25, [letter, blank]] = probability, 1 - probability
+    emissions = Emissions(np.log(probabilities))
+    emitter.keep_to_speech(emissions, [Span(0, 50 * emitter.windows.stride, False, is_voiced)])
+    assert (emissions.log_probs.argmax(axis=1) == letter).sum() == kept
 
 
 def test_real_short_words_are_speech(corpora):

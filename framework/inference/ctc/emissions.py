@@ -18,8 +18,8 @@ from framework.utils.errors import ClipError
 NEVER = -1e4
 _NEIGHBOURHOOD = 12  # frames on either side of a cut in which two windows should agree
 _SPEECH_MARGIN_SECONDS = 1.5  # a model may put a token well before or after its sound
-# The mean probability that tokens need where no speech was detected, and where it is in doubt.
-_SURE, _PLAUSIBLE = 0.9, 0.55
+# The mean probability that tokens need where no speech was detected, at a doubtful sound without voice, and with it.
+_SURE, _LIKELY, _PLAUSIBLE = 0.9, 0.85, 0.55
 _FEWEST_SURE_TOKENS = 3  # a model is often sure of one letter in a bark or a click
 
 
@@ -97,6 +97,7 @@ class Emitter:
     def keep_to_speech(self, emissions: Emissions, speech: Sequence[Span]) -> None:
         """Remove the text where nobody speaks. The less sure the detector is of speech, the surer the model must be."""
         self._clear_between(emissions, speech, _SURE, _FEWEST_SURE_TOKENS)
+        self._clear_between(emissions, [span for span in speech if span.is_voiced], _LIKELY, 1)
         self._clear_between(emissions, [span for span in speech if span.is_certain], _PLAUSIBLE, 1)
 
     def _clear_between(self, emissions: Emissions, speech: Sequence[Span], probability: float, tokens: int) -> None:
