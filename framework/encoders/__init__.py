@@ -23,6 +23,8 @@ encoder_choices = ClassChoices(
     "encoder",
     classes=dict(
         conformer="framework.encoders.conformer:ConformerEncoder",
+        e_branchformer="framework.encoders.branchformer:EBranchformerEncoder",
+        branchformer="framework.encoders.branchformer:BranchformerEncoder",
         rnn="framework.encoders.rnn:RNNEncoder",
         sanm="framework.encoders.sanm:SANMEncoder",
         sanm_chunk_opt="framework.encoders.sanm_chunk:SANMChunkEncoder",

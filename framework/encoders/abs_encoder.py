@@ -55,6 +55,10 @@ class AbsEncoder(nn.Module, ABC):
         out, lengths, _ = self(mask_fn(xs_pad, ilens) if mask_fn else xs_pad, ilens)
         return [out], lengths
 
+    def normalize_intermediate(self, x: Tensor) -> Tensor:
+        """Ready a lower layer's (B, T', D) output for the head, by the ``norm`` that the last one goes through."""
+        return getattr(self, "norm", nn.Identity())(x)
+
 
 class LayeredEncoder(AbsEncoder):
     """An encoder made of an input layer and a stack, which offers the masking point and every layer."""

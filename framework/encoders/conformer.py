@@ -6,14 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive
-from framework.encoders.subsampling_encoder import SubsamplingEncoder
+from framework.encoders.attention_encoder import AttentionEncoder, Positions
 from framework.layers.attention import SelfAttention
-from framework.layers.convolution import convolve_frames
+from framework.layers.convolution import convolve_frames, depthwise_convolution
 from framework.layers.dropout import Dropout
 from framework.layers.norms import MaskedBatchNorm, use_classic_epsilon
-from framework.layers.padding import valid_mask, valid_mask_if_padded, zero_padding
-from framework.layers.positions import rotary_table, sinusoids
-from framework.layers.relative_attention import Distances, RelativeSelfAttention, legacy_distances, relative_distances
+from framework.layers.padding import zero_padding
 from framework.layers.stack import LayerStack
 from framework.layers.subsampling import InputLayer
 from framework.layers.transformer import FeedForward
@@ -26,19 +24,14 @@ class ConvolutionModule(nn.Module):
 
     def __init__(self, size: int, kernel_size: int, norm: ConvolutionNorm = "layer") -> None:
         super().__init__()
-        if kernel_size < 1 or kernel_size % 2 == 0:
-            raise ValueError(f"cnn_module_kernel must be odd, got {kernel_size}")
         self.expand = nn.Linear(size, 2 * size)
-        self.depthwise = nn.Conv1d(size, size, kernel_size, padding=kernel_size // 2, groups=size)
+        self.depthwise = depthwise_convolution(size, kernel_size, "cnn_module_kernel")
         self.norm = MaskedBatchNorm(size) if norm == "batch" else nn.LayerNorm(size)
         self.output = nn.Linear(size, size)
 
     def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
         """x: (B, T, D). valid: (B, T), or None where there is no padding."""
-        x = nn.functional.glu(self.expand(x))
-        if valid is not None:
-            x = x * valid[:, :, None]
-        x = convolve_frames(x, self.depthwise)
+        x = convolve_frames(nn.functional.glu(self.expand(x)), self.depthwise, valid)
         x = self.norm(x, valid) if isinstance(self.norm, MaskedBatchNorm) else self.norm(x)
         return self.output(nn.functional.silu(x))
 
@@ -90,7 +83,7 @@ class ConformerLayer(nn.Module):
         return self.final_norm(x)
 
 
-class ConformerEncoder(SubsamplingEncoder):
+class ConformerEncoder(AttentionEncoder):
     """Layers of attention and convolution between two feed-forward blocks.
 
     Args:
@@ -116,7 +109,7 @@ class ConformerEncoder(SubsamplingEncoder):
         dropout_rate: float = 0.1,
         attention_dropout_rate: float = 0.0,
         layer_drop_rate: float = 0.0,
-        positions: Literal["rotary", "absolute", "relative", "relative_legacy"] = "rotary",
+        positions: Positions = "rotary",
         macaron_style: bool = True,
         cnn_module_norm: ConvolutionNorm = "layer",
         classic: bool = False,
@@ -125,27 +118,17 @@ class ConformerEncoder(SubsamplingEncoder):
         norm_each_layer: bool = False,
     ) -> None:
         super().__init__(input_layer, input_size, output_size, subsampling_channels, dropout_rate, classic)
-        require_positive(attention_heads=attention_heads, linear_units=linear_units)
-        multiple = 2 * attention_heads if positions == "rotary" else 2
-        if output_size % multiple:
-            raise ValueError(
-                f"output_size must be a multiple of {multiple}: even, and for rotary positions in each head"
-            )
+        self.configure_attention(attention_heads, positions, attention_window, attention_dropout_rate)
+        require_positive(linear_units=linear_units)
         if half_rate_blocks and not 0 < half_rate_blocks <= num_blocks - 2:
             raise ValueError("half_rate_blocks must leave a layer at each end")
         first = (num_blocks - half_rate_blocks) // 2
         self.half_rate = slice(first, first + half_rate_blocks) if half_rate_blocks else None
         self.merge_pairs = nn.Linear(2 * output_size, output_size) if half_rate_blocks else None
-        self.positions = positions
-        # A window or a bias is a mask in any case, so the host need not wait to learn whether there is padding.
-        self.always_masks = attention_window > 0 or positions.startswith("relative")
-        self.head_size = output_size // attention_heads
-        attention_class = RelativeSelfAttention if positions.startswith("relative") else SelfAttention
 
         def build_layer() -> ConformerLayer:
-            attention = attention_class(output_size, attention_heads, attention_dropout_rate, window=attention_window)
             return ConformerLayer(
-                attention,
+                self.build_attention(),
                 linear_units,
                 cnn_module_kernel,
                 dropout_rate,
@@ -163,19 +146,13 @@ class ConformerEncoder(SubsamplingEncoder):
     def implied_conf(conf: dict[str, Any]) -> dict[str, Any]:
         return {"attention_window": 0, "norm_each_layer": True, "cnn_module_kernel": 15} if conf.get("classic") else {}
 
-    def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
-        if self.positions == "absolute":
-            x = x + sinusoids(x.shape[1], self.size, x.device)
-        x = self.dropout(x)
+    def run_stack(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
         if self.half_rate is None:
-            outputs = self._run_part(x, lengths, slice(None), keep_all)
-        else:
-            lower = self._run_part(x, lengths, slice(self.half_rate.start), keep_all)
-            middle = self._run_at_half_rate(lower[-1], lengths, self.half_rate, keep_all)
-            upper = self._run_part(middle[-1], lengths, slice(self.half_rate.stop, None), keep_all)
-            outputs = [*lower, *middle, *upper]
-        earlier = outputs[:-1] if keep_all else []
-        return [*earlier, self.norm(outputs[-1])]
+            return super().run_stack(x, lengths, keep_all)
+        lower = self._run_part(x, lengths, slice(self.half_rate.start), keep_all)
+        middle = self._run_at_half_rate(lower[-1], lengths, self.half_rate, keep_all)
+        upper = self._run_part(middle[-1], lengths, slice(self.half_rate.stop, None), keep_all)
+        return [*lower, *middle, *upper] if keep_all else upper
 
     def _run_at_half_rate(self, x: Tensor, lengths: Tensor, part: slice, keep_all: bool) -> list[Tensor]:
         """Run some layers on pairs of frames, and add each pair's output to both of its frames."""
@@ -187,18 +164,4 @@ class ConformerEncoder(SubsamplingEncoder):
         return [x + output.index_select(1, pair_of_frame) for output in outputs]
 
     def _run_part(self, x: Tensor, lengths: Tensor, part: slice, keep_all: bool) -> list[Tensor]:
-        frames = x.shape[1]
-        positions = self._positions_for_attention(frames, lengths)
-        valid = valid_mask(lengths, frames) if self.always_masks else valid_mask_if_padded(lengths, frames)
-        return self.layers(x, valid, positions, keep_all=keep_all, part=part)
-
-    def _positions_for_attention(self, frames: int, lengths: Tensor) -> Tensor | Distances | None:
-        if self.positions == "absolute":
-            return None
-        if self.positions == "rotary":
-            return rotary_table(frames, self.head_size, lengths.device)
-        if self.positions == "relative":
-            distances = relative_distances(frames, self.size, lengths.device)
-        else:
-            distances = legacy_distances(frames, self.size, lengths)
-        return distances._replace(table=self.dropout(distances.table))
+        return self.layers(x, *self.layer_context(x.shape[1], lengths), keep_all=keep_all, part=part)

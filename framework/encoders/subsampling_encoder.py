@@ -1,4 +1,4 @@
-"""What the Conformer and the Transformer share: their input layer."""
+"""The input layer of the Conformer and its kin."""
 
 import math
 from typing import Any

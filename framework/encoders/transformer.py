@@ -2,20 +2,17 @@
 
 from typing import Any, Literal
 
-from torch import Tensor, nn
+from torch import nn
 
 from framework.config.conf import require_positive
-from framework.encoders.subsampling_encoder import SubsamplingEncoder
-from framework.layers.attention import SelfAttention
+from framework.encoders.attention_encoder import AttentionEncoder
 from framework.layers.norms import use_classic_epsilon
-from framework.layers.padding import valid_mask, valid_mask_if_padded
-from framework.layers.positions import rotary_table, sinusoids
 from framework.layers.stack import LayerStack
 from framework.layers.subsampling import InputLayer
 from framework.layers.transformer import FeedForward, TransformerLayer
 
 
-class TransformerEncoder(SubsamplingEncoder):
+class TransformerEncoder(AttentionEncoder):
     """Layers of attention and a feed-forward block.
 
     Args:
@@ -40,15 +37,11 @@ class TransformerEncoder(SubsamplingEncoder):
         attention_window: int = 4,
     ) -> None:
         super().__init__(input_layer, input_size, output_size, subsampling_channels, dropout_rate, classic)
-        require_positive(attention_heads=attention_heads, linear_units=linear_units)
-        if positions == "rotary" and output_size % (2 * attention_heads):
-            raise ValueError("for rotary positions, output_size must be a multiple of twice attention_heads")
-        self.positions = positions
-        self.attention_window = attention_window
-        self.head_size = output_size // attention_heads
+        self.configure_attention(attention_heads, positions, attention_window, attention_dropout_rate)
+        require_positive(linear_units=linear_units)
         layers = (
             TransformerLayer(
-                SelfAttention(output_size, attention_heads, attention_dropout_rate, window=attention_window),
+                self.build_attention(),
                 FeedForward(output_size, linear_units, "relu", dropout_rate),
                 dropout_rate,
             )
@@ -62,15 +55,3 @@ class TransformerEncoder(SubsamplingEncoder):
     @staticmethod
     def implied_conf(conf: dict[str, Any]) -> dict[str, Any]:
         return {"attention_window": 0, "positions": "absolute"} if conf.get("classic") else {}
-
-    def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
-        rotary = None
-        if self.positions == "rotary":
-            rotary = rotary_table(x.shape[1], self.head_size, x.device)
-        else:
-            x = x + sinusoids(x.shape[1], self.size, x.device)
-        # A window is a mask in any case, so the host need not wait to learn whether there is padding.
-        frames = x.shape[1]
-        valid = valid_mask(lengths, frames) if self.attention_window else valid_mask_if_padded(lengths, frames)
-        *earlier, last = self.layers(self.dropout(x), valid, rotary, keep_all=keep_all)
-        return [*earlier, self.norm(last)]

@@ -19,8 +19,20 @@ def _is_eager_float32_on_a_cpu(x: Tensor) -> bool:
     return x.device.type == "cpu" and not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cpu")
 
 
-def convolve_frames(x: Tensor, conv: nn.Conv1d) -> Tensor:
-    """Apply a Conv1d to (B, T, C). Viewed as a channels-last image, it is never copied to channels-first and back."""
+def depthwise_convolution(size: int, kernel_size: int, key: str) -> nn.Conv1d:
+    """One that keeps the number of frames. ``key`` is the kernel size's name in the conf."""
+    if kernel_size < 1 or kernel_size % 2 == 0:
+        raise ValueError(f"{key} must be odd, got {kernel_size}")
+    return nn.Conv1d(size, size, kernel_size, padding=kernel_size // 2, groups=size)
+
+
+def convolve_frames(x: Tensor, conv: nn.Conv1d, valid: Tensor | None = None) -> Tensor:
+    """Apply a Conv1d to (B, T, C), with zeros in place of the frames that are not ``valid``, (B, T).
+
+    Viewed as a channels-last image, the input is never copied to channels-first and back.
+    """
+    if valid is not None:
+        x = x * valid[:, :, None]
     (kernel,), (stride,) = conv.kernel_size, conv.stride
     padding = int(conv.padding[0])
     if conv.groups == 1 and not padding and stride <= kernel <= 2 * stride:

@@ -12,7 +12,7 @@ from framework.frontends import frontend_choices
 from framework.layers import normalize_choices, postencoder_choices, preencoder_choices, specaug_choices
 from helpers import TINY_WAV2VEC2
 
-SMALL = {**TINY_WAV2VEC2, "subsampling_channels": 4, "hidden_size": 16}
+SMALL = {**TINY_WAV2VEC2, "subsampling_channels": 4, "hidden_size": 16, "cgmlp_linear_units": 24}
 SMALLER = {"data2vec_encoder": dict(conv_channels=[16, 16])}
 WAVEFORM_ENCODERS = {"wav2vec2"}
 VARIANTS = [
@@ -22,6 +22,7 @@ VARIANTS = [
     *(("conformer", dict(input_layer=kind)) for kind in ("linear", "conv2d2", "conv2d6", "conv2d8")),
     *(("conformer", dict(classic=True, positions=kind)) for kind in ("absolute", "relative", "relative_legacy")),
     *(("transformer", dict(classic=True, input_layer=kind)) for kind in ("conv2d2", "conv2d6", "conv2d8")),
+    ("e_branchformer", dict(classic=True, merge_conv_kernel=31)),
     ("rnn", dict(rnn_type="gru", subsample=[3])),
     ("rnn", dict(bidirectional=False)),
     ("sanm", dict(memory_kernel=6, memory_shift=3)),

@@ -143,7 +143,7 @@ def test_chunks_are_read_as_funasr_cuts_them(command):
         (["--encoder_conf", "normalize_before=false"], "encoder_conf.normalize_before: False is not supported"),
         (["--encoder_conf", "num_blocks=many"], "encoder_conf.num_blocks must be int"),
         (["--encoder_conf", "selfattention_layer_type=selfattn"], "same kind"),
-        (["--encoder", "branchformer"], "encoder: branchformer is not supported"),
+        (["--encoder", "longformer"], "encoder: longformer is not supported"),
         (["--model_conf", "ctc_weight=0"], "CTC layer"),
         (["--scheduler", "reducelronplateau"], "These are: warmuplr, noamlr, none"),
         (["--batch_bins", "0"], "above 0"),

@@ -27,6 +27,16 @@ MODELS = {
         encoder_conf=dict(pos_enc_layer_type="abs_pos", selfattention_layer_type="selfattn", input_layer="conv2d2"),
         normalize_conf=dict(norm_vars=True),
     ),
+    "e_branchformer": dict(
+        encoder="e_branchformer",
+        encoder_conf=dict(cgmlp_linear_units=20, use_ffn=True, macaron_ffn=True, merge_conv_kernel=31),
+    ),
+    "one_feed_forward": dict(
+        encoder="e_branchformer",
+        encoder_conf=dict(cgmlp_linear_units=20, use_ffn=True, rel_pos_type="legacy", interctc_layer_idx=[1]),
+        model_conf=dict(interctc_weight=0.4),
+    ),
+    "branchformer": dict(encoder="branchformer", encoder_conf=dict(cgmlp_linear_units=20, cgmlp_conv_kernel=7)),
     "transformer": dict(encoder="transformer", encoder_conf=dict(input_layer="conv2d6"), normalize="global_mvn"),
     "ctc": dict(encoder="transformer", encoder_conf=dict(input_layer="conv2d8"), model_conf=dict(ctc_weight=1.0)),
 }
@@ -36,7 +46,9 @@ def write_experiment(folder, name, tokens=TOKENS, **more):
     """Return ESPnet's model, with random weights and statistics."""
     from espnet2.asr.ctc import CTC
     from espnet2.asr.decoder.transformer_decoder import TransformerDecoder
+    from espnet2.asr.encoder.branchformer_encoder import BranchformerEncoder
     from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
+    from espnet2.asr.encoder.e_branchformer_encoder import EBranchformerEncoder
     from espnet2.asr.encoder.transformer_encoder import TransformerEncoder
     from espnet2.asr.espnet_model import ESPnetASRModel
     from espnet2.asr.frontend.default import DefaultFrontend
@@ -52,7 +64,11 @@ def write_experiment(folder, name, tokens=TOKENS, **more):
     if is_global := config.get("normalize") == "global_mvn":
         config["normalize_conf"] = dict(stats_file=str(folder / "feats_stats.npz"))
         np.savez(folder / "feats_stats.npz", count=10, sum=np.linspace(-90, -50, 80), sum_square=np.full(80, 900.0))
-    encoder = ConformerEncoder if config["encoder"] == "conformer" else TransformerEncoder
+    encoders = dict(conformer=ConformerEncoder, transformer=TransformerEncoder)
+    encoders |= dict(e_branchformer=EBranchformerEncoder, branchformer=BranchformerEncoder)
+    encoder = encoders[config["encoder"]]
+    if encoder is BranchformerEncoder:
+        del config["encoder_conf"]["linear_units"]
     model = ESPnetASRModel(
         *(len(tokens), tokens, DefaultFrontend(**config["frontend_conf"]), None),
         (GlobalMVN if is_global else UtteranceMVN)(**config["normalize_conf"]),
@@ -102,7 +118,7 @@ def test_outputs_transcripts_and_losses_match(name, tmp_path):
     assert recognizer.codec.vocabulary.tokens == TOKENS
 
 
-@pytest.mark.parametrize("name", ["legacy", "latest", "transformer"])
+@pytest.mark.parametrize("name", ["legacy", "latest", "e_branchformer", "transformer"])
 def test_gradients_match_in_training(name, tmp_path):
     no_dropout = MODELS[name].get("encoder_conf", {}) | dict(dropout_rate=0.0, positional_dropout_rate=0.0)
     theirs = write_experiment(tmp_path, name, encoder_conf=no_dropout, model_conf=dict(ctc_weight=1.0)).train()
@@ -143,7 +159,8 @@ def test_a_recipes_layout_with_its_sentencepiece_model(tmp_path):
 @pytest.mark.parametrize(
     ("change", "phrase"),
     [
-        (dict(encoder="e_branchformer"), "encoder: e_branchformer is not supported"),
+        (dict(encoder="longformer"), "encoder: longformer is not supported"),
+        (dict(encoder="branchformer", encoder_conf=dict(merge_method="fixed_ave")), "merge_method: fixed_ave"),
         (dict(frontend="s3prl"), "frontend: s3prl is not supported"),
         (dict(encoder_conf=dict(interctc_use_conditioning=True)), "interctc_use_conditioning"),
         (dict(encoder_conf=dict(SIZES, output_size=16, macaron_style=True)), "lacks weights"),

@@ -11,7 +11,7 @@ def translate_encoder(config: Section) -> tuple[Flags, list[int]]:
     """Our flags, and the layers whose output has a CTC loss of its own."""
     name = config.choose("encoder", "rnn", _NAMES)
     conf = config.section("encoder_conf")
-    layers = conf.take("interctc_layer_idx", [], list[int])
+    layers = conf.take("interctc_layer_idx", [], list[int] | None) or []
     conf.require(interctc_use_conditioning=False)
     if name.startswith("sanm"):
         layers = [layer + 1 for layer in layers]  # FunASR does not count its first layer
@@ -44,17 +44,42 @@ def _transformer(conf: Section) -> Flags:
     return _subsampling_encoder(conf)
 
 
-def _conformer(conf: Section) -> Flags:
-    conf.require(activation_type="swish", use_cnn_module=True, zero_triu=False, ctc_trim=False, max_pos_emb_len=5000)
-    conf.ignore("layer_drop_rate is the nearest that there is", stochastic_depth_rate=0.0)
-    relative = conf.choose("rel_pos_type", "legacy", {"legacy": "relative_legacy", "latest": "relative"})
+def _positions(conf: Section, attention_key: str, default_version: str) -> str:
+    conf.require(zero_triu=False, max_pos_emb_len=5000)
+    relative = conf.choose("rel_pos_type", default_version, {"legacy": "relative_legacy", "latest": "relative"})
     kinds = {"rel_pos": relative, "legacy_rel_pos": "relative_legacy", "abs_pos": "absolute"}
     positions = conf.choose("pos_enc_layer_type", "rel_pos", kinds)
     kinds = {"rel_selfattn": relative, "legacy_rel_selfattn": "relative_legacy", "selfattn": "absolute"}
-    if conf.choose("selfattention_layer_type", "rel_selfattn", kinds) != positions:
-        conf.refuse("selfattention_layer_type", "It must be of the same kind as pos_enc_layer_type.")
+    if conf.choose(attention_key, "rel_selfattn", kinds) != positions:
+        conf.refuse(attention_key, "It must be of the same kind as pos_enc_layer_type.")
+    return positions
+
+
+def _conformer(conf: Section) -> Flags:
+    conf.require(activation_type="swish", use_cnn_module=True, ctc_trim=False)
+    conf.ignore("layer_drop_rate is the nearest that there is", stochastic_depth_rate=0.0)
+    positions = _positions(conf, "selfattention_layer_type", "legacy")
     ours = _subsampling_encoder(conf) | conf.take_all(macaron_style=False, cnn_module_kernel=31)
     return ours | {"positions": positions, "cnn_module_norm": "batch"}
+
+
+def _two_branches(conf: Section) -> Flags:
+    conf.require(use_linear_after_conv=False, gate_activation="identity")
+    ours = conf.take_all(num_blocks=12, cgmlp_linear_units=2048, cgmlp_conv_kernel=31)
+    return _subsampling_encoder(conf) | ours | {"positions": _positions(conf, "attention_layer_type", "latest")}
+
+
+def _branchformer(conf: Section) -> Flags:
+    conf.require(use_attn=True, use_cgmlp=True, merge_method="concat")
+    conf.ignore("merge_method is concat", cgmlp_weight=0.5, attn_branch_drop_rate=0.0)
+    conf.ignore("layer_drop_rate is the nearest that there is", stochastic_depth_rate=0.0)
+    return {key: value for key, value in _two_branches(conf).items() if key != "linear_units"}
+
+
+def _e_branchformer(conf: Section) -> Flags:
+    conf.require(ffn_activation_type="swish")
+    conf.ignore("see --gradient_checkpointing", "gradient_checkpoint_layers")
+    return _two_branches(conf) | conf.take_all(use_ffn=False, macaron_ffn=False, merge_conv_kernel=3)
 
 
 def _sanm(conf: Section) -> Flags:
@@ -96,6 +121,8 @@ def _rnn(conf: Section) -> Flags:
 
 _TRANSLATORS: dict[str, Callable[[Section], Flags]] = {
     "conformer": _conformer,
+    "e_branchformer": _e_branchformer,
+    "branchformer": _branchformer,
     "transformer": _transformer,
     "rnn": _rnn,
     "sanm": _sanm,
@@ -103,6 +130,8 @@ _TRANSLATORS: dict[str, Callable[[Section], Flags]] = {
 }
 _NAMES = {name: name for name in _TRANSLATORS} | {
     "ConformerEncoder": "conformer",
+    "EBranchformerEncoder": "e_branchformer",
+    "BranchformerEncoder": "branchformer",
     "TransformerEncoder": "transformer",
     "SANMEncoder": "sanm",
     "SANMEncoderChunkOpt": "sanm_chunk_opt",

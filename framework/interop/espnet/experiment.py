@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 # In order of preference. The first is what their recipes decode with.
 _WEIGHT_FILES = ("valid.acc.ave.pth", "valid.acc.ave*.pth", "valid.*.ave*.pth", "valid.acc.best.pth", "valid.*.pth")
+_ENCODERS = ("conformer", "e_branchformer", "branchformer", "transformer")
 _RECIPE_DEPTH = 2  # an experiment is RECIPE/exp/NAME, and its config's paths start at RECIPE
 
 
@@ -44,8 +45,8 @@ def find_weights(path: Path) -> Path | None:
 def import_config(weights_file: Path) -> dict[str, Any]:
     path = weights_file.with_name(CONFIG_FILE)
     config = Section(read_yaml_mapping(path), path)
-    if (encoder := config.unread.get("encoder", "rnn")) not in ("conformer", "transformer"):
-        config.refuse(f"encoder: {encoder}", "ESPnet's Conformer and Transformer models open.")
+    if (encoder := config.unread.get("encoder", "rnn")) not in _ENCODERS:
+        config.refuse(f"encoder: {encoder}", f"ESPnet's models open with these: {', '.join(_ENCODERS)}.")
     if config.unread.get("input_size") is not None:
         config.refuse("input_size", "The model was trained on dumped features, which the config does not describe.")
     token_type = config.choose("token_type", "bpe", {name: name for name in ("bpe", "char", "word")})

@@ -1,4 +1,4 @@
-"""The weights of ESPnet2's Conformer and Transformer models, and of FunASR's encoders, under our names."""
+"""The weights of ESPnet2's models, and of FunASR's encoders, under our names."""
 
 import math
 import re
@@ -20,19 +20,33 @@ _SELF_ATTENTION = {
 }
 _FEED_FORWARD = {"feed_forward.w_1": "feed_forward.expand", "feed_forward.w_2": "feed_forward.contract"}
 _TRANSFORMER_LAYER = _SELF_ATTENTION | _FEED_FORWARD | {"norm1": "attention_norm", "norm2": "feed_forward_norm"}
-_CONFORMER_LAYER = {
-    **_SELF_ATTENTION,
+_MACARON_LAYER = {
     **{theirs: f"last_{ours}" for theirs, ours in _FEED_FORWARD.items()},
     **{theirs.replace(".", "_macaron."): f"first_{ours}" for theirs, ours in _FEED_FORWARD.items()},
     "norm_ff_macaron": "first_feed_forward_norm",
     "norm_mha": "attention_norm",
-    "norm_conv": "convolution_norm",
     "norm_ff": "last_feed_forward_norm",
     "norm_final": "final_norm",
+}
+_CONFORMER_LAYER = {
+    **_SELF_ATTENTION,
+    **_MACARON_LAYER,
+    "norm_conv": "convolution_norm",
     "conv_module.pointwise_conv1": "convolution.expand",
     "conv_module.depthwise_conv": "convolution.depthwise",
     "conv_module.norm": "convolution.norm",
     "conv_module.pointwise_conv2": "convolution.output",
+}
+_BRANCHFORMER_LAYER = {
+    **{theirs.removeprefix("self_"): ours for theirs, ours in _SELF_ATTENTION.items()},
+    **_MACARON_LAYER,
+    "norm_mlp": "cgmlp_norm",
+    "cgmlp.channel_proj1.0": "cgmlp.content",
+    "cgmlp.csgu.norm": "cgmlp.gate_norm",
+    "cgmlp.csgu.conv": "cgmlp.depthwise",
+    "cgmlp.channel_proj2": "cgmlp.output",
+    "depthwise_conv_fusion": "merge_convolution",
+    "merge_proj": "merge",
 }
 _DECODER_LAYER = {
     **_FEED_FORWARD,
@@ -59,10 +73,11 @@ def import_encoder(theirs: Weights, source: object) -> Weights:
     theirs = {name: tensor for name, tensor in theirs.items() if not name.endswith(".num_batches_tracked")}
     if part_of(theirs, "encoders0"):  # SAN-M counts its layers from the second
         theirs = {re.sub(r"^encoders(0?)\.(\d+)", _sanm_layer, name): tensor for name, tensor in theirs.items()}
-    layer = _CONFORMER_LAYER if any(".conv_module." in name for name in theirs) else _TRANSFORMER_LAYER
-    names = {f"encoders.#.{old}": f"layers.#.{new}" for old, new in layer.items()} | _INPUT_LAYER
+    names = {f"encoders.#.{old}": f"layers.#.{new}" for old, new in _layer_names(theirs).items()} | _INPUT_LAYER
     theirs = {name: t.squeeze(-1) if ".pointwise_conv" in name else t for name, t in theirs.items()}
     ours = rename(_fused(theirs, source), names | {"after_norm": "norm"}, source)
+    for name in [name for name in ours if ".cgmlp.content." in name]:  # their one layer gives the gate too
+        ours[name], ours[name.replace(".content.", ".gate.")] = torch.atleast_1d(ours[name]).tensor_split(2)
     projection, conv = ours.get("input_layer.projection.weight"), ours.get("input_layer.convs.0.weight")
     if projection is not None and conv is not None and projection.shape[-1] % len(conv) == 0:
         # Their projection reads channel by channel, and ours band by band.
@@ -88,6 +103,12 @@ def global_statistics(mean: torch.Tensor, std: torch.Tensor) -> Weights:
     # frames_seen marks them as given, so that training does not compute its own.
     statistics = {"mean": mean.float(), "std": std.float(), "frames_seen": torch.tensor(1)}
     return {f"acoustic.normalize.{name}": tensor for name, tensor in statistics.items()}
+
+
+def _layer_names(theirs: Weights) -> dict[str, str]:
+    if any(".cgmlp." in name for name in theirs):
+        return _BRANCHFORMER_LAYER
+    return _CONFORMER_LAYER if any(".conv_module." in name for name in theirs) else _TRANSFORMER_LAYER
 
 
 def _sanm_layer(match: re.Match[str]) -> str:

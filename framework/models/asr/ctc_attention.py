@@ -89,8 +89,7 @@ class ASRModel(AbsASRModel):
         if self.interctc_layers:
             encoder = self.acoustic.encoder
             (*layers, frames), lengths = encoder.layer_outputs(*self.acoustic.features(speech, speech_lengths))
-            norm = getattr(encoder, "norm", nn.Identity())  # the one that the last layer's output has been through
-            lower = [norm(layers[layer - 1]) for layer in self.interctc_layers]
+            lower = [encoder.normalize_intermediate(layers[layer - 1]) for layer in self.interctc_layers]
         else:
             (frames, lengths), lower = self.acoustic(speech, speech_lengths), []
         log_probs, *intermediate = (self.ctc(x).float().log_softmax(dim=-1) for x in (frames, *lower))
