@@ -5,7 +5,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import torch
 from onnx import ModelProto
 
 from framework.api.loading import open_for_export
@@ -13,11 +16,12 @@ from framework.data.utterance import Utterance
 from framework.inference.options import InferenceOptions
 from framework.inference.predictor import Predictor
 from framework.inference.recognizer import Recognizer
-from framework.interop.onnx.check import ExportError, GraphCheck, babble
-from framework.interop.onnx.folder import write_exported
-from framework.interop.onnx.graph import OneClip, parameter_names, trace
+from framework.interop.onnx.check import ExportError, GraphCheck, babble, babble_cases
+from framework.interop.onnx.folder import MAIN_GRAPH, write_exported
+from framework.interop.onnx.graph import OneClip, Part, parameter_names, trace, trace_part
 from framework.interop.onnx.int8 import compute_in_int8
-from framework.interop.onnx.runtime import OnnxAcoustic
+from framework.interop.onnx.runtime import OnnxAcoustic, OnnxGraph
+from framework.layers.subgraph import Subgraph
 from framework.models.abs_model import AbsModel
 from framework.tasks.finding import find_task
 from framework.utils.console import progress
@@ -26,6 +30,7 @@ from framework.utils.errors import ClipError, UserError
 logger = logging.getLogger(__name__)
 
 _NOTABLE_LOSS = 0.005  # of error rate
+_TYPICAL_SECONDS = 3  # any sound shows how the values in a model are spread
 
 
 @dataclass
@@ -38,22 +43,63 @@ class Measured:
     failures: int
 
 
-class TracedModel:
-    """A model's fp32 graph, and the means to check it and whatever is made from it."""
+class Traced:
+    """An fp32 graph, and the means to check it and whatever is made from it."""
+
+    name: str
+    graph: ModelProto
+    parameters: set[str]
+    _runner: type[OnnxGraph]
+    _check: GraphCheck
+    _typical_inputs: list[np.ndarray]
+
+    def in_int8(self) -> ModelProto:
+        return compute_in_int8(self.graph, self.parameters, self._typical_inputs)
+
+    def checked(self, graph: ModelProto) -> tuple[bytes, Any]:
+        """The file's content, and that content running."""
+        content, is_int8 = graph.SerializeToString(), graph is not self.graph
+        running = self._runner(content, "the new graph")
+        difference = self._check(running, is_int8)
+        logger.info("In %s, %s.onnx is within %.1e of PyTorch.", "int8" if is_int8 else "fp32", self.name, difference)
+        return content, running
+
+
+class TracedPart(Traced):
+    _runner = OnnxGraph
+
+    def __init__(self, name: str, subgraph: Subgraph) -> None:
+        module, examples = Part(subgraph), subgraph.examples
+        self.name, self.graph, self.parameters = name, trace_part(module, examples, name), parameter_names(module)
+        cases = {f"example {number} of {name}": list(inputs.values()) for number, inputs in enumerate(examples, 1)}
+        self._check = GraphCheck(module, cases)
+        self._typical_inputs = [tensor.numpy() for tensor in examples[0].values()]
+
+
+class TracedModel(Traced):
+    """The graph from the waveform on, and the model's subgraphs as ``parts``."""
+
+    name, _runner = MAIN_GRAPH, OnnxAcoustic
 
     def __init__(self, model: AbsModel) -> None:
         logger.info("Tracing the model.")
         module = OneClip(model)
-        self.graph, self.parameters = trace(module), parameter_names(module)
-        self._check = GraphCheck(module)
+        speech = babble(_TYPICAL_SECONDS, module.sample_rate)[None]
+        with torch.no_grad():
+            frames, _ = model.acoustic(torch.from_numpy(speech), torch.tensor([speech.size]))
+            subgraphs = model.subgraphs(frames)
+        self.graph, self.parameters = trace(module, list(subgraphs)), parameter_names(module)
+        self._check, self._typical_inputs = GraphCheck(module, babble_cases(module.sample_rate)), [speech]
+        self.parts = [TracedPart(name, subgraph) for name, subgraph in subgraphs.items()]
 
-    def checked(self, graph: ModelProto) -> tuple[bytes, OnnxAcoustic]:
-        """The file's content, and that content running."""
-        content, is_int8 = graph.SerializeToString(), graph is not self.graph
-        acoustic = OnnxAcoustic(content, "the new graph")
-        difference = self._check(acoustic, is_int8)
-        logger.info("The %s graph is within %.1e of PyTorch.", "int8" if is_int8 else "fp32", difference)
-        return content, acoustic
+    def all_checked(self, is_int8: bool) -> tuple[dict[str, bytes], OnnxAcoustic]:
+        """Each graph's content by its name, and the main graph running with its subgraphs."""
+        contents, running = {}, {}
+        for traced in (self, *self.parts):
+            contents[traced.name], running[traced.name] = traced.checked(traced.in_int8() if is_int8 else traced.graph)
+        acoustic = running.pop(self.name)
+        acoustic.subgraphs = running
+        return contents, acoustic
 
 
 def export_onnx(name_or_dir: str, folder: Path, int8: bool, clips: Sequence[Utterance] = ()) -> list[Measured]:
@@ -63,19 +109,22 @@ def export_onnx(name_or_dir: str, folder: Path, int8: bool, clips: Sequence[Utte
     if clips and not model.decoding:
         raise UserError("--data measures an error rate, and this model does not transcribe. Leave it out.")
     traced = TracedModel(model)
+    contents, acoustic = traced.all_checked(is_int8=False)
+    if acoustic.subgraphs:
+        model.use_subgraphs(acoustic.subgraphs)  # so that the weights which they hold are not stored twice
     task, rest = find_task(task.non_graph_state(stored, model), name_or_dir)
     del stored, model
     rows = []
     for precision in ("fp32", "int8") if int8 or clips else ("fp32",):
         is_int8 = precision == "int8"
-        graph = compute_in_int8(traced.graph, traced.parameters) if is_int8 else traced.graph
-        content, acoustic = traced.checked(graph)
+        if is_int8:
+            contents, acoustic = traced.all_checked(is_int8=True)
         predictor = task.load_predictor(rest, name_or_dir, InferenceOptions("cpu"), acoustic)
         _try_predicting(predictor)
         if clips:
-            rows.append(_measure(predictor, clips, precision, len(content)))
+            rows.append(_measure(predictor, clips, precision, sum(map(len, contents.values()))))
         if is_int8 == int8:
-            chosen = content
+            chosen = contents
     write_exported(folder, chosen, rest)
     if rows:
         _warn_of_int8(*rows)

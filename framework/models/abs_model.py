@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
+from framework.layers.subgraph import Subgraph
 from framework.models.acoustic import AcousticModel
 
 if TYPE_CHECKING:
@@ -100,3 +101,12 @@ class AbsModel(nn.Module, ABC):
     def use_graph(self, graph: Any) -> None:
         """Put an exported graph in the place of ``graph_parts``."""
         self.acoustic = graph
+
+    def subgraphs(self, frames: Tensor) -> dict[str, Subgraph]:
+        """Optional: parts to export as graphs of their own, by name. Their examples can use these (1, T, D) frames."""
+        return {}
+
+    def use_subgraphs(self, graphs: Mapping[str, nn.Module]) -> None:
+        """Put each exported subgraph in the place of the part of that name. An export stores only the weights left."""
+        for name, graph in graphs.items():
+            setattr(self, name, graph)

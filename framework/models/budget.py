@@ -19,6 +19,7 @@ from torch.nn.modules import module as module_hooks
 from framework.utils.errors import UserError, first_line
 
 _SPARE_ELEMENTS, _SPARE_PARTS = 50_000_000, 1000  # for filter banks, and whatever else is not stored
+_GRAPH_BYTES_PER_PART = 10_000
 _TOO_LARGE = "it is far larger than the stored weights"
 # Each ends its __init__ by calling reset_parameters, and together they hold nearly all of a large model.
 _RANDOM_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Embedding, nn.LSTM, nn.GRU)
@@ -27,9 +28,9 @@ _RANDOM_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Embedding, nn.LSTM, nn.GRU
 class _Budget:
     """How many more tensors and modules, and how many more elements, a build may register."""
 
-    def __init__(self, weights: Mapping[str, Tensor]) -> None:
-        self.elements = 2 * sum(tensor.numel() for tensor in weights.values()) + _SPARE_ELEMENTS
-        self.parts = 8 * len(weights) + _SPARE_PARTS
+    def __init__(self, weights: Mapping[str, Tensor], graph_bytes: int) -> None:
+        self.elements = 2 * (sum(tensor.numel() for tensor in weights.values()) + graph_bytes) + _SPARE_ELEMENTS
+        self.parts = 8 * len(weights) + graph_bytes // _GRAPH_BYTES_PER_PART + _SPARE_PARTS
         self.undrawn_layers: list[nn.Module] = []
 
     def count(self, part: Tensor | nn.Module | None) -> None:
@@ -68,12 +69,13 @@ module_hooks.register_module_module_registration_hook(_on_registration)
 
 
 @contextmanager
-def building_for(weights: Mapping[str, Tensor], source: object) -> Iterator[None]:
+def building_for(weights: Mapping[str, Tensor], source: object, graph_bytes: int = 0) -> Iterator[None]:
     """Refuse, before the memory is taken, a model that these weights could never fill.
 
-    Layers built in this block get no random weights, so all of them must be loaded afterwards.
+    Layers built in this block get no random weights, so all of them must be loaded afterwards, or be replaced by the
+    exported graphs that have ``graph_bytes``.
     """
-    budget = _Budget(weights)
+    budget = _Budget(weights, graph_bytes)
     token = _current_budget.set(budget)
     try:
         yield

@@ -20,8 +20,9 @@ def restore(
     graph: Any = None,
 ) -> AbsModel:
     args.exported_graph = graph
+    subgraphs = {} if graph is None else graph.subgraphs
     try:
-        with building_for(weights, source):
+        with building_for(weights, source, sum(subgraph.nbytes for subgraph in subgraphs.values())):
             model = build(args)
     except AttributeError as error:
         if error.obj is not args:
@@ -35,6 +36,8 @@ def restore(
     if graph is not None:
         try:
             model.use_graph(graph)
+            if subgraphs:
+                model.use_subgraphs(subgraphs)
         except UserError as error:
             raise UserError(f"{source}: {error}") from None
     load_weights(model, model.stored_weights(weights), source)

@@ -16,7 +16,7 @@ from framework.config.conf import conf_parameters
 from framework.data.audio import load_audio
 from framework.encoders import encoder_choices
 from framework.interop.onnx import graph as onnx_graph
-from framework.interop.onnx.int8 import compute_in_int8, safe_integers, zero_point
+from framework.interop.onnx.int8 import safe_integers, zero_point
 from framework.layers.transform import AbsTransform
 from framework.models.storage import StoredModel, write_model_folder
 from framework.tasks import ASRTask, PronunciationTask
@@ -65,7 +65,7 @@ def test_every_encoder_matches_pytorch_at_any_length(encoder, settings):
     model = small_model(encoder, settings)
     traced = TracedModel(model)
     _, graph = traced.checked(traced.graph)  # from 0.01 to 30 s
-    int8 = compute_in_int8(traced.graph, traced.parameters)
+    int8 = traced.in_int8()
     assert len(traced.checked(int8)[0]) < traced.graph.ByteSize()
     assert "MatMulInteger" in {node.op_type for node in int8.graph.node}
     if encoder in ("data2vec_encoder", "whisper"):  # their convolutions are over time, and so become products

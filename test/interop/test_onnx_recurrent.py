@@ -47,5 +47,5 @@ def test_layers_directions_and_packing(cls, options, is_packed):
     graph = OnnxAcoustic(trace(module).SerializeToString(), "the graph")
     for samples in (160, 4801, 50_000):
         speech = torch.randn(1, samples)
-        (expected,), (result,) = module(speech), graph.run(speech[0].numpy())
+        (expected,), (result,) = module(speech), graph.run([speech.numpy()])
         torch.testing.assert_close(torch.from_numpy(result), expected, rtol=0, atol=1e-4)

@@ -17,6 +17,7 @@ from framework.data import CommonCollateFn
 from framework.inference.tables import csv_with_header
 from framework.inference.workers import run_on_workers
 from framework.layers.padding import masked_mean
+from framework.layers.subgraph import Subgraph
 from framework.models import AbsModel
 from framework.models.storage import read_model_folder
 from framework.tasks import AbsTask, ASRTask
@@ -182,6 +183,22 @@ def test_graph_outputs_may_have_the_names_of_operators(counter, tmp_path, monkey
     speech, exported = tone_speech("abc"), load(tmp_path / "onnx", "cpu")
     (count,) = exported.model.acoustic.session.run(["linear"], {"speech": speech[None]})
     assert count.item() == pytest.approx(exported.predict((speech, RATE))["count"], abs=1e-4)
+
+
+def test_a_part_can_be_a_graph_of_its_own(counter, tmp_path, monkeypatch):
+    def subgraphs(self, frames):
+        examples = [{"means": frames[0, :rows, None]} for rows in (5, 1)]
+        return {"output": Subgraph(self.output, examples, ["count"])}
+
+    monkeypatch.setattr(LetterCounter, "subgraphs", subgraphs)
+    run("export", "--model", counter, "--format", "onnx", "--output_dir", tmp_path / "onnx").check()
+    assert not read_model_folder(tmp_path / "onnx").weights
+    clips = [(tone_speech(text), RATE) for text in ("abc", "cab", "bca")]
+    ours, theirs = ([r["count"] for r in load(name, "cpu").predict(clips)] for name in (tmp_path / "onnx", counter))
+    assert ours == pytest.approx(theirs, abs=1e-3)
+    (tmp_path / "onnx/output.onnx").unlink()
+    with pytest.raises(UserError, match=r"has no output\.onnx"):
+        load(tmp_path / "onnx")
 
 
 def test_a_head_is_kept_only_for_the_same_labels(tones, tmp_path):

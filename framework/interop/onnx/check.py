@@ -1,10 +1,12 @@
 """Holding an exported graph to the PyTorch model that it came from."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from framework.interop.onnx.graph import OneClip
-from framework.interop.onnx.runtime import OnnxAcoustic
+from framework.interop.onnx.runtime import OnnxGraph
 from framework.utils.console import progress
 from framework.utils.errors import UserError, first_line
 
@@ -22,22 +24,29 @@ class ExportError(UserError):
 
 
 class GraphCheck:
-    def __init__(self, module: OneClip) -> None:
-        self.clips = [babble(seconds, module.sample_rate) for seconds in SECONDS]
+    """What a module gives for some inputs, to compare its graphs with.
+
+    Args:
+        module: returns a tuple of tensors.
+        cases: its inputs, each under a few words for a message.
+    """
+
+    def __init__(self, module: nn.Module, cases: Mapping[str, Sequence[Tensor]]) -> None:
+        self.cases = cases
         with torch.inference_mode():
             self.expected = [
-                [output.numpy() for output in module(torch.from_numpy(clip)[None])]
-                for clip in progress(self.clips, "Running PyTorch", unit="clip")
+                [output.numpy() for output in module(*inputs)]
+                for inputs in progress(cases.values(), "Running PyTorch", unit="input")
             ]
 
-    def __call__(self, graph: OnnxAcoustic, is_int8: bool) -> float:
+    def __call__(self, graph: OnnxGraph, is_int8: bool) -> float:
         """Return the relative difference, or raise if it is too large."""
         name, squares = "int8" if is_int8 else "fp32", []
-        cases = list(zip(SECONDS, self.clips, self.expected, strict=True))
-        for seconds, clip, expected_outputs in progress(cases, f"Checking {name}", unit="clip"):
-            subject = f"on {seconds:g} s of audio, the {name} graph"
+        cases = list(zip(self.cases.items(), self.expected, strict=True))
+        for (case, inputs), expected_outputs in progress(cases, f"Checking {name}", unit="input"):
+            subject = f"on {case}, the {name} graph"
             try:
-                outputs = graph.run(clip)
+                outputs = graph.run([tensor.numpy() for tensor in inputs])
             except Exception as error:  # ONNX Runtime's exceptions have no common base
                 raise ExportError(f"{subject} fails: {first_line(error)}") from None
             for output, expected in zip(outputs, expected_outputs, strict=True):
@@ -51,10 +60,11 @@ class GraphCheck:
 
 
 def _relative_squares(output: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """For each frame of (1, frames, size), or once for an output of the whole clip, whose spread may be nil."""
-    squares = np.square(output.astype(np.float64) - expected)
-    if expected.ndim == 3:
-        return squares.mean(axis=2)[0] / (expected.var() + 1e-24)
+    """For each frame of (..., frames, size), or once for an output of the whole clip, whose spread may be nil."""
+    expected = expected.astype(np.float64)
+    squares = np.square(output - expected)
+    if expected.ndim >= 3:
+        return squares.mean(axis=-1).ravel() / (expected.var() + 1e-24)
     return np.array([squares.mean() / max(np.square(expected).mean(), 1.0)])
 
 
@@ -62,6 +72,10 @@ def _within(square: float, limit: float, subject: str) -> float:
     if not (difference := float(square**0.5)) <= limit:
         raise ExportError(f"{subject} differs from PyTorch by {difference:.2%}; the limit is {limit:.1%}")
     return difference
+
+
+def babble_cases(rate: int) -> dict[str, list[Tensor]]:
+    return {f"{seconds:g} s of audio": [torch.from_numpy(babble(seconds, rate))[None]] for seconds in SECONDS}
 
 
 def babble(seconds: float, rate: int) -> np.ndarray:

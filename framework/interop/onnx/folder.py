@@ -1,5 +1,6 @@
-"""The exported folder: a model folder whose acoustic part is model.onnx."""
+"""The exported folder: a model folder whose acoustic part is model.onnx, with a file for each subgraph."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,20 +12,28 @@ from framework.utils.lazy import require_extra
 if TYPE_CHECKING:
     from framework.interop.onnx.runtime import OnnxAcoustic
 
-GRAPH_FILE = "model.onnx"
+MAIN_GRAPH = "model"
 
 
-def write_exported(folder: Path, graph: bytes, non_graph_state: StoredModel) -> None:
-    write_file(folder / GRAPH_FILE, graph)
+def write_exported(folder: Path, graphs: Mapping[str, bytes], non_graph_state: StoredModel) -> None:
+    for name, graph in graphs.items():
+        write_file(folder / f"{name}.onnx", graph)
     config = non_graph_state.config | {"exported_as": "onnx"}
     write_model_folder(folder, StoredModel(config, non_graph_state.weights))
 
 
 def open_graph(stored: StoredModel) -> "OnnxAcoustic":
     require_extra("onnxruntime")
-    from framework.interop.onnx.runtime import OnnxAcoustic
+    from framework.interop.onnx.runtime import OnnxAcoustic, OnnxGraph
 
     assert stored.folder is not None
-    if not (path := stored.folder / GRAPH_FILE).is_file():
-        raise UserError(f"{path} does not exist. Export the model again.")
-    return OnnxAcoustic(path.read_bytes(), path)
+    acoustic = OnnxAcoustic(*_read(stored.folder, MAIN_GRAPH))
+    acoustic.subgraphs = {name: OnnxGraph(*_read(stored.folder, name)) for name in acoustic.subgraph_names}
+    return acoustic
+
+
+def _read(folder: Path, name: str) -> tuple[bytes, Path]:
+    path = folder / f"{name}.onnx"
+    if not (name.isidentifier() and path.is_file()):  # never a path of the graph's choosing
+        raise UserError(f"{folder} has no {name}.onnx. Export the model again.")
+    return path.read_bytes(), path

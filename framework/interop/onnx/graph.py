@@ -1,14 +1,17 @@
-"""Tracing a model into an ONNX graph that takes one waveform of any length."""
+"""Tracing a model into an ONNX graph that takes one waveform of any length, and its subgraphs into others."""
 
 import logging
 import warnings
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.export import Dim
 
 from framework.interop.onnx.rewrites import Rewrites
+from framework.layers.subgraph import Subgraph
 from framework.models.abs_model import AbsModel
 from framework.utils.errors import UserError, first_line
 
@@ -46,30 +49,65 @@ class OneClip(nn.Module):
         return outputs | {"frames": frames}
 
 
-def trace(module: OneClip) -> onnx.ModelProto:
+class Part(nn.Module):
+    """A subgraph's module, which always returns a tuple."""
+
+    def __init__(self, subgraph: Subgraph) -> None:
+        super().__init__()
+        self.module, self.output_names = subgraph.module.eval(), subgraph.output_names
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        with Rewrites() if torch.compiler.is_exporting() else nullcontext():
+            outputs = self.module(*inputs)
+        return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
+
+
+def trace(module: OneClip, subgraph_names: Sequence[str] = ()) -> onnx.ModelProto:
+    acoustic, example = module.model.acoustic, {"speech": torch.zeros(1, module.sample_rate)}
+    graph = _trace(module, example, ({1: Dim.DYNAMIC},), f"this {type(acoustic.encoder).__name__} model")
+    graph.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "samples"
+    for output in graph.graph.output:
+        for size in output.type.tensor_type.shape.dim[1:2]:
+            if not size.HasField("dim_value"):
+                size.dim_param = "frames"
+    notes = {
+        "sample_rate": module.sample_rate,
+        "samples_per_frame": acoustic.samples_per_frame(),
+        "encoder_output_size": acoustic.output_size(),
+        "subgraphs": " ".join(subgraph_names),
+    }
+    onnx.helper.set_model_props(graph, {key: str(value) for key, value in notes.items()})
+    return graph
+
+
+def trace_part(module: Part, examples: Sequence[dict[str, Tensor]], name: str) -> onnx.ModelProto:
+    free_axes = []
+    for key in examples[0]:
+        sizes_by_axis = zip(*(example[key].shape for example in examples), strict=True)
+        free_axes.append({axis: Dim.DYNAMIC for axis, sizes in enumerate(sizes_by_axis) if len(set(sizes)) > 1})
+    return _trace(module, examples[0], (tuple(free_axes),), f"this model's {name}")
+
+
+def _trace(module: OneClip | Part, example: dict[str, Tensor], free_axes: tuple, subject: str) -> onnx.ModelProto:
     """Parameters keep their names and shapes, and every dense layer is a Gemm node."""
     size = sum(tensor.nbytes for tensor in module.state_dict().values())
     if size > _MAX_BYTES:
         raise UserError(f"the model has {size / 1e9:.1f} GB of weights, and an ONNX file holds at most 2 GB")
-    example = torch.zeros(1, module.sample_rate)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
-            program = torch.export.export(
-                module, (example,), dynamic_shapes=({1: torch.export.Dim.DYNAMIC},), strict=False
-            )
+            program = torch.export.export(module, tuple(example.values()), dynamic_shapes=free_axes, strict=False)
             exported = torch.onnx.export(
                 program,
-                input_names=["speech"],
+                input_names=list(example),
                 output_names=module.output_names,
                 opset_version=_OPSET,
                 optimize=False,  # ONNX Runtime does that as it loads, and folded constants would swell the file
                 verbose=False,
             )
     except Exception as error:  # whatever a plug-in's forward does that cannot be traced
-        name = type(module.model.acoustic.encoder).__name__
-        raise UserError(f"this {name} model cannot be exported: {first_line(error.__cause__ or error)}") from error
+        raise UserError(f"{subject} cannot be exported: {first_line(error.__cause__ or error)}") from error
     assert exported is not None
     _free_output_names(exported, module.output_names)
     graph = exported.model_proto
@@ -77,18 +115,6 @@ def trace(module: OneClip) -> onnx.ModelProto:
     for part in (graph.graph, *graph.graph.node, *graph.graph.input, *graph.graph.output, *graph.graph.initializer):
         part.ClearField("metadata_props")
     graph.graph.ClearField("value_info")
-    graph.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "samples"
-    for output in graph.graph.output:
-        for size in output.type.tensor_type.shape.dim[1:2]:
-            if not size.HasField("dim_value"):
-                size.dim_param = "frames"
-    acoustic = module.model.acoustic
-    notes = {
-        "sample_rate": module.sample_rate,
-        "samples_per_frame": acoustic.samples_per_frame(),
-        "encoder_output_size": acoustic.output_size(),
-    }
-    onnx.helper.set_model_props(graph, {key: str(value) for key, value in notes.items()})
     return graph
 
 
@@ -100,6 +126,6 @@ def _free_output_names(exported: torch.onnx.ONNXProgram, names: list[str]) -> No
                 value.name = f"inner/{value.name}"
 
 
-def parameter_names(module: OneClip) -> set[str]:
+def parameter_names(module: nn.Module) -> set[str]:
     """The graph's names for the trained tensors. Filter banks and the like are not among them."""
     return {name for name, _ in module.named_parameters()}

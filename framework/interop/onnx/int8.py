@@ -1,5 +1,6 @@
 """Two ways to make a traced graph int8: computing in it, which is quick, and only storing it, which is exact."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from framework.interop.onnx.check import babble
-from framework.interop.onnx.runtime import OnnxAcoustic
+from framework.interop.onnx.runtime import OnnxGraph
 from framework.models.storage import quantized
 
 _SMALLEST_MATRIX = 4096
@@ -17,10 +17,13 @@ _FEWEST_INPUTS = 32  # a narrower layer reads the waveform, and gains nothing
 _RELABELLING = ("Reshape", "Identity")
 
 
-def compute_in_int8(model: onnx.ModelProto, parameters: set[str]) -> onnx.ModelProto:
-    """Dense layers multiply in int8, with a scale for each output and each frame. The rest is stored in it."""
+def compute_in_int8(model: onnx.ModelProto, parameters: set[str], inputs: Sequence[np.ndarray]) -> onnx.ModelProto:
+    """Dense layers multiply in int8, with a scale for each output and each frame. The rest is stored in it.
+
+    The ``inputs`` show how the values that each layer reads are spread.
+    """
     graph, constants = _copy(model), _Constants(model.graph)
-    samples, normalized, nodes = _dense_inputs(model), _normalized(model.graph), []
+    samples, normalized, nodes = _dense_inputs(model, inputs), _normalized(model.graph), []
     for node in model.graph.node:
         options = {option.name: helper.get_attribute_value(option) for option in node.attribute}
         is_dense = node.op_type == "Gemm" and options.get("transB") and not options.get("transA")
@@ -72,13 +75,13 @@ def _normalized(graph: onnx.GraphProto) -> set[str]:
     return names
 
 
-def _dense_inputs(model: onnx.ModelProto) -> dict[str, np.ndarray]:
-    """A (frames, inputs) sample of what each dense layer reads. Any sound shows how its values are spread."""
+def _dense_inputs(model: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    """A (frames, inputs) sample of what each dense layer reads."""
     names = sorted({node.input[0] for node in model.graph.node if node.op_type == "Gemm"})
     probe = _copy(model)
     probe.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
-    acoustic = OnnxAcoustic(probe.SerializeToString(), "the new graph")
-    return dict(zip(names, acoustic.run(babble(3, acoustic.sample_rate))[len(model.graph.output) :], strict=True))
+    outputs = OnnxGraph(probe.SerializeToString(), "the new graph").run(inputs)
+    return dict(zip(names, outputs[len(model.graph.output) :], strict=True))
 
 
 def zero_point(sample: np.ndarray) -> int:
@@ -120,11 +123,11 @@ def _integer_product(
     scale = op("Max", *scales_that_fit, constant("least", np.array(1e-14, np.float32)))
     rounded = op("QuantizeLinear", x, scale, op("Expand", origin, op("Shape", scale)), axis=0)
     product = op("MatMulInteger", rounded, constant("weight", integers.T.copy()), origin)
-    # ONNX Runtime converts to float inside the product's kernel only if it finds one scale for the input here.
-    largest = op("ReduceMax", scale, keepdims=0)
-    scales = op("Mul", largest, constant("scale", weight_scale))
-    product = op("Mul", op("Cast", product, to=TensorProto.FLOAT), scales)
-    product = op("Mul", product, op("Unsqueeze", op("Div", scale, largest), across))
+    # ONNX Runtime converts to float inside the product's kernel only if it finds one scale for the input here, and
+    # not a constant. That scale is 1, since any that came from the other rows would change how a row is rounded.
+    one = op("Sign", op("Cast", op("Size", scale), to=TensorProto.FLOAT))
+    product = op("Mul", op("Cast", product, to=TensorProto.FLOAT), op("Mul", one, constant("scale", weight_scale)))
+    product = op("Mul", product, op("Unsqueeze", scale, across))
     if bias:
         op("Add", product, *bias)
     nodes[-1].output[0] = out

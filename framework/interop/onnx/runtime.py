@@ -1,6 +1,8 @@
-"""An exported graph on ONNX Runtime, in the place of a model's acoustic part."""
+"""Exported graphs on ONNX Runtime, in the place of a model's parts."""
 
 import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import onnxruntime
@@ -11,21 +13,23 @@ from torch.nn.utils.rnn import pad_sequence
 from framework.utils.errors import UserError, first_line
 
 
-class OnnxAcoustic(nn.Module):
-    """Gives the graph's last output: the logits, or the encoder's frames if the model has heads that read them."""
+@contextmanager
+def _opening(source: object) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's exceptions have no common base
+        raise UserError(f"{source} is damaged or was not exported by speechtask: {first_line(error)}") from None
 
-    takes_channels = False
+
+class OnnxGraph(nn.Module):
+    """Is called as the module that it was traced from. Contiguous inputs and all outputs are passed without a copy."""
 
     def __init__(self, graph: bytes, source: object) -> None:
         super().__init__()
         self._graph, self._sessions, self._lock = graph, dict[int, onnxruntime.InferenceSession](), threading.Lock()
-        try:
-            notes = self.session.get_modelmeta().custom_metadata_map
-            self.sample_rate, self.stride = int(notes["sample_rate"]), int(notes["samples_per_frame"])
-            self.last_output = self.session.get_outputs()[-1].name
-            self.encoder_size = int(notes.get("encoder_output_size", 0)) or self.size_of(self.last_output)
-        except Exception as error:  # its exceptions have no common base
-            raise UserError(f"{source} is damaged or was not exported by speechtask: {first_line(error)}") from None
+        self.nbytes = len(graph)
+        with _opening(source):
+            self._input_names = [value.name for value in self.session.get_inputs()]
 
     @property
     def session(self) -> onnxruntime.InferenceSession:
@@ -39,6 +43,29 @@ class OnnxAcoustic(nn.Module):
                 options.add_session_config_entry("session.force_spinning_stop", "1")  # they would slow the search
                 self._sessions[threads] = onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
             return self._sessions[threads]
+
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self.session.run(None, dict(zip(self._input_names, inputs, strict=True)))
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        first, *others = map(torch.from_numpy, self.run([tensor.numpy() for tensor in inputs]))
+        return (first, *others) if others else first
+
+
+class OnnxAcoustic(OnnxGraph):
+    """Gives the graph's last output: the logits, or the encoder's frames if the model has heads that read them."""
+
+    takes_channels = False
+
+    def __init__(self, graph: bytes, source: object) -> None:
+        super().__init__(graph, source)
+        self.subgraphs: dict[str, OnnxGraph] = {}  # whoever opens the export adds them
+        with _opening(source):
+            notes = self.session.get_modelmeta().custom_metadata_map
+            self.sample_rate, self.stride = int(notes["sample_rate"]), int(notes["samples_per_frame"])
+            self.subgraph_names = notes.get("subgraphs", "").split()
+            self.last_output = self.session.get_outputs()[-1].name
+            self.encoder_size = int(notes.get("encoder_output_size", 0)) or self.size_of(self.last_output)
 
     def samples_per_frame(self) -> int:
         return self.stride
@@ -59,12 +86,8 @@ class OnnxAcoustic(nn.Module):
         frames, lengths = self(speech, lengths)
         return [frames], lengths
 
-    def run(self, samples: np.ndarray) -> list[np.ndarray]:
-        """(samples,) to each of the graph's outputs."""
-        return self.session.run(None, {"speech": samples[None]})
-
     def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Clip by clip, so nothing is spent on padding and no clip depends on its batch."""
         clips = zip(speech.numpy(), lengths.tolist(), strict=True)
-        outputs = [torch.from_numpy(self.run(clip[:length])[-1][0]) for clip, length in clips]
+        outputs = [torch.from_numpy(self.run([clip[None, :length]])[-1][0]) for clip, length in clips]
         return pad_sequence(outputs, batch_first=True), lengths.new_tensor([len(output) for output in outputs])
