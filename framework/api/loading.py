@@ -21,6 +21,7 @@ def load(
     pad_seconds: float = 0.0,
     precision: str = "auto",
     vad: bool | None = None,
+    latency: float | None = None,
 ) -> Any:
     """Open an experiment folder, a model or ONNX folder, a bundled model, or a Hugging Face name or folder.
 
@@ -34,8 +35,9 @@ def load(
         pad_seconds: silence to add at both ends of each clip, for models that were trained with it.
         precision: ``fp32``, ``bf16`` or ``fp16``. ``auto`` is half precision on a GPU, and fp32 on a CPU.
         vad: whether ``transcribe`` writes nothing where it detects no speech; by default, for a model of speech.
+        latency: for a model that streams, the most seconds that a frame may wait. It then runs in chunks, on files too.
     """
-    options = InferenceOptions(str(device), batch_size, window_seconds, pad_seconds, precision, vad)
+    options = InferenceOptions(str(device), batch_size, window_seconds, pad_seconds, precision, vad, latency)
     task, stored = find_task(open_model(name_or_dir), name_or_dir)
     if not stored.is_exported:
         return task.load_predictor(stored, name_or_dir, options)

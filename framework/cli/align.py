@@ -29,7 +29,7 @@ def run(argv: Sequence[str]) -> int:
     )
     add_track_argument(parser)
     add_options(parser, SubtitleOptions, "subtitles")
-    add_inference_arguments(parser, without=("vad",))
+    add_inference_arguments(parser, without=("vad", "latency"))
     args = parser.parse(argv)
     check_language(args.language)
     write, _ = choose_format(args.format, read_options(SubtitleOptions, args))

@@ -24,7 +24,7 @@ def run(argv: Sequence[str]) -> int:
     add_track_argument(parser)
     add_output_arguments(parser)
     parser.add_code_flags("allow_pipes")
-    add_inference_arguments(parser, without=("window_seconds", "vad"))
+    add_inference_arguments(parser, without=("window_seconds", "vad", "latency"))
     args = parser.parse(argv)
 
     from framework.cli.jobs import open_job

@@ -23,6 +23,7 @@ encoder_choices = ClassChoices(
     "encoder",
     classes=dict(
         conformer="framework.encoders.conformer:ConformerEncoder",
+        streaming_conformer="framework.encoders.streaming_conformer:StreamingConformerEncoder",
         e_branchformer="framework.encoders.branchformer:EBranchformerEncoder",
         branchformer="framework.encoders.branchformer:BranchformerEncoder",
         rnn="framework.encoders.rnn:RNNEncoder",

@@ -1,8 +1,10 @@
 """The encoder interface."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+import torch
 from torch import Tensor, nn
 
 
@@ -19,6 +21,20 @@ class MaskFn(Protocol):
         """Return the (B, T, D) frames with some of them hidden."""
 
 
+@dataclass
+class ChunkState:
+    """What a stream carries from one call to the next."""
+
+    frames_done: int = 0
+    history: dict[nn.Module, Tensor] = field(default_factory=dict)  # for each part, (1, frames, size)
+
+    def after_history(self, part: nn.Module, x: Tensor, keep: int) -> Tensor:
+        """(1, T, size) with the part's history before it. The last ``keep`` frames of that are the next history."""
+        x = torch.cat([self.history.get(part, x[:, :0]), x], dim=1)
+        self.history[part] = x[:, max(x.shape[1] - keep, 0) :].clone()
+        return x
+
+
 class AbsEncoder(nn.Module, ABC):
     """Built as ``cls(input_size=..., **encoder_conf)``. A clip's output must not depend on its batch."""
 
@@ -28,8 +44,15 @@ class AbsEncoder(nn.Module, ABC):
     input_defaults: ClassVar[dict[str, Any]] = {}
     # If set, training from scratch is in bf16 wherever that is quicker, on a CPU too.
     runs_in_half_precision = False
-    # If set, it has ``chunk_size`` and ``look_ahead`` in frames, and the methods ``new_state`` and ``advance``.
+    # If set, it has ``new_state()``, and ``advance(features, state, is_last)``, which returns the frames that are
+    # ready. The next call's features begin with those left over.
     streams = False
+    # Of one that streams: the frames in a chunk and those that it waits for beyond it, and the features for a frame.
+    chunk_size: int
+    look_ahead: int
+    stride = 1
+    # If set, ``forward`` sees a clip whole, though a stream is run in chunks.
+    is_offline = False
     # Weights of a pretrained encoder that a new one may have no place for, if its conf does without them.
     optional_weights: tuple[str, ...] = ()
 
@@ -37,6 +60,9 @@ class AbsEncoder(nn.Module, ABC):
     def continuing_conf(cls, fine_tunes: bool) -> dict[str, Any]:
         """Changes to a pretrained encoder's conf, for fine-tuning it or for going on with its pretraining."""
         return {}
+
+    def use_chunks(self, most_frames: int) -> None:
+        """If its ``chunk_size`` can be chosen, take the nearest to this, in ``forward`` too."""
 
     @abstractmethod
     def output_size(self) -> int: ...

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from framework.config.conf import require_positive
 from framework.encoders.attention_encoder import AttentionEncoder, Positions
 from framework.layers.attention import SelfAttention
-from framework.layers.convolution import convolve_frames, depthwise_convolution
+from framework.layers.convolution import convolve_frames, convolve_in_chunks, depthwise_convolution
 from framework.layers.dropout import Dropout
 from framework.layers.norms import MaskedBatchNorm, use_classic_epsilon
 from framework.layers.padding import zero_padding
@@ -29,9 +29,13 @@ class ConvolutionModule(nn.Module):
         self.norm = MaskedBatchNorm(size) if norm == "batch" else nn.LayerNorm(size)
         self.output = nn.Linear(size, size)
 
-    def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
-        """x: (B, T, D). valid: (B, T), or None where there is no padding."""
-        x = convolve_frames(nn.functional.glu(self.expand(x)), self.depthwise, valid)
+    def forward(self, x: Tensor, valid: Tensor | None, ahead: Tensor | None = None) -> Tensor:
+        """x: (B, T, D). valid: (B, T), or None where there is no padding. ahead: as in ``convolve_in_chunks``."""
+        x = nn.functional.glu(self.expand(x))
+        if ahead is None:
+            x = convolve_frames(x, self.depthwise, valid)
+        else:
+            x = convolve_in_chunks(x, self.depthwise, valid, ahead)
         x = self.norm(x, valid) if isinstance(self.norm, MaskedBatchNorm) else self.norm(x)
         return self.output(nn.functional.silu(x))
 
@@ -72,13 +76,16 @@ class ConformerLayer(nn.Module):
         self.dropout = Dropout(dropout_rate)
         self.feed_forward_share = 0.5 if macaron_style else 1.0
 
-    def forward(self, x: Tensor, valid: Tensor | None, positions: Any) -> Tensor:
-        """x: (B, T, D). valid: (B, T) or None. positions: in the form that the attention takes."""
+    def forward(self, x: Tensor, valid: Tensor | None, positions: Any, ahead: Tensor | None = None) -> Tensor:
+        """x: (B, T, D). valid: (B, T) or None. positions: in the form that the attention takes.
+
+        ahead: (B or 1, T), the most later frames that each frame may see.
+        """
         if self.first_feed_forward is not None:
             change = self.first_feed_forward(self.first_feed_forward_norm(x))
             x = self.dropout.add_to(x, change, self.feed_forward_share)
-        x = self.dropout.add_to(x, self.attention(self.attention_norm(x), valid, positions))
-        x = self.dropout.add_to(x, self.convolution(self.convolution_norm(x), valid))
+        x = self.dropout.add_to(x, self.attention(self.attention_norm(x), valid, positions, ahead=ahead))
+        x = self.dropout.add_to(x, self.convolution(self.convolution_norm(x), valid, ahead))
         x = self.dropout.add_to(x, self.last_feed_forward(self.last_feed_forward_norm(x)), self.feed_forward_share)
         return self.final_norm(x)
 

@@ -1,21 +1,13 @@
 """SAN-M on chunks, for streaming."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive
+from framework.encoders.abs_encoder import ChunkState
 from framework.encoders.sanm import SANMEncoder
-
-
-@dataclass
-class ChunkState:
-    """What a stream carries from one call to the next."""
-
-    frames_done: int = 0
-    history: dict[nn.Module, Tensor] = field(default_factory=dict)  # each layer's last (B, history, 2 * D)
 
 
 class SANMChunkEncoder(SANMEncoder):

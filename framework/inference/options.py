@@ -19,6 +19,7 @@ PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 DEFAULT_MODEL = "openai/whisper-small"
 DETECT_LANGUAGE = "auto"
 MAX_BEAM = 1000
+MAX_LATENCY = 10  # seconds; a larger number is more likely meant as milliseconds
 MAX_WEIGHT = 20.0
 
 
@@ -39,12 +40,17 @@ class InferenceOptions:
     vad: bool | None = option(
         None, boolean, "write nothing where no speech is detected; by default, if the model was trained on speech"
     )
+    latency: float | None = option(
+        None, positive_float, "run a streaming model in chunks, as live with at most this delay", metavar="S"
+    )
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             raise UserError(f"unknown precision '{self.precision}'. {suggest(str(self.precision), PRECISIONS)}")
         if self.vad not in (None, True, False):
             raise UserError(f"vad is True, False or None, got {self.vad!r}")
+        if self.latency is not None and not (isinstance(self.latency, int | float) and 0 < self.latency <= MAX_LATENCY):
+            raise UserError(f"the latency is in seconds, above 0 and at most {MAX_LATENCY}; got {self.latency!r}")
         has_window = self.window_seconds is None or 1 <= self.window_seconds <= 600
         if not (has_window and 0 <= self.pad_seconds <= 60 and (self.batch_size is None or self.batch_size >= 1)):
             raise UserError("the window must be 1 to 600 s, the silence 0 to 60 s, and the batch size at least 1")

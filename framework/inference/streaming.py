@@ -17,10 +17,10 @@ _NOTHING = np.zeros(0, np.float32)
 
 
 class Stream:
-    """One recording, given piece by piece. The final text is what greedy ``transcribe`` gives without ``vad``.
+    """One recording, given piece by piece. It ends with greedy ``transcribe``'s text at its latency, without ``vad``.
 
     Args:
-        recognizer: what ``framework.load`` returns, for a model with the encoder ``sanm_chunk_opt``.
+        recognizer: what ``framework.load`` returns, for a model whose encoder streams. ``load`` chooses the latency.
         sample_rate: of the pieces.
 
     Attributes:

@@ -22,17 +22,28 @@ def attend_aligned(
     return scaled_dot_product_attention(query, key, value, mask, dropout, is_causal, scale=size**-0.5)[..., :size]
 
 
-def within_window(valid: Tensor, window: int) -> Tensor:
-    """(B, T) to (B, 1, T, T): the keys at most ``window`` frames from each query. Padding sees at least itself."""
+def within_window(valid: Tensor, window: int, ahead: Tensor | None = None) -> Tensor:
+    """(B, T) to (B, 1, T, T): the keys at most ``window`` frames from each query. Padding sees at least itself.
+
+    ahead: (B or 1, T), a further limit on the later keys of each query.
+    """
     places = torch.arange(valid.shape[1], device=valid.device)
-    distances = (places[:, None] - places).abs()
-    return (valid[:, None, None, :] & (distances <= window)) | (distances == 0)
+    limits = None if ahead is None else ahead[:, None, :, None]
+    return _is_seen(valid[:, None, None, :], places - places[:, None], window, limits)
 
 
-def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, valid: Tensor, window: int, dropout: Dropout) -> Tensor:
+def _is_seen(valid_keys: Tensor, offsets: Tensor, window: int, ahead: Tensor | None) -> Tensor:
+    """offsets: how many frames each key lies after each query. The tensors broadcast."""
+    is_seen = valid_keys & (offsets.abs() <= window)
+    return (is_seen if ahead is None else is_seen & (offsets <= ahead)) | (offsets == 0)
+
+
+def attend_in_blocks(
+    query: Tensor, key: Tensor, value: Tensor, valid: Tensor, window: int, dropout: Dropout, ahead: Tensor | None = None
+) -> Tensor:
     """Attention under ``within_window``'s mask in linear time: a block of queries meets only the keys around it.
 
-    query, key, value and the result: (B, heads, T, D / heads). valid: (B, T).
+    query, key, value and the result: (B, heads, T, D / heads). valid: (B, T). ahead: (B or 1, T).
     """
     frames = query.shape[2]
     spare = -frames % window  # to fill the last block
@@ -43,8 +54,8 @@ def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, valid: Tensor, w
         return torch.cat([x[:, :, :-2], x[:, :, 1:-1], x[:, :, 2:]], dim=3)
 
     places = torch.arange(3 * window, device=valid.device)
-    distances = (places[window:-window, None] - places).abs()
-    is_seen = (blocks_around(valid[:, None, :, None]).mT & (distances <= window)) | (distances == 0)
+    limits = None if ahead is None else nn.functional.pad(ahead, (0, spare)).view(len(ahead), 1, -1, window, 1)
+    is_seen = _is_seen(blocks_around(valid[:, None, :, None]).mT, places - places[window:-window, None], window, limits)
     query = nn.functional.pad(query * query.shape[3] ** -0.5, (0, 0, 0, spare)).unflatten(2, (-1, window))
     scores = query @ blocks_around(key).mT
     scores += _additive(is_seen).to(scores.dtype)
@@ -85,6 +96,7 @@ class _Attention(nn.Module):
         bias: Tensor | None = None,
         *,
         causal: bool = False,
+        ahead: Tensor | None = None,
     ) -> Tensor:
         """Queries (B, heads, L, D / heads), and keys and values (B, heads, T, D / heads), to (B, L, D).
 
@@ -93,6 +105,7 @@ class _Attention(nn.Module):
                 it may instead hold floats: the log of the number of keys that each one stands for.
             bias: (B, heads, L, T), added to the scores.
             causal: no query sees a later key. The queries are the last L of the T positions.
+            ahead: (B or 1, T), the most later keys that each query sees within its window.
         """
         queries, keys = query.shape[2], key.shape[2]
         mask = None if valid is None else valid[:, None, None, :]
@@ -101,8 +114,9 @@ class _Attention(nn.Module):
                 valid = torch.ones(1, keys, dtype=torch.bool, device=key.device)
             # A GPU, and a graph for all lengths, do better with one fused kernel.
             if _runs_eagerly_on_a_cpu(query) and bias is None and not causal and self.window < keys:
-                return self._join_heads(attend_in_blocks(query, key, value, valid, self.window, self.weight_dropout))
-            mask = within_window(valid, self.window)
+                context = attend_in_blocks(query, key, value, valid, self.window, self.weight_dropout, ahead)
+                return self._join_heads(context)
+            mask = within_window(valid, self.window, ahead)
 
         # The kernels' own causal flag goes with no mask, and lines the queries up with the first keys.
         is_causal = False
@@ -164,13 +178,19 @@ class SelfAttention(_Attention):
         self.query_key_value = nn.Linear(input_size or size, 3 * size)
 
     def forward(
-        self, x: Tensor, valid: Tensor | None = None, rotary: Tensor | None = None, *, causal: bool = False
+        self,
+        x: Tensor,
+        valid: Tensor | None = None,
+        rotary: Tensor | None = None,
+        *,
+        causal: bool = False,
+        ahead: Tensor | None = None,
     ) -> Tensor:
-        """(B, T, input_size) to (B, T, D). ``valid`` and ``causal`` are as in ``attend``."""
+        """(B, T, input_size) to (B, T, D). ``valid``, ``causal`` and ``ahead`` are as in ``attend``."""
         query, key, value = self.split_heads(self.query_key_value(x), 3)
         if rotary is not None:
             query, key = rotate(query, rotary), rotate(key, rotary)
-        return self.attend(query, key, value, valid, causal=causal)
+        return self.attend(query, key, value, valid, causal=causal, ahead=ahead)
 
 
 class CrossAttention(_Attention):

@@ -27,10 +27,7 @@ def depthwise_convolution(size: int, kernel_size: int, key: str) -> nn.Conv1d:
 
 
 def convolve_frames(x: Tensor, conv: nn.Conv1d, valid: Tensor | None = None) -> Tensor:
-    """Apply a Conv1d to (B, T, C), with zeros in place of the frames that are not ``valid``, (B, T).
-
-    Viewed as a channels-last image, the input is never copied to channels-first and back.
-    """
+    """Apply a Conv1d to (B, T, C), with zeros in place of the frames that are not ``valid``, (B, T)."""
     if valid is not None:
         x = x * valid[:, :, None]
     (kernel,), (stride,) = conv.kernel_size, conv.stride
@@ -40,8 +37,28 @@ def convolve_frames(x: Tensor, conv: nn.Conv1d, valid: Tensor | None = None) -> 
         is_wide_inference = conv.in_channels >= 256 and infers_on_a_cpu(x, conv.weight)
         if is_wide_inference or _learns_on_a_cpu(x, conv.weight):
             return _as_products(x, conv)
-    image, weight = x.unsqueeze(2).permute(0, 3, 1, 2), conv.weight.unsqueeze(3)
-    out = nn.functional.conv2d(image, weight, conv.bias, (stride, 1), (padding, 0), groups=conv.groups)
+    return _as_image(x, conv.weight, conv.bias, stride, padding, conv.groups)
+
+
+def convolve_in_chunks(x: Tensor, conv: nn.Conv1d, valid: Tensor | None, ahead: Tensor) -> Tensor:
+    """``convolve_frames`` for a ``depthwise_convolution``, where a frame sees at most ``ahead`` later ones.
+
+    x: (B, T, C). valid: (B, T) or None. ahead: (B or 1, T).
+    """
+    frames, reach = x.shape[1], int(conv.padding[0])
+    x = nn.functional.pad(x if valid is None else x * valid[:, :, None], (0, 0, reach, reach))
+    out = _as_image(x[:, : reach + frames], conv.weight[:, :, : reach + 1], conv.bias, 1, 0, conv.groups)
+    taps = conv.weight[:, 0].T.to(out.dtype).contiguous()
+    for tap in range(reach + 1, 2 * reach + 1):
+        is_seen = (ahead >= tap - reach).to(x.dtype)
+        out = out.addcmul(x[:, tap : tap + frames] * is_seen[:, :, None], taps[tap])
+    return out
+
+
+def _as_image(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: int, groups: int) -> Tensor:
+    """Viewed as a channels-last image, (B, T, C) is never copied to channels-first and back."""
+    image = x.unsqueeze(2).permute(0, 3, 1, 2)
+    out = nn.functional.conv2d(image, weight.unsqueeze(3), bias, (stride, 1), (padding, 0), groups=groups)
     return out.permute(0, 2, 3, 1).squeeze(2)
 
 

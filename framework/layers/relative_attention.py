@@ -52,8 +52,10 @@ class RelativeSelfAttention(SelfAttention):
         self.content_bias = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, size // heads)))
         self.position_bias = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, size // heads)))
 
-    def forward(self, x: Tensor, valid: Tensor, distances: Distances) -> Tensor:  # type: ignore[override]
-        """x: (B, T, D). valid: (B, T)."""
+    def forward(  # type: ignore[override]
+        self, x: Tensor, valid: Tensor, distances: Distances, *, ahead: Tensor | None = None
+    ) -> Tensor:
+        """x: (B, T, D). valid: (B, T). ahead: as in ``attend``."""
         query, key, value = self.split_heads(self.query_key_value(x), 3)
         table = self.position(distances.table).unflatten(1, (self.heads, -1)) / math.sqrt(query.shape[3])
         # All clips share the table, so each head has one product.
@@ -61,4 +63,4 @@ class RelativeSelfAttention(SelfAttention):
         scores = (rows @ table.permute(1, 2, 0)).unflatten(1, x.shape[:2]).flatten(2)
         bias = scores.gather(2, distances.places.expand(*scores.shape[:2], -1)).transpose(0, 1)
         bias = bias.unflatten(2, (x.shape[1], x.shape[1]))
-        return self.attend(query + self.content_bias[:, None].to(query.dtype), key, value, valid, bias)
+        return self.attend(query + self.content_bias[:, None].to(query.dtype), key, value, valid, bias, ahead=ahead)

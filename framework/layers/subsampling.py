@@ -1,5 +1,6 @@
 """The input layer of the Conformer and Transformer encoders."""
 
+import math
 from typing import Any, Literal
 
 import torch
@@ -42,6 +43,8 @@ class Subsampling(nn.Module):
         self.fewest_frames = 1
         for kernel, stride, _ in reversed(self.shapes):
             self.fewest_frames = (self.fewest_frames - 1) * stride + kernel
+        self.stride = math.prod(stride for _, stride, _ in self.shapes)
+        self.reach = self.fewest_frames // 2  # if padded, the input frames that a frame reads on each side of its first
 
     def output_frames(self, frames: int) -> int:
         frames = frames if self.padded else max(frames, self.fewest_frames)

@@ -1,6 +1,7 @@
 """The path from a waveform to encoded frames, which all tasks share."""
 
 import argparse
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -109,13 +110,33 @@ class AcousticModel(nn.Module):
     def why_not_streamable(self) -> str | None:
         """To stream, every step must need no more than a fixed stretch of the audio."""
         if not self.encoder.streams:
-            return "it needs an encoder that streams, such as sanm_chunk_opt"
+            return "it needs an encoder that streams, such as streaming_conformer or sanm_chunk_opt"
         if self.frontend is None or self.frontend.reach is None:
             return "it needs the front end kaldi_fbank, or log_mel with no dynamic_range"
         for name in ("normalize", "preencoder", "postencoder"):
             if (part := getattr(self, name)) is not None and not part.is_frame_wise:
                 return f"its {name}, {type(part).__name__}, needs the whole clip"
         return None
+
+    @property
+    def runs_in_chunks(self) -> bool:
+        """Whether a whole clip gives what a stream of it does, so that a long one need not be cut into windows."""
+        return not self.why_not_streamable() and not self.encoder.is_offline
+
+    def latency(self) -> int:
+        """For a model that streams, the most samples from a frame's start until it is encoded."""
+        assert self.frontend is not None and self.frontend.reach is not None
+        features = (self.encoder.chunk_size + self.encoder.look_ahead) * self.encoder.stride
+        return (features - 1) * self.frontend.hop_length + self.frontend.reach[1]
+
+    def limit_latency(self, seconds: float) -> None:
+        """From now on, run a model that streams in the largest chunks that keep within this latency."""
+        assert self.frontend is not None
+        limit, samples_per_frame = round(seconds * self.sample_rate), self.encoder.stride * self.frontend.hop_length
+        self.encoder.use_chunks(self.encoder.chunk_size + (limit - self.latency()) // samples_per_frame)
+        if self.latency() > limit:
+            least = math.ceil(1000 * self.latency() / self.sample_rate) / 1000
+            raise UserError(f"this model needs a latency of at least {least:g} s")
 
     @torch.no_grad()
     def samples_per_frame(self) -> int:

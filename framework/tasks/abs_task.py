@@ -301,7 +301,12 @@ class AbsTask(ABC):
         if options.vad is None:
             options = replace(options, vad=stored.config.get("trained_on_speech") is True)
         batcher = Batcher(args.sample_rate, options, mono=not cls.keeps_channels(args))
-        return cls.build_predictor(cls.restore_for_inference(stored, source, graph).to(batcher.device), batcher)
+        model: Any = cls.restore_for_inference(stored, source, graph).to(batcher.device)
+        if options.latency is not None:
+            if reason := model.acoustic.why_not_streamable() if hasattr(model, "acoustic") else "it has no encoder":
+                raise UserError(f"a latency is for models that stream, and {source} cannot: {reason}")
+            model.acoustic.limit_latency(options.latency)
+        return cls.build_predictor(model, batcher)
 
     @classmethod
     def non_graph_state(cls, stored: "StoredModel", model: "AbsModel") -> "StoredModel":

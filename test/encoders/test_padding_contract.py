@@ -69,6 +69,12 @@ def test_encoders(name, conf, monkeypatch):
     check_padding_contract(encoder, size, lengths)
 
 
+def test_the_streaming_conformer_in_chunks():
+    encoder = build(encoder_choices, "streaming_conformer", input_size=80)
+    encoder.use_chunks(3)
+    check_padding_contract(encoder, 80, [70, 1, 2, 101, 103])
+
+
 @pytest.mark.parametrize("training", [False, True])
 def test_the_encoder_for_several_microphones_on_one(training):
     encoder = build(encoder_choices, "mfcca_enc", input_size=80).train(training)

@@ -7,14 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framework import UserError, load
+from framework.data.audio import load_audio
 from framework.inference.batching import Batcher
 from framework.inference.ctc.emissions import Emissions
 from framework.inference.ctc.streaming import FrameStream
 from framework.inference.options import InferenceOptions
 from framework.inference.recognizer import Recognizer
 from framework.inference.streaming import Stream
+from framework.models.storage import StoredModel, write_model_folder
 from framework.tasks import ASRTask
-from helpers import RATE, data_flags, run, tone_speech, tone_text
+from helpers import RATE, data_flags, run, tone_speech, tone_text, write_wav
 
 BATCHER = Batcher(RATE, InferenceOptions("cpu", window_seconds=6))
 SMALL = "{output_size: 32, linear_units: 48, num_blocks: 2}"
@@ -22,11 +24,21 @@ STACKED = ["--frontend", "kaldi_fbank", "--frontend_conf", "{n_mels: 20, stack_f
 FRONTENDS = [STACKED, ["--frontend", "kaldi_fbank"], ["--postencoder", "linear"], ["--frontend_conf", "classic=true"]]
 
 
-def untrained(*flags):
-    torch.manual_seed(0)
-    args = ASRTask.parse_args(["--encoder", "sanm_chunk_opt", "--encoder_conf", SMALL, *flags])
+def small_args(*flags, encoder="sanm_chunk_opt"):
+    args = ASRTask.parse_args(["--encoder", encoder, "--encoder_conf", SMALL, *flags])
     args.token_list = ["<blank>", "<space>", *"abc"]
-    return ASRTask.build_model(args).eval()
+    return args
+
+
+def untrained(*flags, encoder="sanm_chunk_opt"):
+    torch.manual_seed(0)
+    return ASRTask.build_model(small_args(*flags, encoder=encoder)).eval()
+
+
+def streamed(model, samples, pieces):
+    stream = FrameStream(model, BATCHER)
+    blocks = [stream.push(piece) for piece in np.split(samples, np.cumsum(pieces))]
+    return Emissions.concatenate([*blocks, stream.push(samples[:0], is_last=True)]).log_probs
 
 
 def whole(model, samples):
@@ -57,21 +69,92 @@ def recognizer(tones, tmp_path_factory):
 )
 def test_frames_equal_the_whole_clips_however_it_is_cut(frontend, shape, pieces):
     model = untrained(*frontend, "--encoder_conf", "{{chunk_size: {}, history: {}, look_ahead: {}}}".format(*shape))
-    samples, stream = noise(sum(pieces) + 1), FrameStream(model, BATCHER)
-    blocks = [stream.push(piece) for piece in np.split(samples, np.cumsum(pieces))]
-    streamed = Emissions.concatenate([*blocks, stream.push(samples[:0], is_last=True)]).log_probs
-    np.testing.assert_allclose(streamed, whole(model, samples), atol=1e-4)
+    samples = noise(sum(pieces) + 1)
+    np.testing.assert_allclose(streamed(model, samples, pieces), whole(model, samples), atol=1e-4)
 
 
-def test_the_stated_latency_is_the_longest_wait():
-    model = untrained(*STACKED)
+@settings(max_examples=25)
+@given(
+    frontend=st.sampled_from(FRONTENDS),
+    input_layer=st.sampled_from(["conv2d", "conv2d2", "conv2d6", "conv2d8", "linear"]),
+    positions=st.sampled_from(["rotary", "relative"]),
+    shape=st.tuples(st.integers(1, 9), st.integers(1, 6), st.sampled_from([1, 3, 9])),
+    pieces=st.lists(st.sampled_from([0, 1, 159, 640, 961, 5000, 20000]), min_size=1, max_size=10),
+)
+def test_a_conformers_frames_equal_the_whole_clips_at_any_chunk_size(frontend, input_layer, positions, shape, pieces):
+    chunk_size, window, kernel = shape
+    conf = f"{{input_layer: {input_layer}, positions: {positions}, attention_window: {window}, "
+    conf += f"cnn_module_kernel: {kernel}, subsampling_channels: 4}}"
+    model = untrained(*frontend, "--encoder_conf", conf, encoder="streaming_conformer")
+    model.acoustic.encoder.use_chunks(chunk_size)
+    samples = noise(sum(pieces) + 1)
+    np.testing.assert_allclose(streamed(model, samples, pieces), whole(model, samples), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "flags", "frame", "latency", "chunks"),
+    [("sanm_chunk_opt", STACKED, 960, 0.715, 5), ("streaming_conformer", [], 640, 0.326, 9)],
+)
+def test_the_stated_latency_is_the_longest_wait(encoder, flags, frame, latency, chunks):
+    model = untrained(*flags, encoder=encoder)
     stream, done, waits = FrameStream(model, BATCHER), 0, []
-    for index, piece in enumerate(noise(3 * RATE).reshape(-1, 80), start=1):
+    for index, piece in enumerate(noise(3 * RATE).reshape(-1, 16), start=1):
         if count := len(stream.push(piece)):
-            waits.append(index * 80 - done * 960)
+            waits.append(index * 16 - done * frame)
             done += count
-    assert set(waits) == {stream.latency()} and len(waits) == 5
-    assert Stream(Recognizer(model, BATCHER), RATE).latency == 0.715
+    assert waits == [latency * RATE] * chunks
+    assert Stream(Recognizer(model, BATCHER), RATE).latency == latency
+
+
+def test_one_conformer_serves_offline_and_at_the_latency_that_is_asked_for(tmp_path):
+    plain = untrained("--frontend_conf", "dynamic_range=none", encoder="conformer")
+    samples = tone_speech("abc cab bca " * 2)
+    plain.ctc.output.bias.data -= torch.from_numpy(whole(plain, samples).mean(axis=0))  # so that every token comes
+    config = ASRTask.model_config(small_args(encoder="streaming_conformer"))
+    write_model_folder(tmp_path, StoredModel(config, plain.state_dict()))
+    offline = load(tmp_path, "cpu")
+    np.testing.assert_array_equal(whole(offline.model, samples), whole(plain, samples))
+    assert offline.transcribe((samples, RATE))["text"] == Recognizer(plain, BATCHER).transcribe((samples, RATE))["text"]
+
+    audio, texts = write_wav(tmp_path / "a.wav", samples), set()
+    for asked, given_latency in [(0.046, 0.046), (0.2, 0.166), (0.406, 0.406)]:
+        stream = Stream(load(tmp_path, "cpu", latency=asked), RATE)
+        assert stream.latency == given_latency
+        for piece in np.array_split(load_audio(audio, RATE), 9):
+            stream.feed(piece)
+        texts.add(stream.finish())
+        for window in (1, 30):  # as a long file, and as a short one
+            flags = ["--latency", asked, "--window_seconds", window, "--format", "json"]
+            assert run("transcribe", "--model", tmp_path, audio, *flags).check().json()[0]["text"] == stream.text
+    assert len(texts) == 3
+    run("transcribe", "--model", tmp_path, audio, "--latency", 0.04).refused("at least 0.046 s")
+    run("transcribe", "--model", tmp_path, audio, "--latency", 400).refused("in seconds")
+
+
+def test_a_latency_is_refused_where_it_cannot_be_kept(recognizer, tone_model):
+    with pytest.raises(UserError, match="at least 0.715 s"):
+        recognizer.model.acoustic.limit_latency(0.4)
+    with pytest.raises(UserError, match="streaming_conformer"):
+        load(tone_model, latency=0.4)
+
+
+def test_a_conformer_trains_on_whole_clips_and_on_chunks_of_every_size():
+    conf = "{dropout_rate: 0, max_chunk_size: 3, chunk_prob: 0.6}"
+    encoder = untrained("--encoder_conf", conf, encoder="streaming_conformer").acoustic.encoder
+    x, lengths = torch.randn(1, 48, 80).expand(100, -1, -1), torch.full((100,), 48)
+    trained, counts = encoder.train()(x, lengths)[0], []
+    for chunk_size in (12, 1, 2, 3):
+        encoder.eval().use_chunks(chunk_size)
+        counts.append(int(((trained - encoder(x[:1], lengths[:1])[0]).abs().amax(dim=(1, 2)) < 1e-4).sum()))
+    assert sum(counts) == 100 and counts == pytest.approx([40, 20, 20, 20], abs=12)
+
+
+def test_a_conformer_holds_a_fixed_history():
+    stream = FrameStream(untrained(encoder="streaming_conformer"), BATCHER)
+    for _ in range(3):
+        stream.push(noise(5 * RATE))
+        held = [tensor.untyped_storage().nbytes() // 4 for tensor in stream.state.history.values()]
+        assert held == [4 * 80, 7 * 32, 7 * 32] and len(stream.samples) < 1000 and stream.features[0].shape[1] < 32
 
 
 def test_a_chunk_does_not_hear_past_its_look_ahead_at_any_depth():

@@ -39,6 +39,7 @@ ENCODERS: dict[str, Settings] = {
     "conformer": dict(encoder_conf=_SUBSAMPLED),
     "e_branchformer": dict(encoder_conf=_SUBSAMPLED | dict(cgmlp_linear_units=64)),
     "branchformer": dict(encoder_conf=dict(output_size=32, cgmlp_linear_units=64, num_blocks=2)),
+    "streaming_conformer": dict(encoder_conf=_SUBSAMPLED),
     "transformer": dict(encoder_conf=_SUBSAMPLED),
     "rnn": dict(encoder_conf=dict(output_size=32, hidden_size=32, num_blocks=2)),
     "sanm": dict(encoder_conf=_LAYERS, frontend="kaldi_fbank", frontend_conf=dict(stack_frames=3, stack_stride=3)),

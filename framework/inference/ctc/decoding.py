@@ -35,7 +35,7 @@ class CTCDecoding(AbsDecoding):
 
     def __init__(self, model: ASRModel, batcher: Batcher) -> None:
         super().__init__(model, batcher)
-        self.emitter = (Emitter if model.acoustic.why_not_streamable() else StreamEmitter)(model, batcher)
+        self.emitter = (StreamEmitter if model.acoustic.runs_in_chunks else Emitter)(model, batcher)
 
     def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
         codec, decoder, windows = self.model.codec, self.model.decoder, self.emitter.windows

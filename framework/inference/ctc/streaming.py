@@ -32,14 +32,14 @@ class FrameStream:
 
     def latency(self) -> int:
         """The most samples from a frame's start until it is scored."""
-        return (self.encoder.chunk_size + self.encoder.look_ahead - 1) * self.hop + self.after
+        return self.model.acoustic.latency()
 
     def push(self, samples: np.ndarray, is_last: bool = False) -> Emissions:
         """(samples,) at the model's rate, to the frames that they complete."""
         self.samples = np.concatenate([self.samples, samples])
         complete = (len(self.samples) - self.after) // self.hop + 1
         waiting = sum(part.shape[1] for part in self.features) + complete - self.frames_taken
-        if not is_last and waiting < self.encoder.chunk_size + self.encoder.look_ahead:
+        if not is_last and waiting < (self.encoder.chunk_size + self.encoder.look_ahead) * self.encoder.stride:
             return Emissions(np.zeros((0, len(self.model.codec.vocabulary)), np.float32))
 
         with self.batcher.running():
@@ -49,7 +49,7 @@ class FrameStream:
             self.frames_taken = min(complete, self.margin)
             self.samples = self.samples[(complete - self.frames_taken) * self.hop :].copy()
             frames = self.encoder.advance(features, self.state, is_last)
-            self.features = [features[:, frames.shape[1] :].clone()]
+            self.features = [features[:, frames.shape[1] * self.encoder.stride :].clone()]
             if (postencoder := self.model.acoustic.postencoder) is not None:
                 frames, _ = postencoder(frames, _length_of(frames))
             (emissions,) = emit(self.model, frames, _length_of(frames), self.with_frames)

@@ -24,6 +24,8 @@ def _opening(source: object) -> Iterator[None]:
 class OnnxGraph(nn.Module):
     """Is called as the module that it was traced from. Contiguous inputs and all outputs are passed without a copy."""
 
+    runs_in_chunks = False
+
     def __init__(self, graph: bytes, source: object) -> None:
         super().__init__()
         self._graph, self._sessions, self._lock = graph, dict[int, onnxruntime.InferenceSession](), threading.Lock()
