@@ -2,11 +2,12 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from framework.data.corpus import Corpus
+from framework.data.samplers import Sampler
 
 _BUCKET_RATIO = 1.04  # clips within 4% of one length trade places from epoch to epoch
 
@@ -17,14 +18,17 @@ class BatchPlan:
     Args:
         durations: (clips,) seconds.
         max_clips, max_seconds: limits on a batch over all ranks; the seconds include padding.
+        sizes: in place of the limits, the number of clips in each batch, from the longest clips to the shortest.
     """
 
-    def __init__(self, durations: np.ndarray, max_clips: int | None, max_seconds: float | None) -> None:
+    def __init__(
+        self, durations: np.ndarray, max_clips: int | None, max_seconds: float | None, sizes: Sequence[int] = ()
+    ) -> None:
         self.buckets = np.ceil(np.log(durations) / np.log(_BUCKET_RATIO)).astype(np.int32)
         longest = {bucket: durations[self.buckets == bucket].max() for bucket in np.unique(self.buckets)}
         # Longest first, so that a batch's first clip sets its padded length.
         descending = np.sort(self.buckets)[::-1]
-        self.edges = [0]
+        self.edges = [0, *itertools.accumulate(sizes)]
         while (start := self.edges[-1]) < len(durations):
             size = max_clips or len(durations)
             if max_seconds is not None:
@@ -60,11 +64,26 @@ def cheapest_batches(durations: np.ndarray, max_clips: int, max_seconds: float, 
 
 
 class CorpusPlan:
-    """The same for a corpus, of which only one pool's plan is in memory at a time."""
+    """The same for a corpus, of which only one pool's plan is in memory at a time.
 
-    def __init__(self, corpus: Corpus, max_clips: int | None, max_seconds: float | None) -> None:
+    Args:
+        speeds: an epoch has each row at each of these. Its copy at the n-th is the row ``row + n * len(corpus)``.
+        sampler: sizes the batches in place of the limits.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        max_clips: int | None,
+        max_seconds: float | None,
+        speeds: Sequence[float] = (),
+        sampler: Sampler | None = None,
+    ) -> None:
         self.corpus, self.limits = corpus, (max_clips, max_seconds)
+        self.speeds = speeds or (1.0,)
         self.pools = corpus.pools()
+        # They are kept, since counting the tokens again would hold up every epoch.
+        self._sampled_sizes = {pool: self._sample_sizes(pool, sampler) for pool in self.pools} if sampler else {}
         self.counts: list[int] = []  # of batches, in each pool
         self.sizes: Counter[int] = Counter()  # how many batches have each number of clips
         for plan in map(self._plan, self.pools):
@@ -75,7 +94,7 @@ class CorpusPlan:
         return sum(self.counts)
 
     def in_order(self) -> Iterator[np.ndarray]:
-        return (rows + pool.start for pool in self.pools for rows in self._plan(pool).in_order())
+        return (self._rows(pool, batch) for pool in self.pools for batch in self._plan(pool).in_order())
 
     def shuffled(self, seed: int, epoch: int, skip: int = 0) -> Iterator[np.ndarray]:
         """The pools in a random order, and each one's batches in a random order, after the first ``skip``."""
@@ -83,8 +102,20 @@ class CorpusPlan:
             if skip < self.counts[number]:
                 pool = self.pools[number]
                 batches = self._plan(pool).shuffled(seed, epoch, number)
-                yield from (rows + pool.start for rows in itertools.islice(batches, skip, None))
+                yield from (self._rows(pool, batch) for batch in itertools.islice(batches, skip, None))
             skip = max(skip - self.counts[number], 0)
 
     def _plan(self, pool: range) -> BatchPlan:
-        return BatchPlan(self.corpus.durations(pool), *self.limits)
+        return BatchPlan(self._durations(pool), *self.limits, self._sampled_sizes.get(pool, ()))
+
+    def _sample_sizes(self, pool: range, sampler: Sampler) -> list[int]:
+        tokens = np.tile(sampler.count_tokens(self.corpus, pool), len(self.speeds))
+        return sampler.sizes(self._durations(pool), tokens)[::-1]
+
+    def _durations(self, pool: range) -> np.ndarray:
+        seconds = self.corpus.durations(pool)
+        return np.concatenate([seconds / speed for speed in self.speeds])
+
+    def _rows(self, pool: range, batch: np.ndarray) -> np.ndarray:
+        copies, places = np.divmod(batch, len(pool))
+        return pool.start + places + copies * len(self.corpus)

@@ -13,6 +13,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from framework.data.audio import is_silent, load_audio
+from framework.data.augment import change_speed
 from framework.data.corpus import Corpus
 from framework.data.joining import ClipJoiner, Example
 from framework.data.utterance import Utterance
@@ -56,6 +57,13 @@ class BatchLoader(Dataset):
     pin_memory: bool = False
     mono: bool = True
     joiner: ClipJoiner | None = None
+    speeds: Sequence[float] = ()  # the rows go on past the corpus's end, with a copy of it at each of these
+
+    def read(self, rows: np.ndarray) -> Iterator[tuple[Utterance, float, float]]:
+        """Each row's clip, the seconds of all of it as recorded, and the speed to play it at."""
+        copies, originals = np.divmod(rows, len(self.corpus))
+        for copy, (clip, seconds) in zip(copies.tolist(), self.corpus.read(originals), strict=True):
+            yield clip, seconds, self.speeds[copy] if self.speeds else 1.0
 
     def batches(self, jobs: Iterable[Job]) -> Iterator[Batch]:
         loader = DataLoader(
@@ -92,27 +100,27 @@ class BatchLoader(Dataset):
     def _examples(self, epoch: int, rows: np.ndarray, dropped: dict[str, str]) -> tuple[list[Example], float]:
         """The usable clips, with their seconds. The others are noted in ``dropped``."""
         examples, seconds = [], 0.0
-        for row, (clip, duration) in zip(rows.tolist(), self.corpus.read(rows), strict=True):
+        for row, (clip, duration, speed) in zip(rows.tolist(), self.read(rows), strict=True):
             seed_everything(self.seed, epoch, row)
             kept = min(duration, self.corpus.crop_seconds or duration)
             if kept < duration:
                 start = clip.audio.start + np.random.uniform(0, duration - kept)
                 clip.audio = replace(clip.audio, start=start, end=start + kept)
             try:
-                examples.append((clip.id, self._example(clip, kept)))
-                seconds += kept
+                examples.append((clip.id, self._example(clip, kept, speed)))
+                seconds += kept / speed
             except ShardError as error:
                 raise TrainingError(f"{error}. Restore it, and run the same command to resume.") from None
             except ClipError as error:
                 dropped[clip.id] = str(error)
         return examples, seconds
 
-    def _example(self, utterance: Utterance, seconds: float) -> dict[str, Any]:
+    def _example(self, utterance: Utterance, seconds: float, speed: float) -> dict[str, Any]:
         # A header can be wrong, and a file can be replaced during a run.
         speech = load_audio(utterance.audio, self.sample_rate, self.mono, 2 * seconds + 1)
         if is_silent(speech):
             raise ClipError("the audio is silent")
-        data: dict[str, Any] = {"speech": speech, **utterance.extra}
+        data: dict[str, Any] = {"speech": change_speed(speech, speed), **utterance.extra}
         if utterance.text is not None:
             data["text"] = utterance.text
         return _preprocessed(self.preprocess, utterance, data) if self.preprocess else data

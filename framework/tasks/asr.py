@@ -21,6 +21,7 @@ from framework.tasks.pretrained_tokens import DEFAULT_NBPE, add_keep_tokens_argu
 from framework.tasks.pretrained_whisper import encoder_alone, is_whole_model_meant, whisper_settings
 from framework.tasks.text import CleanerOptions, TextOptions
 from framework.text.languages import check_language
+from framework.train.run_files import begun_run
 from framework.utils.errors import UserError
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class ASRTask(AbsTask):
 
     @classmethod
     def translate_command(cls, words: list[str]) -> tuple[list[str], dict[str, Any]]:
-        return translate_command(words, cls.get_parser())
+        return translate_command(words, cls.get_parser(), begun_run)
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:

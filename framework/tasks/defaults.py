@@ -29,7 +29,7 @@ def supervised_defaults(args: argparse.Namespace) -> dict[str, Any]:
     if reads_spectra and not depends_on_volume:  # then speech can be told by its loudness
         defaults |= {"normalize": "global_mvn", "normalize_conf": {"adaptation_frames": 100}}
     if not getattr(args, "cache_features", False):
-        defaults["speed_perturb"] = [0.9, 1.0, 1.1]
+        defaults["speed_perturb"] = [] if args.speed_perturb_factors else [0.9, 1.0, 1.1]
         if depends_on_volume:
             defaults["gain_db_range"] = [-30.0, 10.0]
     return defaults

@@ -15,6 +15,7 @@ from framework.data.corpus import Corpus
 from framework.data.indexing import Selection, read_corpus
 from framework.data.loader import BatchLoader
 from framework.data.overlap import find_shared_clips
+from framework.data.samplers import Sampler
 from framework.layers.output_cache import caching_outputs
 from framework.models.abs_model import AbsModel
 from framework.models.lora import merge_adapters
@@ -152,7 +153,7 @@ def _open_experiment(
     is_new: bool,
 ) -> dict[str, Corpus]:
     """Check the folder, index the data, and record the run. ``args`` and ``config`` gain the default batch."""
-    has_default_batch = args.batch_size is None and args.batch_seconds is None
+    has_default_batch = args.batch_size is None and args.batch_seconds is None and args.batch_type is None
     if has_default_batch and not is_new:  # also where a config spells out `batch_seconds: null`
         settings = world.on_main(lambda: begun_run(experiment.folder))
         args.batch_seconds = config["batch_seconds"] = settings.get("batch_seconds")
@@ -224,5 +225,17 @@ def _split(
         num_workers=_default_workers(world.device) if options.num_workers is None else options.num_workers,
         pin_memory=on_gpu,
         mono=not task.keeps_channels(args),
+        speeds=options.speed_perturb_factors if is_training else (),
     )
-    return DataSplit(loader, dropped, options, world)
+    return DataSplit(loader, dropped, options, world, _sampler(task, args, options))
+
+
+def _sampler(task: type[AbsTask], args: argparse.Namespace, options: DataOptions) -> Sampler | None:
+    if options.batch_type is None or options.batch_seconds is not None:
+        return None
+    if options.batch_size is None and options.batch_type in ("folded", "sorted"):
+        raise UserError(f"--batch_type {options.batch_type} needs --batch_size")
+    codec = task.build_codec(args) if hasattr(task, "build_codec") else None
+    return Sampler(
+        options.batch_type, options.batch_size, options.batch_bins, options.fold_length, options.sample_rate, codec
+    )

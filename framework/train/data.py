@@ -10,6 +10,7 @@ import numpy as np
 
 from framework.data.batching import CorpusPlan
 from framework.data.loader import Batch, BatchLoader, Job, to_device
+from framework.data.samplers import Sampler
 from framework.train.distributed import World
 from framework.train.health import DroppedClips
 from framework.train.options import DEFAULT_BATCH_SECONDS, DataOptions
@@ -26,27 +27,32 @@ class DataSplit:
     dropped: DroppedClips
     options: DataOptions
     world: World
+    sampler: Sampler | None = None
 
     def __post_init__(self) -> None:
         clips, seconds = self.options.batch_size, self.options.batch_seconds
         if clips is None and seconds is None:  # versions up to 0.2.0 did not record their default
             seconds = DEFAULT_BATCH_SECONDS
-        self.plan = CorpusPlan(self.loader.corpus, clips, seconds)
+        self.plan = CorpusPlan(self.loader.corpus, clips, seconds, self.loader.speeds, self.sampler)
 
     def steps_per_epoch(self, accumulation: int) -> int:
+        """Batches left over make a step of their own, but with a sampler, as in ESPnet, they join a whole one."""
+        if self.sampler:
+            return max(len(self.plan) // accumulation, 1)
         return math.ceil(len(self.plan) / accumulation)
 
     def steps(self, first_step: int, accumulation: int) -> Generator[list[Batch], None, None]:
         """The batches of each optimiser step, endlessly. No audio before ``first_step``, counted from 0, is read."""
-        first_epoch, skipped = divmod(first_step, self.steps_per_epoch(accumulation))
-        skip = skipped * accumulation
+        steps = self.steps_per_epoch(accumulation)
+        first_epoch, skipped = divmod(first_step, steps)
         # One stream for all epochs, so that workers start once and read ahead across an epoch's end.
-        batches = self._load(self._endless_jobs(first_epoch, skip))
+        batches = self._load(self._endless_jobs(first_epoch, skipped * accumulation))
         while True:
-            for done in range(skip, len(self.plan), accumulation):
-                count = min(accumulation, len(self.plan) - done)  # a step does not reach into the next epoch
-                yield list(itertools.islice(batches, count))
-            skip = 0
+            for _ in range(skipped, steps - 1):
+                yield list(itertools.islice(batches, accumulation))
+            # The last step takes the rest of the epoch, and does not reach into the next.
+            yield list(itertools.islice(batches, len(self.plan) - (steps - 1) * accumulation))
+            skipped = 0
 
     def in_order(self) -> Iterator[Batch]:
         return self._load(Job(0, rows) for rows in self.plan.in_order())
@@ -59,7 +65,7 @@ class DataSplit:
             clips += len(rows)
             if clips >= _STATISTICS_CLIPS:
                 break
-        loader = replace(like.loader, corpus=self.loader.corpus)
+        loader = replace(like.loader, corpus=self.loader.corpus, speeds=self.loader.speeds)
         return (to_device(batch.inputs, self.world.device) for batch in loader.batches(jobs) if batch.ids)
 
     def one_clip(self) -> Batch:
@@ -81,9 +87,9 @@ class DataSplit:
         """Chosen for the whole batch, so that the same clips are joined with any number of ranks that it can feed."""
         if self.loader.joiner is None:
             return 1
-        ((_, seconds),) = self.loader.corpus.read(rows[:1])
+        ((_, seconds, speed),) = self.loader.read(rows[:1])
         random = np.random.default_rng([self.loader.seed, epoch, rows[0]])
-        return self.loader.joiner.group_size(len(rows), seconds, self.world.size, random)
+        return self.loader.joiner.group_size(len(rows), seconds / speed, self.world.size, random)
 
     def _own_share(self, job: Job) -> Job:
         groups = np.arange(len(job.rows)) // job.group_size

@@ -25,6 +25,8 @@ _WORKING_FILES = (
     *("cache/durations.sqlite", "cache/tokens.txt", "cache/bpe.model", "cache/tokenizer.json"),
 )
 _MODEL_FILES = (CONFIG_FILE, WEIGHTS_FILE, *STORED_FILES.values())
+# What a run did that began before these flags existed.
+_LATER_SETTINGS: dict[str, Any] = {"parallel": "ddp", "batch_type": None, "speed_perturb_factors": []}
 
 
 class Experiment:
@@ -95,7 +97,7 @@ class Experiment:
 
     def _changes(self, config: Mapping[str, Any]) -> list[str]:
         """How a config differs from the stored one, in settings that a run must keep."""
-        old = _flatten({"parallel": "ddp"} | read_config(self.config_path))
+        old = _flatten(_LATER_SETTINGS | read_config(self.config_path))
         new = _flatten(plain(dict(config)))
         keys = [key for key in old if key not in FREE_ON_RESUME]
         return [f"{key} was {old[key]} and is {new.get(key)}" for key in keys if old[key] != new.get(key)]

@@ -35,6 +35,21 @@ class DataOptions:
         f"devices and the corpus: {DEFAULT_BATCH_SECONDS:g} for one process on a CPU",
         metavar="SECONDS",
     )
+    batch_type: str | None = option(
+        None,
+        str,
+        "size the batches as this sampler of ESPnet does, unless --batch_seconds is given",
+        choices=("numel", "length", "folded", "sorted"),
+    )
+    batch_bins: int = option(
+        1_000_000, positive_int, "a length batch's samples and tokens; numel counts a token as the vocabulary's size"
+    )
+    fold_length: Sequence[int] = option(
+        (80000, 150), positive_int, "the samples and the tokens at which a folded batch has fewer clips", nargs=2
+    )
+    speed_perturb_factors: Sequence[float] = option(
+        (), positive_float, "an epoch has every clip at each of these speeds", nargs="*", metavar="FACTOR"
+    )
     num_workers: int | None = option(
         None, non_negative_int, "loader processes; by default 0 for a CPU, and up to 8 for a GPU, as the cores allow"
     )

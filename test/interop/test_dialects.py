@@ -72,7 +72,6 @@ def test_an_espnet_command_trains_and_says_what_it_did(command, tones, tmp_path)
         for entry in ("wav.scp,speech,sound", "text,text,text"):
             flags += [f"--{split}_data_path_and_name_and_type", f"{tones}/{split}/{entry}"]
     log = run(*command("espnet", ESPNET, *flags)).check().err
-    assert "batch_bins: read as --batch_seconds 10, over all ranks" in log
     assert all(f"{key}: no effect" in log for key in ("init", "ngpu", "positional_dropout_rate", "time_warp_mode"))
     assert "acc" in read_log(tmp_path / "exp", "valid")[0]
     assert len(run("transcribe", "--model", tmp_path / "exp", tones / "valid").check().out.splitlines()) == 8
@@ -102,7 +101,7 @@ def test_their_defaults_apply(command):
 def test_the_command_line_wins_and_the_printed_config_is_ours(command, tmp_path):
     flags = ["--encoder_conf", "rel_pos_type=latest", "--batch_bins=32000", "--max_epoch", 7, "--max_steps", 5]
     config = printed(command("espnet", ESPNET, *flags, "--decoder", "none"))
-    assert holds(config, batch_seconds=2, max_epoch=7, max_steps=5, decoder=None)
+    assert holds(config, batch_bins=32000, max_epoch=7, max_steps=5, decoder=None)
     assert holds(config["encoder_conf"], positions="relative", num_blocks=2)
     (tmp_path / "ours.yaml").write_text(yaml.dump(config))
     assert printed(["train", "asr", "--config", tmp_path / "ours.yaml"]) == config
@@ -110,7 +109,7 @@ def test_the_command_line_wins_and_the_printed_config_is_ours(command, tmp_path)
 
 def test_espnets_batch_is_over_all_ranks_and_funasrs_is_each_ranks(command, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "4")
-    assert printed(command("espnet", ESPNET))["batch_seconds"] == 10
+    assert printed(command("espnet", ESPNET))["batch_bins"] == 160000
     assert printed(command("funasr", FUNASR))["batch_seconds"] == 40
 
 
@@ -171,7 +170,7 @@ def test_a_foreign_config_runs_no_code_and_needs_its_dialect(command, tmp_path):
     run(*command("espnet", "import_module: os")).refused("import_module is unknown")
     run(*command("espnet", "allow_pipes: true")).refused("allow_pipes is unknown")
     command("espnet", ESPNET)
-    run("train", "asr", "--config", tmp_path / "theirs.yaml").refused("batch_type", "--config_dialect")
+    run("train", "asr", "--config", tmp_path / "theirs.yaml").refused("init", "--config_dialect")
 
 
 def test_translating_needs_no_torch(command):

@@ -3,7 +3,7 @@
 import argparse
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from framework.utils.errors import UserError
 logger = logging.getLogger(__name__)
 
 _DIALECTS = {"espnet": espnet.translate, "funasr": funasr.translate}
+_SAMPLER_FLAGS = {"batch_type", "batch_bins", "fold_length"}  # ours too, but they have more values and other units
 
 
 def add_dialect_argument(parser: argparse._ActionsContainer) -> None:
@@ -25,10 +26,13 @@ def add_dialect_argument(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def translate_command(cmd: Sequence[str], parser: ArgumentParser) -> tuple[list[str], Flags]:
+def translate_command(
+    cmd: Sequence[str], parser: ArgumentParser, begun_run: Callable[[Path], Flags]
+) -> tuple[list[str], Flags]:
     """Return the words that are left for ``parser``, and its defaults from the config and the foreign flags.
 
     Flags that choose or configure a part, and those that we do not have, are read as theirs. The rest are ours.
+    ``begun_run`` gives the settings of the run to resume in a folder, if there is one.
     """
     groups = _group_by_flag(cmd)
     last = {name: values[-1] for name, values, _ in groups if values}
@@ -36,12 +40,18 @@ def translate_command(cmd: Sequence[str], parser: ArgumentParser) -> tuple[list[
         return list(cmd), {}
     source = last.get("config", "the command line")
     theirs = read_yaml_mapping(Path(source)) if "config" in last else {}
-    own = {flag.dest for flag in parser.flags()}
+    folder = last.get("output_dir") or theirs.get("output_dir")
+    run = begun_run(Path(os.path.expanduser(str(folder)))) if folder else {}
+    # Versions up to 0.2.0 had no samplers, and drew one speed an epoch.
+    keeps_batches = bool(run) and run.get("batch_type") is None
+    own = {flag.dest for flag in parser.flags()} - _SAMPLER_FLAGS
     confs = {flag.dest for flag in parser.flags() if isinstance(flag, ConfAction)}
     rest: list[str] = []
     given: dict[str, list[Any]] = {}
     for name, values, words in groups:
-        if not name or name in own - {"config"} and not {name, f"{name}_conf"} & confs:
+        if name == "speed_perturb" and last["config_dialect"] == "espnet" and not keeps_batches:
+            rest += ["--speed_perturb_factors", *values]  # asr.sh copies the data at each speed
+        elif not name or name in own - {"config"} and not {name, f"{name}_conf"} & confs:
             rest += words
         elif not values:
             raise UserError(f"--{name} needs a value, or is unknown. See --help.")
@@ -55,6 +65,9 @@ def translate_command(cmd: Sequence[str], parser: ArgumentParser) -> tuple[list[
 
     config = Section(theirs, source)
     ours = _DIALECTS[last["config_dialect"]](config)
+    if keeps_batches and "batch_type" in ours:
+        config.note("batch_type", f"no effect; the run in {folder} keeps the batches that it began with")
+        ours = {name: value for name, value in ours.items() if name not in {*_SAMPLER_FLAGS, "batch_size"}}
     config.known |= own - theirs.keys()  # for suggestions
     notes = config.finish()
     args = parser.from_stored(ours, source)

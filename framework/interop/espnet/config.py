@@ -1,5 +1,6 @@
 """The config of ``espnet2.bin.asr_train``."""
 
+import math
 from typing import Any
 
 from framework.interop.dialects.encoders import translate_encoder
@@ -7,7 +8,6 @@ from framework.interop.dialects.features import translate_features, translate_sp
 from framework.interop.dialects.outputs import translate_outputs
 from framework.interop.dialects.section import Flags, Section
 from framework.interop.dialects.training import (
-    batch_limits,
     listed,
     translate_criterion,
     translate_data,
@@ -15,7 +15,7 @@ from framework.interop.dialects.training import (
     translate_optimizer,
 )
 
-_RECIPE_FOLD_LENGTH = 80000  # samples, as asr.sh passes it
+_RECIPE_TEXT_FOLD_LENGTH = 150  # tokens, as asr.sh passes it
 _WITHOUT_EFFECT = {
     "ranks come from torchrun, and kernels from PyTorch": """ngpu distributed dist_backend dist_init_method
         dist_world_size dist_rank local_rank dist_master_addr dist_master_port dist_launcher multiprocessing_distributed
@@ -48,8 +48,8 @@ def translate(config: Section) -> Flags:
         config.note("normalize", "utterance_mvn is ESPnet's default; its asr.sh passes --normalize global_mvn")
     ours = translate_model(config)
     ours |= translate_specaug(config, ours) | translate_optimizer(config, "adadelta", None)
-    ours |= translate_loop(config, max_epoch=40, grad_clip=5.0) | translate_criterion(config, bool(ours["decoder"]))
-    ours |= translate_batches(config, 1 / ours["sample_rate"]) | _augmentation(config)
+    ours |= _loop(config) | translate_criterion(config, bool(ours["decoder"]))
+    ours |= translate_batches(config) | _augmentation(config)
     return ours | translate_run(config, "bpe") | {"cleaner": None}
 
 
@@ -77,26 +77,34 @@ def translate_run(config: Section, token_type: str) -> Flags:
     return ours | {key: listed(config.take(key, [], str | list[str] | None)) for key in ("init_param", "freeze_param")}
 
 
-def translate_batches(config: Section, unit_seconds: float) -> Flags:
-    """``unit_seconds``: the audio in one unit of their lengths."""
-    kinds = {name: name for name in ("numel", "length", "folded", "sorted", "unsorted")}
+def translate_batches(config: Section, unit_samples: float = 1) -> Flags:
+    """``unit_samples``: the audio in one unit of their lengths."""
+    kinds = {name: name for name in ("numel", "length", "folded", "sorted")} | {"unsorted": "sorted"}
     kind = config.choose("batch_type", "folded", kinds)
+    ours = {"batch_type": kind}
     if kind in ("numel", "length"):
-        config.ignore(f"batch_type is {kind}", "batch_size", "fold_length")
-        bins = config.take("batch_bins", 1_000_000)
-        how = f"{bins:,} at {1 / unit_seconds:g} a second"
-        if kind == "numel":
-            how += ". ESPnet also counts each token as the size of the vocabulary, so its batches hold less audio"
-        return batch_limits(config, "batch_bins", how, seconds=round(bins * unit_seconds, 3))
-    config.ignore(f"batch_type is {kind}", "batch_bins")
-    clips = config.take("batch_size", 20)
-    if kind != "folded":
-        config.ignore(f"batch_type is {kind}", "fold_length")
-        return batch_limits(config, "batch_size", "clips of like length go together", clips)
-    folds = listed(config.take("fold_length", None, int | list[int] | None))
-    fold = folds[0] * unit_seconds if folds else _RECIPE_FOLD_LENGTH / 16000
-    how = f"folded batches have fewer clips where these are longer than fold_length, {fold:g} s"
-    return batch_limits(config, "batch_size", how, clips, round(clips * fold, 3))
+        ours["batch_bins"] = round(config.take("batch_bins", 1_000_000) * unit_samples)
+    else:
+        ours["batch_size"] = config.take("batch_size", 20)
+    if kind == "folded" and (folds := listed(config.take("fold_length", None, int | list[int] | None))):
+        if min(folds) < 1:
+            config.refuse(f"fold_length: {folds}", "Lengths must be above 0.")
+        speech, text, *_ = *folds, _RECIPE_TEXT_FOLD_LENGTH
+        ours["fold_length"] = [math.ceil(speech * unit_samples), text]
+    config.ignore(f"batch_type is {kind}", "batch_size", "batch_bins", "fold_length")
+    return ours
+
+
+def _loop(config: Section) -> Flags:
+    batches = config.take("num_iters_per_epoch", None, int | None)
+    ours = translate_loop(config, max_epoch=40, grad_clip=5.0)
+    if batches is None:
+        return ours
+    # An epoch of a fixed number of batches is only the time between two validations.
+    steps = max(batches // max(ours["accum_grad"], 1), 1)
+    total = steps * ours["max_epoch"]
+    config.note("num_iters_per_epoch", f"read with max_epoch as --valid_interval {steps} --max_steps {total}")
+    return ours | {"valid_interval": steps, "max_steps": total, "max_epoch": None}
 
 
 def _augmentation(config: Section) -> Flags:

@@ -41,7 +41,8 @@ def translate(config: Section) -> Flags:
     conf.ignore("clips of like length go together, in a new order each epoch", *loader_keys, shuffle=True)
     if (workers := conf.take("num_workers", None)) is not None:
         ours["num_workers"] = workers
-    return ours | (_flat_batches(config, conf, _frame_seconds(ours)) if is_flat else _batches(conf)) | _speeds(conf)
+    ours |= _flat_batches(config, conf, _frame_seconds(ours), ours["sample_rate"]) if is_flat else _batches(conf)
+    return ours | _speeds(conf)
 
 
 def _train_conf(config: Section, has_decoder: bool) -> Flags:
@@ -86,10 +87,10 @@ def _batches(conf: Section) -> Flags:
     return _rank_batches(conf, _SOURCE_UNIT_SECONDS) | {"max_duration": round(longest, 3)}
 
 
-def _flat_batches(config: Section, conf: Section, frame_seconds: float) -> Flags:
+def _flat_batches(config: Section, conf: Section, frame_seconds: float, sample_rate: int) -> Flags:
     conf.ignore("see --min_duration and --max_duration", "filter_conf")
     if "batch_conf" not in conf:
-        return translate_batches(config, frame_seconds)
+        return translate_batches(config, frame_seconds * sample_rate)
     config.ignore("dataset_conf.batch_conf sets the batches", "batch_type", "batch_bins", "batch_size")
     return _rank_batches(conf.section("batch_conf"), frame_seconds)
 
