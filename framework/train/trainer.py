@@ -82,6 +82,7 @@ class Trainer:
         self.reporter: Reporter | None = None
         self.tally = Tally()
         self._unchecked_steps: list[tuple[int, Tensor]] = []  # each with whether its gradient was finite
+        self._validations: dict[int, tuple[dict[str, float], SortKey]] = {}  # of this process, by step
         self._interrupted = threading.Event()
         self._saved_at = self._drawn_at = time.monotonic()
 
@@ -207,7 +208,7 @@ class Trainer:
 
     def _validate(self) -> None:
         state = self.progress
-        stats, key = self._evaluate([state.step])
+        stats, key = self._validations[state.step] = self._evaluate([state.step])
         self._report("valid", stats)
         state.best = sorted([*state.best, Validation(key, state.step)])[: self.options.keep_nbest_models]
         state.validations_since_best = 0 if state.is_at_best else state.validations_since_best + 1
@@ -233,8 +234,10 @@ class Trainer:
         if state.step < self.total_steps:
             logger.info("Stopping early: %d validations brought no improvement.", state.validations_since_best)
         steps = state.best_steps[:1]
-        self._load_average(steps)
-        stats, key = self._evaluate(steps)
+        if steps[0] not in self._validations:
+            self._load_average(steps)
+            self._validations[steps[0]] = self._evaluate(steps)
+        stats, key = self._validations[steps[0]]
         healthy_steps = [validation.step for validation in state.best if not validation.key.is_unhealthy]
         if len(healthy_steps) > 1 and self.criterion.name != "latest":
             self._load_average(healthy_steps)

@@ -26,7 +26,7 @@ def test_characters_decide_while_nearly_every_word_is_wrong():
 def test_earlier_weights_must_beat_the_last_by_more_than_luck(
     tones, tmp_path, monkeypatch, errors, words, flags, chosen
 ):
-    scripted = iter([*errors, errors[chosen - 1]])
+    scripted = iter(errors)
     take_means = Tally.take_means
 
     def with_scripted_errors(self, world):

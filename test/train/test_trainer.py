@@ -138,7 +138,7 @@ def test_schedules(name, expected):
 
 @pytest.mark.parametrize(("average_score", "published"), [(0.5, [2, 3]), (1.5, [2])])
 def test_early_stopping_and_averaging_the_best(tones, tmp_path, monkeypatch, average_score, published):
-    scores = iter([5, 1, 2, 3, 4, 1, average_score])  # five validations, then the best alone and the average
+    scores = iter([5, 1, 2, 3, 4, average_score])  # five validations, then the average
     monkeypatch.setattr(Trainer, "_evaluate", lambda self, _: ({"wer": (score := next(scores))}, SortKey(False, score)))
     outcome = train(tones, tmp_path, "--valid_interval", 1, "--patience", 3, "--keep_nbest_models", 2).check()
     assert "Stopping early" in outcome.err and last_checkpoint(tmp_path)["progress"]["step"] == 5
