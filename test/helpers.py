@@ -229,4 +229,7 @@ def mandarin_as_the_page_shows(text):
         words = Mandarin().read(text)
     except UserError:
         return "refused"
-    return [[w.written, *([w.units[0].token, sorted(w.units[0].also_right)] if w.units else [])] for w in words]
+    return [
+        [w.written, *([w.units[0].token, sorted(w.units[0].also_right), w.units[0].is_erhua] if w.units else [])]
+        for w in words
+    ]

@@ -4,56 +4,58 @@ from collections import defaultdict
 from dataclasses import asdict
 from typing import Any
 
-from pypinyin import Style, lazy_pinyin
-from pypinyin.constants import PHRASES_DICT, PINYIN_DICT
-from pypinyin.contrib.tone_convert import to_tone3
+from pypinyin.constants import PINYIN_DICT
 
 from framework.pronunciation.assessor import MAX_CHARACTERS, MAX_SECONDS, Assessor
-from framework.text import mandarin, mandarin_context, sandhi
+from framework.text import (
+    mandarin,
+    mandarin_context,
+    mandarin_dictionary,
+    mandarin_glosses,
+    mandarin_layout,
+    pinyin,
+    sandhi,
+)
 from framework.text.numbers import grammar
 from framework.text.numbers import mandarin as mandarin_numbers
-from framework.text.pinyin import INTERJECTIONS, toneless_syllables
 from framework.text.scripts import LETTER
 
 
 def reading_tables() -> dict[str, Any]:
     """``characters`` maps readings, the usual one first, to the characters that have just those."""
-    groups = defaultdict(list)
-    for code, marked in PINYIN_DICT.items():
-        groups[marked].append(chr(code))
     characters: dict[str, str] = defaultdict(str)
-    for marked, group in groups.items():
-        first = lazy_pinyin(group[0], Style.TONE3, neutral_tone_with_five=True)
-        others = [to_tone3(reading, neutral_tone_with_five=True) for reading in marked.split(",")[1:]]
-        characters[" ".join(first + others)] += "".join(group)
-
-    # Most words are read as their characters are, and need only be listed.
-    phrases = {}
-    for word, readings in PHRASES_DICT.items():
-        is_plain = [own[0] for own in readings] == [PINYIN_DICT.get(ord(c), "").split(",")[0] for c in word]
-        phrases[word] = "" if is_plain else " ".join(lazy_pinyin(word, Style.TONE3, neutral_tone_with_five=True))
-    phrases |= {word: " ".join(readings) for word, readings in mandarin.WORDS.items() if word in phrases}
+    for character in map(chr, PINYIN_DICT):
+        characters["/".join(pinyin.character_readings(character))] += character
     return {
-        "characters": characters,
-        "plainWords": " ".join(word for word, readings in phrases.items() if not readings),
-        "words": {word: readings for word, readings in phrases.items() if readings},
-        "syllables": sorted(toneless_syllables()),
-        "interjections": INTERJECTIONS,
-        "alone": {character: sorted(readings) for character, readings in mandarin.ALONE.items()},
-        "anywhere": {character: sorted(readings) for character, readings in mandarin.ANYWHERE.items()},
-        "grammar": mandarin.GRAMMAR_READINGS,
-        "context": mandarin_context.RULES,
+        "dictionary": mandarin_dictionary.load_dictionary().table
+        | {
+            "characters": characters,
+            "rules": list(map(asdict, mandarin_context.RULES)),
+            "freeVariants": mandarin_context.FREE_VARIANTS,
+            "maxWordLength": mandarin_dictionary.MAX_WORD_LENGTH,
+            "rareCost": mandarin_dictionary.RARE_COST,
+            "doubtCost": mandarin_dictionary.DOUBT_COST,
+            "usual": mandarin_dictionary.USUAL,
+        },
+        "layout": {
+            "unspoken": mandarin_layout.UNSPOKEN,
+            "unfolded": mandarin_layout.UNFOLDED,
+            "plainForms": mandarin_layout.PLAIN_FORMS,
+            "piece": mandarin_layout.piece_pattern(r"[\p{L}\p{Nl}\p{No}]"),
+        },
         "numbers": {
             "form": grammar.FORM,
             "letters": LETTER,
-            "smallDigits": grammar.SMALL_DIGITS,
             "rules": [asdict(rule) | {"pattern": rule.whole_pattern} for rule in mandarin_numbers.RULES],
             "names": mandarin_numbers.NAMES,
-            "otherReadings": mandarin.FROM_DIGITS,
         },
-        "fullEr": mandarin.FULL_ER.pattern,
-        "beforePlainYi": sandhi.BEFORE_PLAIN_YI,
-        "afterPlainYi": sandhi.AFTER_PLAIN_YI,
+        "erhua": {"token": mandarin_dictionary.ERHUA, "ending": mandarin.ENDS_IN_ERHUA, "lost": mandarin.LOST_IN_ERHUA},
+        "sandhi": list(map(asdict, sandhi.RULES)),
+        "syllables": sorted(pinyin.toneless_syllables()),
+        "fromDigits": mandarin.FROM_DIGITS,
+        "minGlossFit": mandarin_glosses.MIN_FIT,
+        "messages": mandarin.MESSAGES,
+        "maxWordLetters": pinyin.MAX_WORD_LETTERS,
         "maxCharacters": MAX_CHARACTERS,
     }
 

@@ -15,6 +15,7 @@ class Unit:
     token: str
     also_right: frozenset[str] = frozenset()  # where native speakers differ
     stress: int = 0
+    is_erhua: bool = False  # a Mandarin syllable that ends in the suffix r
 
 
 @dataclass

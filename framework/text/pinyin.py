@@ -7,7 +7,7 @@ import unicodedata
 NEUTRAL = "5"
 TONES = "12345"
 MAX_WORD_LETTERS = 200
-_TONE_MARKS = {"\u0304": "1", "\u0301": "2", "\u030c": "3", "\u0306": "3", "\u0300": "4"}  # a breve is a common slip
+TONE_MARKS = {"\u0304": "1", "\u0301": "2", "\u030c": "3", "\u0306": "3", "\u0300": "4"}  # a breve is a common slip
 # Interjections such as 嗯, which are not built of an initial and a final, and the syllable nearest to each.
 INTERJECTIONS = {"m": "mu", "n": "en", "ng": "en", "hm": "hen", "hng": "heng", "ê": "ei"}
 
@@ -20,6 +20,24 @@ def toneless_syllables() -> frozenset[str]:
 
     readings = {reading for readings in set(pinyin_dict.values()) for reading in readings.split(",")}
     return frozenset(map(to_normal, readings)) - INTERJECTIONS.keys()
+
+
+@functools.cache
+def character_readings(character: str) -> list[str]:
+    """Every reading that pypinyin has for a character, the usual one first."""
+    from pypinyin.pinyin_dict import pinyin_dict
+
+    marked = pinyin_dict.get(ord(character))
+    return list(dict.fromkeys(map(numbered, marked.split(",")))) if marked else []
+
+
+@functools.cache
+def numbered(marked: str) -> str:
+    """``lǜ`` as ``lv4``."""
+    letters = unicodedata.normalize("NFD", marked)
+    tone = next((TONE_MARKS[letter] for letter in letters if letter in TONE_MARKS), NEUTRAL)
+    syllable = unicodedata.normalize("NFC", "".join(letter for letter in letters if letter not in TONE_MARKS))
+    return INTERJECTIONS.get(syllable, syllable.replace("ü", "v")) + tone
 
 
 @functools.cache
@@ -67,13 +85,13 @@ def parse_pinyin(word: str) -> list[tuple[str, str]] | None:
 
 
 def has_tone(word: str) -> bool:
-    return any(letter.isdigit() or letter in _TONE_MARKS for letter in unicodedata.normalize("NFD", word))
+    return any(letter.isdigit() or letter in TONE_MARKS for letter in unicodedata.normalize("NFD", word))
 
 
 def _one_syllable(written: str) -> str | None:
     text = written.lower()
-    tones = [_TONE_MARKS[letter] for letter in text if letter in _TONE_MARKS]
-    text = re.sub("u[\u0308:]", "v", "".join(letter for letter in text if letter not in _TONE_MARKS))
+    tones = [TONE_MARKS[letter] for letter in text if letter in TONE_MARKS]
+    text = re.sub("u[\u0308:]", "v", "".join(letter for letter in text if letter not in TONE_MARKS))
     if not (match := re.fullmatch("([a-z]+)(?:([0-5])r?)?", text)):
         return None
     tones += [match[2].replace("0", NEUTRAL)] if match[2] else []

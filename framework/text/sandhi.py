@@ -1,74 +1,89 @@
 """Mandarin tone sandhi: from dictionary tones to spoken ones, with every form that natives use accepted."""
 
+import re
 from dataclasses import dataclass, field
 
 from framework.text.pinyin import NEUTRAL
 
-_DIGITS = "〇零一二三四五六七八九十"
-# 一 keeps its first tone as an ordinal or as the end of a word; these neighbours suggest that it is one.
-BEFORE_PLAIN_YI = "第初周期统唯惟之万单专归划逐不同"
-AFTER_PLAIN_YI = "月号日楼级等线流审年班层路"
 
-
-@dataclass
+@dataclass(eq=False)
 class Syllable:
     written: str
     token: str
-    word: int  # the same for the syllables of one dictionary word
-    character: str = ""  # empty where the reading was typed
+    word: int = 0  # the same for the syllables of one word, and negative for pinyin
+    character: str = ""  # simplified, and empty for pinyin
     also_right: set[str] = field(default_factory=set)
+    is_typed: bool = False  # its reading was given as pinyin
+    is_erhua: bool = False
+    from_digits: bool = False
     after_space: bool = False  # then the speaker may have paused before it
 
-    @property
-    def tone(self) -> str:
-        return self.token[-1]
 
-    def accept(self, tones: str) -> None:
-        self.also_right |= {self.token[:-1] + tone for tone in tones}
+@dataclass(frozen=True)
+class Rule:
+    """Of the rules whose pattern matches a syllable's description, the first applies.
 
-    def change(self, tone: str, optional: bool) -> None:
-        if optional:
-            self.accept(self.tone)
-        self.token = self.token[:-1] + tone
+    A description is such as ``<第 一 yi1 次 4 3 apart>``: the character before, the syllable's own character and token,
+    the next character, the next two tones, and whether the next syllable is in the same ``word``, is the only other
+    one of a ``pair``, or is ``apart``. A character is _ for pinyin and beyond the phrase, and so is a tone beyond it.
+    The tutor page runs these patterns too.
+
+    Args:
+        shown: the tone that is expected, or empty to keep the dictionary's.
+        accepted: further tones that pass.
+        reason: why the tone changes, for a learner.
+    """
+
+    pattern: str
+    shown: str = ""
+    accepted: str = ""
+    reason: str = ""
+
+
+_DIGIT = "[〇零一二三四五六七八九十]"
+# 一 keeps its first tone as an ordinal or as the end of a word; these neighbours suggest that it is one.
+_BEFORE_PLAIN_YI = f"(?:{_DIGIT}|[第初周期统唯惟之万单专归划逐不同])"
+_AFTER_PLAIN_YI = f"(?:{_DIGIT}|[月号日楼级等线流审年班层路])"
+_THIRD = "Before another third tone, a third tone is said as a second."
+
+RULES = [
+    Rule(f"<第 一 yi1 {_DIGIT}"),
+    Rule(f"<{_BEFORE_PLAIN_YI} 一 yi1 . [45]| 一 yi1 {_AFTER_PLAIN_YI} [45]| _ yi1 . [45]", accepted="2"),
+    Rule(f"<{_BEFORE_PLAIN_YI} 一 yi1| 一 yi1 {_AFTER_PLAIN_YI}| _ yi1", accepted="4"),  # typed yi1 may be 医
+    Rule(" 一 yi1 . [45]", shown="2", reason="Before a fourth tone, 一 is said yí."),
+    Rule(" 一 yi1", shown="4", reason="Before a first, second or third tone, 一 is said yì."),
+    Rule(" 不 bu4 . 4", shown="2", reason="Before a fourth tone, 不 is said bú."),
+    Rule(" [不_] bu4 . [45]", accepted="2"),  # typed bu4 may be 部, which does not change
+    Rule(r" ([^_]) [a-z]+3 \1 3", shown="2", accepted="3", reason=_THIRD),  # 想想 may end in the neutral tone
+    # Within a word, or a phrase of two, everyone changes a third tone. Elsewhere it depends on the phrasing.
+    Rule(" [^_] [a-z]+3 . 3 [^3] (?:word|pair)>", shown="2", reason=_THIRD),
+    Rule("[a-z]3 . 3", shown="2", accepted="3", reason=_THIRD),
+    Rule("[a-z]3 _ 5", accepted="2"),  # na3 li5 is said na2 li5, but jie3 jie5 is not
+]
 
 
 def apply_sandhi(phrase: list[Syllable]) -> None:
     """Change the tones of one phrase, which has no pause inside it."""
-    tones = [syllable.tone for syllable in phrase] + [""]
-    for index, syllable in enumerate(phrase):
-        following = tones[index + 1]
-        if syllable.token == "yi1" and following and syllable.character in ("一", ""):
-            _yi(syllable, phrase[index - 1].character if index else "", phrase[index + 1])
-        elif syllable.token == "bu4" and following in ("4", NEUTRAL) and syllable.character in ("不", ""):
-            if syllable.character and following == "4":
-                syllable.change("2", optional=False)
-            else:  # typed bu4 may be 部, which does not change
-                syllable.accept("2")
-        elif syllable.tone == "3" and following == "3":
-            # Within a word, or a phrase of two, everyone changes it. Elsewhere it depends on the phrasing.
-            is_pair = tones[index + 2] != "3" and (len(phrase) == 2 or syllable.word == phrase[index + 1].word)
-            syllable.change("2", optional=not (is_pair and syllable.character))
-        elif syllable.tone == "3" and following == NEUTRAL and not phrase[index + 1].character:
-            syllable.accept("2")  # na3 li5 is said na2 li5, but jie3 jie5 is not
+    for index, (syllable, after) in enumerate(zip(phrase, phrase[1:], strict=False)):
+        before = phrase[index - 1].character if index else ""
+        third_tone = phrase[index + 2].token[-1] if index + 2 < len(phrase) else "_"
+        bond = "word" if syllable.word == after.word else "pair" if len(phrase) == 2 else "apart"
+        character = "" if syllable.is_typed else syllable.character
 
-    for previous, syllable, old_tone in zip(phrase, phrase[1:], tones, strict=False):
-        if syllable.after_space:
-            previous.accept(old_tone)
-        # Dictionaries and speakers disagree about which syllables are weak: 朋友, 姐姐, 哪里, 看一看.
-        if syllable.character:
-            syllable.accept(NEUTRAL)
-            if syllable.character == previous.character and previous.tone == "2" and syllable.tone == "3":
-                previous.accept("3")
+        # Each reading that passes for either syllable has its own sandhi. The expected pair comes last.
+        is_particle = after.token.endswith(NEUTRAL) and bond != "word"
+        spoken = list(syllable.also_right)
+        for token in [*syllable.also_right, syllable.token]:
+            for following in [after.token] if is_particle else [*after.also_right, after.token]:
+                fields = [before, character, token, after.character, following[-1], third_tone, bond]
+                description = f"<{' '.join(field or '_' for field in fields)}>"
+                rule = next((rule for rule in RULES if re.search(rule.pattern, description)), Rule(""))
+                spoken += [token[:-1] + tone for tone in rule.accepted + (rule.shown or token[-1])]
+        if after.after_space:
+            spoken.insert(0, syllable.token)
+        syllable.token, syllable.also_right = spoken[-1], set(spoken)
 
-
-def _yi(syllable: Syllable, before: str, after: Syllable) -> None:
-    changed = "2" if after.tone in ("4", NEUTRAL) else "4"
-    if before == "第":
-        if after.character and after.character not in _DIGITS:
-            syllable.accept(changed)  # 第一次 is heard both ways
-        return
-    might_be_plain = (before and before in _DIGITS + BEFORE_PLAIN_YI) or after.character in _DIGITS + AFTER_PLAIN_YI
-    if might_be_plain or not syllable.character:  # typed yi1 may be 医
-        syllable.accept(changed)
-    else:
-        syllable.change(changed, optional=False)
+    # Dictionaries and speakers disagree about which syllables are weak: 朋友, 哪里, 看一看.
+    for syllable in phrase[1:]:
+        if not syllable.is_typed:
+            syllable.also_right.add(syllable.token[:-1] + NEUTRAL)

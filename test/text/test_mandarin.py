@@ -69,6 +69,19 @@ MANDARIN = Mandarin()
         ("Xī'ān xiān fāngàn", "xi1 an1 xian1 fan1 gan4"),
         ("diǎnr, dian3r, dianr3, èr", "dian3 dian3 dian3 er4"),
         ("yi1 sheng1", "yi1 sheng1"),
+        ("乡长，重装系统，朝鲜", "xiang1 zhang3 chong2 zhuang1 xi4 tong3 chao2 xian3"),
+        ("翟先生姓单", "zhai2 xian1 sheng5 xing4 shan4"),
+        ("乾淨，餅乾，愛好，長城，著急", "gan1 jing4 bing3 gan1 ai4 hao4 chang2 cheng2 zhao2 ji2"),
+        ("認為，還書，樂器，會計，午覺，著名", "ren4 wei2 huan2 shu1 yue4 qi4 kuai4 ji4 wu3 jiao4 zhu4 ming2"),
+        ("睡不着，2只猫", "shui4 bu4 zhao2 liang3 zhi1 mao1"),
+        ("很 长，银 行", "hen3 chang2 yin2 hang2"),
+        ("一行[hang2]字，银[yin2]行", "yi4 hang2 zi4 yin2 hang2"),
+        ("一点儿[diǎnr]", "yi4 dian3"),
+        ("他说：你好", "ta1 shuo1 ni2 hao3"),
+        ("一、二、三", "yi1 er4 san1"),
+        ("我叫 Lǐ Míng", "wo3 jiao4 li3 ming2"),
+        ("我有2个 Wǒ yǒu 2 ge", "wo2 you2 liang3 ge4"),
+        ("行 háng", "hang2"),
     ],
 )
 def test_readings(text, expected):
@@ -97,6 +110,13 @@ def test_readings(text, expected):
         ("谁", ["shei2", "shui2"], ["shei4"]),
         ("銀行", ["yin2 hang2"], []),
         ("银行", ["yin2 hang2"], ["yin2 xing2"]),
+        ("音樂", ["yin1 yue4"], ["yin1 le4"]),
+        ("很长", ["hen3 chang2"], ["hen2 zhang3"]),
+        ("便宜", ["pian2 yi5"], ["bian4 yi5"]),
+        ("长", ["chang2", "zhang3"], ["chang4"]),
+        ("走了", ["zou3 le5"], ["zou2 le5", "zou3 liao3"]),
+        ("這星期", ["zhe4 xing1 qi1", "zhe4 xing1 qi2"], []),
+        ("这星期", ["zhe4 xing1 qi1"], ["zhe4 xing1 qi2"]),
         ("ni3 hao3", ["ni2 hao3"], ["ni4 hao3"]),
         ("bu4 yao4 yi1 xie1", ["bu2 yao4 yi4 xie1"], ["bu1 yao4 yi4 xie1"]),
     ],
@@ -107,6 +127,23 @@ def test_where_speakers_differ_both_pass(text, right, wrong):
         assert all(
             token in {unit.token, *unit.also_right} for token, unit in zip(said.split(), units, strict=True)
         ) == (said in right)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("你好吗？Nǐ hǎo ma?", "你好吗？(Nǐ hǎo ma?)", "Nǐhǎo ma\n你好吗", "你nǐ好hǎo吗ma", "你好吗 (ni hao ma)"),
+        *("1. 你好吗", "（２）你好吗", "① 你好吗", "三、你好吗", "b) 你好吗", "- 1、你好吗"),
+        *("A: Nǐ hǎo ma", "Mǎlì：你好吗", "王老师：你好吗", "1. 甲：你好吗", "山本：你好\n田中：吗"),
+    ],
+)
+def test_what_a_pasted_line_has_besides_its_words_is_not_said(line):
+    assert MANDARIN.tokenize(line) == ["ni2", "hao3", "ma5"]
+
+
+def test_erhua_is_marked():
+    words = MANDARIN.read("哪儿，女儿，nǎr，èr")
+    assert [word.units[0].is_erhua for word in words] == [True, False, False, True, False]
 
 
 def test_foreign_words_are_named_and_the_rest_is_read():

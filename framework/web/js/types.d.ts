@@ -3,26 +3,48 @@
 export interface NumberTables {
   form: string;
   letters: string;
-  smallDigits: string;
   rules: { pattern: string; reading: string | null; before: string; ascending: boolean }[];
   names: Record<string, string>;
-  otherReadings: Record<string, string>;
+}
+
+/** The docstrings of framework/text/mandarin_dictionary.py and mandarin_context.py describe these. */
+export interface DictionaryTables {
+  characters: Record<string, string>;
+  simplified: [traditional: string, simplified: string];
+  alone: Record<string, string>;
+  words: Record<string, string[]>;
+  taiwan: Record<string, string>;
+  rules: { pattern: string; reading: string; is_sure: boolean; within_words: boolean }[];
+  freeVariants: Record<string, string[]>;
+  maxWordLength: number;
+  rareCost: number;
+  doubtCost: number;
+  usual: string;
+}
+
+export interface SandhiRule {
+  pattern: string;
+  shown: string;
+  accepted: string;
+  reason: string;
 }
 
 export interface ReadingTables {
-  characters: Record<string, string>;
-  plainWords: string;
-  words: Record<string, string>;
-  syllables: string[];
-  interjections: Record<string, string>;
-  alone: Record<string, string[]>;
-  anywhere: Record<string, string[]>;
-  grammar: Record<string, string>;
-  context: [pattern: string, reading: string][];
+  dictionary: DictionaryTables;
+  layout: {
+    unspoken: [pattern: string, minCount: number][];
+    unfolded: string;
+    plainForms: Record<string, string>;
+    piece: string;
+  };
   numbers: NumberTables;
-  fullEr: string;
-  beforePlainYi: string;
-  afterPlainYi: string;
+  erhua: { token: string; ending: string; lost: string };
+  sandhi: SandhiRule[];
+  syllables: string[];
+  fromDigits: Record<string, string>;
+  minGlossFit: number;
+  messages: Record<string, string>;
+  maxWordLetters: number;
   maxCharacters: number;
 }
 
@@ -58,6 +80,8 @@ export interface Manifest {
 export interface Unit {
   token: string;
   alsoRight: string[];
+  /** It ends in the suffix r, which the token leaves out: show it with withMark(token, isErhua). */
+  isErhua: boolean;
 }
 
 /** A syllable of the text, or with no unit a word whose reading is not known. */
@@ -66,6 +90,8 @@ export interface Word {
   unit: Unit | null;
   /** The dictionary's readings of its character. */
   readings: string[];
+  /** Where sandhi changed its tone: the reading before that, and a sentence that says why. */
+  sandhi: { from: string; reason: string } | null;
 }
 
 /** Readings that the learner chose, by the word's place in the text. */

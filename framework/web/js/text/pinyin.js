@@ -1,7 +1,6 @@
 // Pinyin as people type it, read as framework/text/pinyin.py does, and pinyin for display.
 
 export const NEUTRAL = "5";
-const MAX_WORD_LETTERS = 200;
 const MARKS = ["\u0304", "\u0301", "\u030c", "\u0300"];
 const TONE_OF_MARK = new Map(MARKS.map((mark, index) => [mark, String(index + 1)])).set("\u0306", "3");
 
@@ -13,7 +12,6 @@ const TONE_OF_MARK = new Map(MARKS.map((mark, index) => [mark, String(index + 1)
  * @param {Set<string>} known the toneless syllables
  */
 export function parsePinyin(word, known) {
-  if ([...word].length > MAX_WORD_LETTERS) return null;
   const letters = word.normalize("NFD").match(/.(?:[\u0300-\u036f]|:)*/gu) ?? [];
   /** The best reading of the rest, from each letter on. @type {({cost: number, syllables: Typed[]} | null)[]} */
   const best = [...letters.map(() => null), { cost: 0, syllables: [] }];
@@ -56,10 +54,10 @@ function oneSyllable(written, known) {
   return syllable + (tones[0] ?? NEUTRAL);
 }
 
-/** lv4 as lǜ. @param {string} token */
-export function withMark(token) {
+/** lv4 as lǜ, and na3 with erhua as nǎr. @param {string} token */
+export function withMark(token, isErhua = false) {
   const mark = MARKS[Number(token.slice(-1)) - 1] ?? "";
   const syllable = token.slice(0, -1).replace("v", "ü");
   const vowel = [/[ae]/, /o/, /[iuü](?![iuü])/].find((pattern) => pattern.test(syllable)) ?? /./;
-  return syllable.replace(vowel, `$&${mark}`).normalize("NFC");
+  return syllable.replace(vowel, `$&${mark}`).normalize("NFC") + (isErhua ? "r" : "");
 }

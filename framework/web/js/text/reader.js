@@ -1,65 +1,66 @@
-// Hanzi and pinyin as the syllables that a speaker says. framework/text/mandarin.py has the reasons for each rule.
+// Hanzi and pinyin as the syllables that a speaker says. framework/text/mandarin.py has the reasons for each step.
 
 /** @import { Corrections, ReadingTables, Word } from "../types.js" */
 import { Problem } from "../problem.js";
 import { Dictionary } from "./dictionary.js";
+import { followGlosses } from "./glosses.js";
 import { NumberSpeller } from "./numbers.js";
-import { hasTone, NEUTRAL, parsePinyin } from "./pinyin.js";
+import { hasTone, parsePinyin } from "./pinyin.js";
 import { applySandhi, Syllable } from "./sandhi.js";
 
-const HAN = "\\u3007\\u3400-\\u4dbf\\u4e00-\\u9fff\\uf900-\\ufaff\\u{20000}-\\u{323af}";
-const LETTER = `(?![${HAN}])[\\p{L}\\p{Nl}\\p{No}]`;
-const WORD = `${LETTER}(?:${LETTER}|[0-9\\u0300-\\u036f]|(?<=[lnLN][uU]):|['’](?=${LETTER}))*`;
-const HANZI_WITH_READING = `(?<han>[${HAN}]+)(?:[ \\t]*[\\[(【](?<reading>[^\\])】${HAN}]+)[\\])】])?`;
-const PAUSE = "[^\\p{White_Space}\\x1c-\\x1f\\-]|\\n";
-
-/** @typedef {Syllable | string} Item a string is an unknown word, or if empty a pause */
+/** @typedef {{written: string, context: string}} Other a word with no known reading, or with nothing written a pause */
+/** @typedef {Syllable | Other} Item */
 
 export class Reader {
   /** @param {ReadingTables} tables */
   constructor(tables) {
     this.tables = tables;
-    this.dictionary = new Dictionary(tables);
+    this.dictionary = new Dictionary(tables.dictionary);
     this.syllables = new Set(tables.syllables);
     this.numbers = new NumberSpeller(tables.numbers);
-    const pieces = [HANZI_WITH_READING, `(?<word>${WORD})`, `(?<numeral>${tables.numbers.form})`, PAUSE];
-    this.piecePattern = new RegExp(pieces.join("|"), "gu");
-    this.wordsSeen = 0;
   }
 
   /** @param {string} text @param {Corrections} corrections @returns {Word[]} */
   read(text, corrections = {}) {
     const [length, limit] = [[...text].length, this.tables.maxCharacters];
     if (length > limit) throw new Problem(`The text has ${length} characters, and the limit is ${limit}.`);
+    const found = this.lookUp(this.cut(text));
+    const glosses = followGlosses(phrases(found), this.dictionary, this.tables.minGlossFit);
     let place = 0;
-    const items = this.pieces(text).map((item) => {
-      const correction = item && corrections[place++];
+    const items = this.withForeignWords(found.filter((item) => !glosses.has(item))).map((item) => {
+      const correction = item.written && corrections[place++];
       return correction ? this.corrected(item, correction) : item;
     });
-    /** @type {Syllable[]} */
-    let phrase = [];
-    for (const item of [...items, ""]) {
-      if (item instanceof Syllable) phrase.push(item);
-      else {
-        applySandhi(phrase, this.tables);
-        phrase = [];
-      }
-    }
-    return items.filter(Boolean).map((item) => {
-      const written = item instanceof Syllable ? item.written : item;
-      const readings = this.dictionary.readingsOf([...written][0]).filter((token) => this.isKnown(token));
-      return { written, unit: item instanceof Syllable ? unitOf(item) : null, readings };
-    });
+    for (const phrase of phrases(items)) applySandhi(phrase, this.tables.sandhi);
+    return items.filter(({ written }) => written).map((item) => this.word(item));
   }
 
-  /** @param {string} token */
-  isKnown(token) {
-    return this.syllables.has(token.slice(0, -1));
+  /** @param {Item} item @returns {Word} */
+  word(item) {
+    const { written } = item;
+    const readings = this.dictionary.readingsOf([...written][0]);
+    if (!(item instanceof Syllable)) return { written, unit: null, readings, sandhi: null };
+    const { token, isErhua, sandhi } = item;
+    const accepted = new Set([token, ...item.alsoRight]);
+    for (const own of isErhua ? [...accepted] : []) accepted.add(own.replace(new RegExp(this.tables.erhua.lost), ""));
+    accepted.delete(token);
+    return { written, unit: { token, alsoRight: [...accepted].sort(), isErhua }, readings, sandhi };
   }
 
   /** @param {string} word */
   parse(word) {
-    return parsePinyin(word, this.syllables);
+    return [...word].length > this.tables.maxWordLetters ? null : parsePinyin(word, this.syllables);
+  }
+
+  /** @param {string} pinyin */
+  endsInErhua(pinyin) {
+    return new RegExp(this.tables.erhua.ending).test(pinyin.toLowerCase());
+  }
+
+  /** One of Python's messages, as a sentence. @param {string} name */
+  problem(name, detail = "") {
+    const message = this.tables.messages[name].replace("{}", () => detail);
+    return new Problem(message[0].toUpperCase() + message.slice(1).replace(/\.?$/, "."));
   }
 
   /** @param {Item} item @param {string} typed */
@@ -69,129 +70,127 @@ export class Reader {
     if (parsed?.length !== 1 || !hasTone(plain)) {
       throw new Problem("Write one syllable with its tone, such as háng or hang2. The neutral tone is 5.");
     }
-    if (typeof item === "string") return new Syllable(item, parsed[0].token, this.wordsSeen++);
-    return Object.assign(new Syllable(item.written, parsed[0].token, item.word), { afterSpace: item.afterSpace });
+    const syllable = item instanceof Syllable ? item : new Syllable(item.written, "", Number.NaN);
+    return Object.assign(syllable, { token: parsed[0].token, alsoRight: new Set(), isTyped: true });
   }
 
-  /** @param {string} text @returns {Item[]} */
-  pieces(text) {
+  /** @param {string} written */
+  spokenForm(written) {
+    const { unspoken, plainForms, unfolded } = this.tables.layout;
+    let text = written.normalize("NFC");
+    for (const [source, minCount] of unspoken) {
+      const pattern = new RegExp(source, "gu");
+      if ((text.match(pattern)?.length ?? 0) >= minCount) text = text.replace(pattern, "\n");
+    }
     const parts = text
-      .replaceAll("，", "、")
-      .split(new RegExp(`((?<=[0-9])[${this.tables.numbers.smallDigits}]+)`, "u"));
-    const folded = parts.map((part, index) => (index % 2 ? part : part.normalize("NFKC"))).join("");
-    const { text: plain, spelt } = this.numbers.spell(folded.replaceAll("ɑ", "a").replaceAll("ɡ", "g"));
-    const matches = [...plain.matchAll(this.piecePattern)];
-    const pieces = matches.map((match) => match.groups ?? {});
-    const typed = pieces.filter(({ word }) => word && this.parse(word));
-    const isPinyin = typed.some(({ word }) => hasTone(word));
-    if (typed.length && !isPinyin && typed.length === pieces.filter(({ word, han }) => word || han).length) {
-      throw new Problem(
-        "The pinyin has no tones. Write them as marks or digits: nǐ hǎo, ni3 hao3, or ma5 for neutral.",
-      );
-    }
-    return pieces.flatMap(({ han, reading, word, numeral }, place) => {
-      if (han) {
-        const fromDigits = [...han.matchAll(/./gu)].map(({ index }) => spelt.has(matches[place].index + index));
-        return this.hanzi(han, reading, fromDigits);
-      }
-      const number = this.wordsSeen++;
-      const syllables = word && isPinyin ? this.parse(word) : null;
-      return syllables?.map(({ written, token }) => new Syllable(written, token, number)) ?? [word ?? numeral ?? ""];
-    });
+      .replace(/./gu, (character) => plainForms[character] ?? character)
+      .split(new RegExp(unfolded, "u"));
+    return this.numbers.spell(parts.map((part, index) => (index % 2 ? part : part.normalize("NFKC"))).join(""));
   }
 
-  /** The tokens in brackets, or null if those hold a remark. @param {string} reading */
-  givenTokens(reading) {
-    const words = reading.split(/\s+/).filter(Boolean);
-    const parsed = words.map((word) => this.parse(word));
-    if (hasTone(reading) && parsed.every(Boolean)) return parsed.flatMap((own) => own ?? []).map((one) => one.token);
-    if (words.length && words.every((word) => this.parse(word.replace(/\p{Nd}/gu, "")))) {
-      throw new Problem(`The reading [${reading}] needs tones, as marks or as digits from 1 to 5.`);
-    }
-    return null;
-  }
-
-  /** @param {string} text @param {string | undefined} reading @param {boolean[]} fromDigits @returns {Item[]} */
-  hanzi(text, reading, fromDigits) {
-    const characters = [...text];
-    const given = reading === undefined ? [] : this.givenTokens(reading);
-    const firstGiven = characters.length - (given?.length ?? 0);
-    if (firstGiven < 0) {
-      throw new Problem(`The reading [${reading}] has more syllables than there are characters before it.`);
-    }
-    const matches = text.matchAll(new RegExp(this.tables.fullEr, "gu"));
-    const fullEr = new Set([...matches].map((match) => [...text.slice(0, match.index)].length));
-    const inContext = this.readingsInContext(text);
-
+  /** @param {string} written */
+  cut(written) {
+    const { text, spelt } = this.spokenForm(written);
+    const pattern = new RegExp(this.tables.layout.piece, "gu");
     /** @type {Item[]} */
     const items = [];
-    let position = 0;
-    for (const word of this.dictionary.segment(characters)) {
-      const number = this.wordsSeen++;
-      for (const token of this.dictionary.read(word)) {
-        const [character, last] = [characters[position], items.at(-1)];
-        if (given && position >= firstGiven) items.push(new Syllable(character, given[position - firstGiven], number));
-        else if ("儿兒".includes(character) && !fullEr.has(position) && last instanceof Syllable) {
-          last.written += character;
-        } else {
-          const item = this.fromDictionary(characters, position, token, inContext.get(position), number, word);
-          const other = fromDigits[position] && this.otherNumberReading(character, characters[position + 1] ?? " ");
-          if (other && item instanceof Syllable) item.alsoRight.add(other);
-          items.push(item);
+    for (let piece = pattern.exec(text); piece; piece = pattern.exec(text)) {
+      const [whole, hanzi, brackets, word, number] = piece;
+      const [start, parsed] = [piece.index, word ? this.parse(word) : null];
+      if (hanzi) {
+        const syllables = [...hanzi.matchAll(/./gu)].map(({ 0: character, index }) =>
+          Object.assign(new Syllable(character), { fromDigits: spelt.has(start + index), afterSpace: !index }),
+        );
+        items.push(...syllables);
+        if (brackets && this.giveReading(syllables, brackets)) pattern.lastIndex += brackets.length;
+      } else if (parsed) {
+        for (const { written, token } of parsed) {
+          const syllable = new Syllable(written, token, -pattern.lastIndex);
+          items.push(Object.assign(syllable, { isTyped: true, isErhua: this.endsInErhua(written) }));
         }
-        position++;
+      } else items.push({ written: word ?? number ?? "", context: word ? "A" : number ? "0" : whole });
+    }
+    return items;
+  }
+
+  /** @param {Syllable[]} syllables @param {string} brackets */
+  giveReading(syllables, brackets) {
+    const [reading, isRound] = [brackets.trim().slice(1, -1), brackets.endsWith(")")];
+    const words = reading.split(/\s+/).filter(Boolean);
+    const parsed = words.map((word) => this.parse(word));
+    if (!hasTone(reading) || !parsed.every(Boolean)) {
+      const isToneless = words.length && words.every((word) => this.parse(word.replace(/\d/g, "")));
+      if (isToneless && !isRound) throw this.problem("reading_needs_tones", reading);
+      return false;
+    }
+    const tokens = [];
+    for (const { written, token } of parsed.flatMap((own) => own ?? []).reverse()) {
+      const isSuffix = /[儿兒]/.test(syllables.at(-1 - tokens.length)?.written ?? "");
+      if (isSuffix && this.endsInErhua(written)) tokens.push(this.tables.erhua.token);
+      tokens.push(token);
+    }
+    if (tokens.length > syllables.length) {
+      if (isRound) return false;
+      throw this.problem("reading_too_long", reading);
+    }
+    for (const [index, token] of tokens.entries()) {
+      Object.assign(syllables[syllables.length - 1 - index], { token, isTyped: true });
+    }
+    return true;
+  }
+
+  /** @param {Item[]} items */
+  lookUp(items) {
+    const text = items.map((item) => (item instanceof Syllable ? (item.word < 0 ? "A" : item.written) : item.context));
+    const plain = text.map((character) => this.dictionary.simplify(character));
+    const erhua = this.tables.erhua.token;
+    /** @type {Item[]} */
+    const result = [];
+    this.dictionary.read(text).forEach(({ token, others, word }, position) => {
+      const [item, last] = [items[position], result.at(-1)];
+      if (!(item instanceof Syllable) || item.word < 0) {
+        result.push(item);
+        return;
       }
-    }
-    if (items[0] instanceof Syllable) items[0].afterSpace = true;
-    return given ? items : [...items, (reading ?? "").trim()];
-  }
-
-  /** What else may be said for a character that was spelt from digits. @param {string} character @param {string} next */
-  otherNumberReading(character, next) {
-    return character === "二" && !"百千万亿".includes(next) ? undefined : this.tables.numbers.otherReadings[character];
-  }
-
-  /** By position, as in framework/text/mandarin_context.py. @param {string} text */
-  readingsInContext(text) {
-    /** @type {Map<number, string>} */
-    const readings = new Map();
-    for (const [pattern, reading] of this.tables.context) {
-      for (const match of text.matchAll(new RegExp(pattern, "gu"))) {
-        readings.set([...text.slice(0, match.index + match[0].length)].length - 1, reading);
+      Object.assign(item, { character: plain[position], word });
+      if (!item.isTyped) {
+        Object.assign(item, { token, alsoRight: new Set([...others].filter((one) => one !== erhua && one !== token)) });
       }
-    }
-    return readings;
+      for (const [start, other] of item.fromDigits ? Object.entries(this.tables.fromDigits) : []) {
+        if (new RegExp(`^${start}`).test(plain.slice(position).join(""))) item.alsoRight.add(other);
+      }
+      if (item.token === erhua && last instanceof Syllable) {
+        Object.assign(last, { written: last.written + item.written, isErhua: true });
+      } else {
+        if (item.token === erhua) item.token = "er2";
+        result.push(item.token ? item : { written: item.written, context: item.written });
+      }
+    });
+    return result;
   }
 
-  /**
-   * @param {string[]} characters @param {number} position @param {string} listed the dictionary's reading
-   * @param {string | undefined} inContext @param {number} number @param {string[]} word
-   */
-  fromDictionary(characters, position, listed, inContext, number, word) {
-    const { interjections, anywhere, alone, grammar } = this.tables;
-    const character = characters[position];
-    let token = { 一: "yi1", 不: "bu4" }[character] ?? listed;
-    token = (interjections[token.slice(0, -1)] ?? token.slice(0, -1)) + token.slice(-1);
-    if (!this.isKnown(token)) return character;
-
-    const others = [...(anywhere[character] ?? []), ...((word.length === 1 && alone[character]) || [])];
-    if (character in grammar && word[0] === character && position) others.push(grammar[character]);
-    const [usual] = this.dictionary.readingsOf(character);
-    if (token.endsWith(NEUTRAL) && usual?.slice(0, -1) === token.slice(0, -1)) others.push(usual);
-    if (inContext) {
-      others.push(token);
-      token = inContext === NEUTRAL ? token.slice(0, -1) + NEUTRAL : inContext;
-    }
-    return new Syllable(character, token, number, character, others);
+  /** @param {Item[]} items */
+  withForeignWords(items) {
+    const syllables = phrases(items).flat();
+    const pinyin = syllables.filter(({ character }) => !character);
+    if (!pinyin.length || pinyin.some(({ written }) => hasTone(written))) return items;
+    const hasUnknownWord = items.some((item) => !(item instanceof Syllable) && item.written && item.context !== "0");
+    if (pinyin.length === syllables.length && !hasUnknownWord) throw this.problem("no_tones");
+    return items.flatMap((item) => {
+      if (!(item instanceof Syllable) || item.character) return [item];
+      const word = pinyin.filter((syllable) => syllable.word === item.word);
+      return item === word[0] ? [{ written: word.map(({ written }) => written).join(""), context: "A" }] : [];
+    });
   }
 }
 
-/** @param {Syllable} syllable */
-function unitOf({ written, token, alsoRight }) {
-  const accepted = new Set([token, ...alsoRight]);
-  if (/.[儿兒r]\d?$/.test(written) && token.slice(0, -1) !== "er") {
-    for (const own of [...accepted]) accepted.add(own.replace(/(?<=[ae])(ng|n|i)(?=\d)/, ""));
+/** The runs of syllables with nothing between them. @param {Item[]} items */
+function phrases(items) {
+  /** @type {Syllable[][]} */
+  const runs = [[]];
+  for (const item of items) {
+    if (item instanceof Syllable) runs[runs.length - 1].push(item);
+    else runs.push([]);
   }
-  accepted.delete(token);
-  return { token, alsoRight: [...accepted].sort() };
+  return runs;
 }

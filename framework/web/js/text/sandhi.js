@@ -1,83 +1,55 @@
-// Tone sandhi, as framework/text/sandhi.py applies it.
+// Tone sandhi. The rules, and the description of a syllable that they match, are those of framework/text/sandhi.py.
 
-/** @import { ReadingTables } from "../types.js" */
+/** @import { SandhiRule, Word } from "../types.js" */
 import { NEUTRAL } from "./pinyin.js";
 
-const DIGITS = "〇零一二三四五六七八九十";
-
 export class Syllable {
-  /**
-   * @param {string} written
-   * @param {string} token
-   * @param {number} word the same for the syllables of one dictionary word
-   * @param {string} character empty where the reading was typed
-   * @param {string[]} alsoRight
-   */
-  constructor(written, token, word, character = "", alsoRight = []) {
+  /** Simplified, and empty for pinyin. */
+  character = "";
+  /** @type {Set<string>} */
+  alsoRight = new Set();
+  isTyped = false;
+  isErhua = false;
+  fromDigits = false;
+  afterSpace = false;
+  /** @type {Word["sandhi"]} */
+  sandhi = null;
+
+  /** @param {string} written @param {number} word the same for the syllables of one word, and negative for pinyin */
+  constructor(written, token = "", word = 0) {
     this.written = written;
     this.token = token;
     this.word = word;
-    this.character = character;
-    this.alsoRight = new Set(alsoRight);
-    this.afterSpace = false;
-  }
-
-  get tone() {
-    return this.token.slice(-1);
-  }
-
-  /** @param {string} tone */
-  accept(tone) {
-    this.alsoRight.add(this.token.slice(0, -1) + tone);
-  }
-
-  /** @param {string} tone @param {boolean} isOptional */
-  change(tone, isOptional) {
-    if (isOptional) this.accept(this.tone);
-    this.token = this.token.slice(0, -1) + tone;
   }
 }
 
-/** @param {Syllable[]} phrase with no pause inside it @param {ReadingTables} tables */
-export function applySandhi(phrase, tables) {
-  const tones = phrase.map((syllable) => syllable.tone);
+/** @param {Syllable[]} phrase with no pause inside it @param {SandhiRule[]} rules */
+export function applySandhi(phrase, rules) {
   phrase.slice(0, -1).forEach((syllable, index) => {
-    const [next, following] = [phrase[index + 1], tones[index + 1]];
-    const { token, character } = syllable;
-    if (token === "yi1" && ["一", ""].includes(character)) {
-      changeYi(syllable, phrase[index - 1]?.character ?? "", next, tables);
-    } else if (token === "bu4" && ["4", NEUTRAL].includes(following) && ["不", ""].includes(character)) {
-      if (character && following === "4") syllable.change("2", false);
-      else syllable.accept("2");
-    } else if (syllable.tone === "3" && following === "3") {
-      const isPair = tones[index + 2] !== "3" && (phrase.length === 2 || syllable.word === next.word);
-      syllable.change("2", !(isPair && character));
-    } else if (syllable.tone === "3" && following === NEUTRAL && !next.character) {
-      syllable.accept("2");
+    const after = phrase[index + 1];
+    const [before, thirdTone] = [phrase[index - 1]?.character, phrase[index + 2]?.token.slice(-1)];
+    const bond = syllable.word === after.word ? "word" : phrase.length === 2 ? "pair" : "apart";
+    const character = syllable.isTyped ? "" : syllable.character;
+    const isParticle = after.token.endsWith(NEUTRAL) && bond !== "word";
+
+    const spoken = [...syllable.alsoRight];
+    let reason = "";
+    for (const token of [...syllable.alsoRight, syllable.token]) {
+      for (const following of isParticle ? [after.token] : [...after.alsoRight, after.token]) {
+        const fields = [before, character, token, after.character, following.slice(-1), thirdTone, bond];
+        const description = `<${fields.map((field) => field || "_").join(" ")}>`;
+        const rule = rules.find(({ pattern }) => new RegExp(pattern, "u").test(description));
+        for (const tone of (rule?.accepted ?? "") + (rule?.shown || token.slice(-1)))
+          spoken.push(token.slice(0, -1) + tone);
+        reason = rule?.reason ?? "";
+      }
     }
+    if (after.afterSpace) spoken.unshift(syllable.token);
+    if (reason) syllable.sandhi = { from: syllable.token, reason };
+    [syllable.token, syllable.alsoRight] = [spoken[spoken.length - 1], new Set(spoken)];
   });
 
-  phrase.slice(1).forEach((syllable, index) => {
-    const previous = phrase[index];
-    if (syllable.afterSpace) previous.accept(tones[index]);
-    if (!syllable.character) return;
-    syllable.accept(NEUTRAL);
-    if (syllable.character === previous.character && previous.tone === "2" && syllable.tone === "3") {
-      previous.accept("3");
-    }
-  });
-}
-
-/** @param {Syllable} syllable @param {string} before @param {Syllable} after @param {ReadingTables} tables */
-function changeYi(syllable, before, after, tables) {
-  const changed = ["4", NEUTRAL].includes(after.tone) ? "2" : "4";
-  if (before === "第") {
-    if (!DIGITS.includes(after.character)) syllable.accept(changed);
-    return;
+  for (const syllable of phrase.slice(1)) {
+    if (!syllable.isTyped) syllable.alsoRight.add(syllable.token.slice(0, -1) + NEUTRAL);
   }
-  const mightBePlain =
-    (before && (DIGITS + tables.beforePlainYi).includes(before)) ||
-    (DIGITS + tables.afterPlainYi).includes(after.character);
-  if (mightBePlain || !syllable.character) syllable.accept(changed);
-  else syllable.change(changed, false);
 }
