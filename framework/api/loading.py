@@ -4,12 +4,13 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from framework.inference.options import InferenceOptions
+from framework.inference.options import DETECT_LANGUAGE, InferenceOptions
 from framework.interop.onnx.folder import open_graph
 from framework.interop.sources import open_model
 from framework.models.storage import StoredModel
 from framework.tasks import AbsTask
 from framework.tasks.finding import find_task
+from framework.text.languages import check_language
 from framework.utils.errors import UserError
 
 
@@ -22,6 +23,7 @@ def load(
     precision: str = "auto",
     vad: bool | None = None,
     latency: float | None = None,
+    language: str | None = None,
 ) -> Any:
     """Open an experiment folder, a model or ONNX folder, a bundled model, or a Hugging Face name or folder.
 
@@ -36,9 +38,10 @@ def load(
         precision: ``fp32``, ``bf16`` or ``fp16``. ``auto`` is half precision on a GPU, and fp32 on a CPU.
         vad: whether ``transcribe`` writes nothing where it detects no speech; by default, for a model of speech.
         latency: for a model that streams, the most seconds that a frame may wait. It then runs in chunks, on files too.
+        language: for a model with adapters for each language, such as MMS, the one to load.
     """
     options = InferenceOptions(str(device), batch_size, window_seconds, pad_seconds, precision, vad, latency)
-    task, stored = find_task(open_model(name_or_dir), name_or_dir)
+    task, stored = find_task(_open(name_or_dir, language), name_or_dir)
     if not stored.is_exported:
         return task.load_predictor(stored, name_or_dir, options)
     if options.device.startswith("cuda") or precision not in ("auto", "fp32"):
@@ -49,8 +52,15 @@ def load(
     return task.load_predictor(stored, name_or_dir, options, open_graph(stored))
 
 
-def open_for_export(name_or_dir: str) -> tuple[type[AbsTask], StoredModel]:
-    stored = open_model(name_or_dir)
+def _open(name_or_dir: str | os.PathLike[str], language: str | None) -> StoredModel:
+    if language == DETECT_LANGUAGE:
+        return open_model(name_or_dir)
+    check_language(language)
+    return open_model(name_or_dir, language)
+
+
+def open_for_export(name_or_dir: str, language: str | None = None) -> tuple[type[AbsTask], StoredModel]:
+    stored = _open(name_or_dir, language)
     if stored.is_exported:
         raise UserError(f"{name_or_dir} is an ONNX export. Give the model that it was exported from.")
     return find_task(stored, name_or_dir)

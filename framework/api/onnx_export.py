@@ -19,6 +19,7 @@ from framework.inference.recognizer import Recognizer
 from framework.interop.onnx.check import ExportError, GraphCheck, babble, babble_cases
 from framework.interop.onnx.folder import MAIN_GRAPH, write_exported
 from framework.interop.onnx.graph import OneClip, Part, parameter_names, trace, trace_part
+from framework.interop.onnx.graph_file import GraphFile, serialize
 from framework.interop.onnx.int8 import compute_in_int8
 from framework.interop.onnx.runtime import OnnxAcoustic, OnnxGraph
 from framework.layers.subgraph import Subgraph
@@ -56,9 +57,9 @@ class Traced:
     def in_int8(self) -> ModelProto:
         return compute_in_int8(self.graph, self.parameters, self._typical_inputs)
 
-    def checked(self, graph: ModelProto) -> tuple[bytes, Any]:
+    def checked(self, graph: ModelProto) -> tuple[GraphFile, Any]:
         """The file's content, and that content running."""
-        content, is_int8 = graph.SerializeToString(), graph is not self.graph
+        content, is_int8 = serialize(graph, self.name), graph is not self.graph
         running = self._runner(content, "the new graph")
         difference = self._check(running, is_int8)
         logger.info("In %s, %s.onnx is within %.1e of PyTorch.", "int8" if is_int8 else "fp32", self.name, difference)
@@ -92,7 +93,7 @@ class TracedModel(Traced):
         self._check, self._typical_inputs = GraphCheck(module, babble_cases(module.sample_rate)), [speech]
         self.parts = [TracedPart(name, subgraph) for name, subgraph in subgraphs.items()]
 
-    def all_checked(self, is_int8: bool) -> tuple[dict[str, bytes], OnnxAcoustic]:
+    def all_checked(self, is_int8: bool) -> tuple[dict[str, GraphFile], OnnxAcoustic]:
         """Each graph's content by its name, and the main graph running with its subgraphs."""
         contents, running = {}, {}
         for traced in (self, *self.parts):
@@ -102,9 +103,11 @@ class TracedModel(Traced):
         return contents, acoustic
 
 
-def export_onnx(name_or_dir: str, folder: Path, int8: bool, clips: Sequence[Utterance] = ()) -> list[Measured]:
+def export_onnx(
+    name_or_dir: str, folder: Path, int8: bool, clips: Sequence[Utterance] = (), language: str | None = None
+) -> list[Measured]:
     """With clips, both precisions are measured on them, whichever is written."""
-    task, stored = open_for_export(name_or_dir)
+    task, stored = open_for_export(name_or_dir, language)
     model = task.restore_for_inference(stored, name_or_dir)
     if clips and not model.decoding:
         raise UserError("--data measures an error rate, and this model does not transcribe. Leave it out.")

@@ -1,7 +1,7 @@
 """Write a model in another format.
 
 onnx: a folder that transcribe, align and assess run on ONNX Runtime. web: the Mandarin tutor as a static site.
-hf: a wav2vec2 or Whisper model for transformers.
+hf: a wav2vec2, HuBERT, WavLM or Whisper model for transformers.
 """
 
 import argparse
@@ -26,6 +26,7 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument("--output_dir", required=True, type=output_folder, metavar="DIR", help="a new or empty folder")
     parser.add_switch("--int8", help="onnx: a quarter of the size, and quicker; web is always stored as int8")
     parser.add_argument("--data", type=Path, metavar="DIR", help="onnx: measure fp32 and int8 on this data directory")
+    parser.add_argument("--language", metavar="CODE", help="onnx, hf: whose adapters to write, of a model such as MMS")
     add_overwrite_argument(parser)
     parser.add_code_flags("import_module", "allow_pipes")
     args = parser.parse(argv)
@@ -54,7 +55,7 @@ def _export(args: argparse.Namespace, folder: Path) -> int:
     if args.format == "hf":
         from framework.api.exporting import export_hf
 
-        export_hf(args.model, folder)
+        export_hf(args.model, folder, args.language)
     else:
         from framework.api.site import export_web
 
@@ -70,7 +71,7 @@ def _export_onnx(args: argparse.Namespace, folder: Path) -> int:
     clips = [clip for clip in read_data_dir(args.data, args.allow_pipes) if clip.text is not None] if args.data else []
     if args.data and not clips:
         raise UserError(f"{args.data} has no transcripts in `text`, so there is nothing to measure against")
-    if rows := export_onnx(args.model, folder, args.int8, clips):
+    if rows := export_onnx(args.model, folder, args.int8, clips, args.language):
         print(f"| graph | MB | {rows[0].metric.upper()} % | seconds of audio a second |\n|---|---|---|---|")
     for row in rows:
         print(f"| {row.precision} | {row.megabytes:.2f} | {100 * row.error_rate:.2f} | {row.speed:.1f} |")

@@ -77,7 +77,7 @@ def load_model(name: str, args: argparse.Namespace, method: str) -> Any:
     from framework.api.loading import load
 
     reuse_freed_memory()
-    predictor = load(name, **asdict(read_options(InferenceOptions, args)))
+    predictor = load(name, **asdict(read_options(InferenceOptions, args)), language=getattr(args, "language", None))
     try:
         predictor.require(method)
     except UserError as error:

@@ -14,7 +14,8 @@ class Settings:
         self.args = parser.parse(words)
         self._decided = parser.given | translated.keys()
         self.given = {name: value for name, value in vars(self.args).items() if name in self._decided}
-        self._whole_confs = set(translated)
+        # A config that names a pretrained model describes only its changes to that.
+        self._whole_confs = set() if "pretrained" in translated else set(translated)
         self._flags = {flag.dest: flag for flag in parser.flags()}
 
     def fall_back_on(self, defaults: Mapping[str, Any]) -> None:

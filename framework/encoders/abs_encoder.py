@@ -81,6 +81,10 @@ class AbsEncoder(nn.Module, ABC):
         out, lengths, _ = self(mask_fn(xs_pad, ilens) if mask_fn else xs_pad, ilens)
         return [out], lengths
 
+    def hidden_states(self, xs_pad: Tensor, ilens: Tensor) -> tuple[list[Tensor], Tensor]:
+        """What a weighted sum of layers reads: ``layer_outputs``, which an encoder may open with its layers' input."""
+        return self.layer_outputs(xs_pad, ilens)
+
     def normalize_intermediate(self, x: Tensor) -> Tensor:
         """Ready a lower layer's (B, T', D) output for the head, by the ``norm`` that the last one goes through."""
         return getattr(self, "norm", nn.Identity())(x)

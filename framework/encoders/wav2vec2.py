@@ -1,6 +1,10 @@
-"""The wav2vec 2.0 encoder. The defaults are Base; XLS-R has layer norms, pre-norm and convolution biases."""
+"""The encoder of wav2vec 2.0, HuBERT, WavLM and MMS.
 
-from typing import Any, NamedTuple
+The defaults are wav2vec 2.0 Base. Most large models have pre-norm, and layer norms and biases in the CNN.
+"""
+
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +16,7 @@ from framework.encoders.waveform_cnn import ConvNorm, WaveformCNN
 from framework.layers.attention import SelfAttention
 from framework.layers.convolutional_positions import ConvolutionalPositions
 from framework.layers.dropout import Dropout
+from framework.layers.gated_positions import BucketedDistances, GatedPositionAttention
 from framework.layers.padding import valid_mask_if_padded, zero_padding
 from framework.layers.span_masks import random_span_mask
 from framework.layers.stack import LayerStack
@@ -28,6 +33,20 @@ class SpanMasks(NamedTuple):
     min_spans: int = 0
 
 
+class AdaptedLayer(TransformerLayer):
+    """A Transformer layer followed by a small residual block, which MMS trains for each language."""
+
+    def __init__(self, *layer_parts: Any, adapter_size: int) -> None:
+        super().__init__(*layer_parts)
+        size = self.attention.output.out_features
+        self.adapter_norm = nn.LayerNorm(size)
+        self.adapter = FeedForward(size, adapter_size, "relu", 0.0)
+
+    def forward(self, x: Tensor, *context: Any) -> Tensor:  # type: ignore[override]
+        x = super().forward(x, *context)
+        return x + self.adapter(self.adapter_norm(x))
+
+
 class Wav2Vec2Encoder(LayeredEncoder):
     """A CNN on the waveform, convolutional positions and a Transformer.
 
@@ -35,6 +54,12 @@ class Wav2Vec2Encoder(LayeredEncoder):
         mask_time_prob, mask_channel_prob: the share of frames and of channels that spans hide in fine-tuning.
         freeze_feature_encoder: leave the CNN untrained.
         freeze_layers: leave this many Transformer layers untrained, with everything below them.
+        variant: ``wavlm`` adds a gated bias for distance to the attention. ``hubert`` has wav2vec2's layers, and is
+            exported under its own name.
+        projection_norm: a layer norm on the CNN's output, which DistilHuBERT and some others lack.
+        position_buckets, max_bucket_distance: how WavLM groups distances, in frames.
+        adapter_size: above 0, each layer ends in an adapter of this width, as in MMS.
+        train_adapters_only: leave the rest of the encoder untrained.
     """
 
     runs_in_half_precision = True
@@ -71,6 +96,12 @@ class Wav2Vec2Encoder(LayeredEncoder):
         mask_channel_length: int = 10,
         freeze_feature_encoder: bool = False,
         freeze_layers: int = 0,
+        variant: Literal["wav2vec2", "hubert", "wavlm"] = "wav2vec2",
+        projection_norm: bool = True,
+        position_buckets: int = 320,
+        max_bucket_distance: int = 800,
+        adapter_size: int = 0,
+        train_adapters_only: bool = False,
     ) -> None:
         super().__init__()
         require_positive(output_size=output_size, linear_units=linear_units)
@@ -78,6 +109,8 @@ class Wav2Vec2Encoder(LayeredEncoder):
         require_rate(mask_time_prob=mask_time_prob, mask_channel_prob=mask_channel_prob)
         if not 0 <= freeze_layers <= num_blocks:
             raise ValueError(f"freeze_layers must be from 0 to num_blocks, {num_blocks}")
+        if adapter_size < int(train_adapters_only):
+            raise ValueError("adapter_size cannot be negative, and train_adapters_only needs a model with adapters")
         are_as_long = len(conv_channels) == len(conv_kernels) == len(conv_strides)
         if not are_as_long or min([*conv_channels, *conv_kernels, *conv_strides], default=0) < 1:
             raise ValueError("conv_channels, conv_kernels and conv_strides need one positive number for each layer")
@@ -87,16 +120,18 @@ class Wav2Vec2Encoder(LayeredEncoder):
         self.channel_masks = SpanMasks(mask_channel_prob, mask_channel_length)
 
         self.cnn = self.build_cnn(input_size, conv_channels, conv_kernels, conv_strides, conv_bias, conv_norm)
-        self.cnn_norm = nn.LayerNorm(conv_channels[-1])
+        self.cnn_norm = nn.LayerNorm(conv_channels[-1]) if projection_norm else nn.Identity()
         self.projection = nn.Linear(conv_channels[-1], output_size)
         self.projection_dropout = Dropout(projection_dropout_rate)
         self.mask_embedding = nn.Parameter(torch.rand(output_size))
         self.positions = ConvolutionalPositions(output_size, position_kernel, position_groups)
         self.norm = nn.LayerNorm(output_size)  # after the layers with pre-norm, and otherwise before them
         self.dropout = Dropout(dropout_rate)
+        attention = GatedPositionAttention if variant == "wavlm" else SelfAttention
+        build_layer: Any = partial(AdaptedLayer, adapter_size=adapter_size) if adapter_size else TransformerLayer
         layers = (
-            TransformerLayer(
-                SelfAttention(output_size, attention_heads, attention_dropout_rate),
+            build_layer(
+                attention(output_size, attention_heads, attention_dropout_rate),
                 FeedForward(output_size, linear_units, "gelu", activation_dropout_rate),
                 dropout_rate,
                 normalize_before,
@@ -104,12 +139,21 @@ class Wav2Vec2Encoder(LayeredEncoder):
             for _ in range(num_blocks)
         )
         self.layers = LayerStack(layers, layer_drop_rate)
+        self.distances = None
+        if variant == "wavlm":
+            self.distances = BucketedDistances(attention_heads, position_buckets, max_bucket_distance)
 
-        self.cnn.requires_grad_(not (freeze_feature_encoder or freeze_layers))
+        if train_adapters_only:
+            for name, parameter in self.named_parameters():
+                parameter.requires_grad_(".adapter" in name)
+        if freeze_feature_encoder or freeze_layers:
+            self.cnn.requires_grad_(False)
         if freeze_layers:
             below: list[nn.Module | Tensor] = [self.cnn_norm, self.projection, self.mask_embedding, self.positions]
             if not normalize_before:
                 below.append(self.norm)
+            if self.distances is not None:
+                below.append(self.distances)
             for part in [*below, *list(self.layers)[:freeze_layers]]:
                 part.requires_grad_(False)
 
@@ -148,9 +192,20 @@ class Wav2Vec2Encoder(LayeredEncoder):
         x = mask_fn(self.projection_dropout(self.projection(latents.normalized)), lengths, latents)
         return self.run_layers(x, lengths, keep_all=True), lengths
 
+    def hidden_states(self, xs_pad: Tensor, ilens: Tensor) -> tuple[list[Tensor], Tensor]:
+        x, lengths = self.embed(xs_pad, ilens)
+        x = self._with_positions(x, lengths)
+        return [x, *self._transform(x, lengths, keep_all=True)], lengths
+
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
+        return self._transform(self._with_positions(x, lengths), lengths, keep_all)
+
+    def _with_positions(self, x: Tensor, lengths: Tensor) -> Tensor:
         x = zero_padding(x, lengths)
         x = x + self.positions(x)
-        x = self.dropout(x if self.normalize_before else self.norm(x))
-        *earlier, last = self.layers(x, valid_mask_if_padded(lengths, x.shape[1]), keep_all=keep_all)
+        return self.dropout(x if self.normalize_before else self.norm(x))
+
+    def _transform(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
+        bias = None if self.distances is None else self.distances(x.shape[1])
+        *earlier, last = self.layers(x, valid_mask_if_padded(lengths, x.shape[1]), bias, keep_all=keep_all)
         return [*earlier, self.norm(last) if self.normalize_before else last]

@@ -84,7 +84,10 @@ class Recognizer(Predictor):
         if "language" in self.decoding.settings or options.language in (None, DETECT_LANGUAGE):
             return own
         if own not in (None, given := primary_language(options.language)):
-            raise UserError(f"this model only transcribes '{own}'. For '{given}', use one such as {DEFAULT_MODEL}.")
+            raise UserError(
+                f"this model only transcribes '{own}'. For '{given}', use one such as {DEFAULT_MODEL}, "
+                "or if it has adapters for each language, give the language when you load it."
+            )
         return given
 
     def _align(self, uid: str, audio: Audio, text: str, language: str | None) -> Transcript:

@@ -1,6 +1,7 @@
 """A frozen pretrained encoder as a front end. Its weights are no part of the model that uses it."""
 
 from argparse import Namespace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +13,26 @@ from framework.layers.former_names import with_present_names
 from framework.layers.output_cache import OutputCache
 from framework.models.acoustic import AcousticModel
 from framework.models.budget import building_for
-from framework.models.storage import load_weights
+from framework.models.storage import StoredModel, load_weights
 from framework.utils.devices import choose_dtype
+
+
+def open_acoustic(name: str, sample_rate: int) -> StoredModel:
+    stored = open_model(name)
+    if "encoder" not in stored.config or stored.config["sample_rate"] != sample_rate:
+        raise ValueError(f"{name} is not an acoustic model for {sample_rate} Hz")
+    return stored
+
+
+def build_acoustic(stored: StoredModel, name: str, conf_changes: dict[str, Any]) -> AcousticModel:
+    """A model's acoustic part up to its encoder, frozen and in evaluation mode."""
+    changes = {"encoder_conf": stored.config["encoder_conf"] | conf_changes, "postencoder": None}
+    with building_for(stored.weights, name):
+        base = AcousticModel.from_args(Namespace(**stored.config | changes))
+    acoustic = {key.removeprefix("acoustic."): tensor for key, tensor in stored.weights.items()}
+    weights = with_present_names(acoustic, base)
+    load_weights(base, {key: weights[key] for key in weights.keys() & base.state_dict().keys()}, name)
+    return base.eval().requires_grad_(False)
 
 
 class FrozenFrontend(AbsFrontend):
@@ -25,21 +44,11 @@ class FrozenFrontend(AbsFrontend):
         self, sample_rate: int = 16000, model: str = "facebook/wav2vec2-base-960h", layers: tuple[int, ...] = (7, 9, 11)
     ) -> None:
         super().__init__()
-        stored = open_model(model)
-        config = stored.config
-        if "encoder" not in config or config["sample_rate"] != sample_rate:
-            raise ValueError(f"{model} is not an acoustic model for {sample_rate} Hz")
-        depth = config["encoder_conf"].get("num_blocks", 0)
+        stored = open_acoustic(model, sample_rate)
+        depth = stored.config["encoder_conf"].get("num_blocks", 0)
         if not (layers and 1 <= min(layers) <= max(layers) <= depth):
             raise ValueError(f"layers must be numbers from 1 to {depth}")
-        lower_layers = {"encoder_conf": config["encoder_conf"] | {"num_blocks": max(layers)}}
-        with building_for(stored.weights, model):
-            base = AcousticModel.from_args(Namespace(**config | lower_layers | {"postencoder": None}))
-        base.eval().requires_grad_(False)
-        acoustic = {name.removeprefix("acoustic."): tensor for name, tensor in stored.weights.items()}
-        weights = with_present_names(acoustic, base)
-        load_weights(base, {name: weights[name] for name in weights.keys() & base.state_dict().keys()}, model)
-
+        base = build_acoustic(stored, model, {"num_blocks": max(layers)})
         self._base = (base,)  # in a tuple, so that it is not trained or saved
         self.layers = layers
         self.hop_length = base.samples_per_frame()

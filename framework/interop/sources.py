@@ -8,6 +8,7 @@ from typing import Any
 from framework.interop.espnet import experiment as espnet_experiment
 from framework.interop.huggingface import hub
 from framework.interop.huggingface.formats import find_importer
+from framework.interop.huggingface.language_adapters import in_language
 from framework.models.storage import StoredModel, find_model_folder, read_model_config, read_model_folder
 from framework.utils.errors import UserError, suggest
 
@@ -15,23 +16,26 @@ BUNDLED = Path(__file__).parents[1] / "bundled"
 _SMALLEST_SPEECH_MODEL = 10_000_000  # weights
 
 
-def open_model(name: str | os.PathLike[str]) -> StoredModel:
+def open_model(name: str | os.PathLike[str], language: str | None = None, to_learn: bool = False) -> StoredModel:
+    """``language`` chooses among a model's adapters. With ``to_learn``, it may be one that the model lacks."""
     if (file := espnet_experiment.find_weights(Path(name).expanduser())) is not None:
         stored = espnet_experiment.import_model(file)
         return _with_speech_note(StoredModel(_with_bpe_model(stored.config, file), stored.weights))
     folder = _locate(name, with_weights=True)
     if importer := _importer(folder, name):
-        return _with_speech_note(importer.import_model(folder, hub.read_checkpoint(folder), name))
+        stored = importer.import_model(folder, hub.read_checkpoint(folder), name)
+        return _with_speech_note(in_language(stored, folder, os.fspath(name), language, to_learn))
     return read_model_folder(folder)
 
 
-def open_config(name: str | os.PathLike[str]) -> dict[str, Any]:
+def open_config(name: str | os.PathLike[str], language: str | None = None) -> dict[str, Any]:
     """The architecture and the tokens, which need no weights to be fetched."""
     if (file := espnet_experiment.find_weights(Path(name).expanduser())) is not None:
         return _with_bpe_model(espnet_experiment.import_config(file), file)
     folder = _locate(name, with_weights=False)
     if importer := _importer(folder, name):
-        return importer.import_config(folder, name)
+        stored = StoredModel(importer.import_config(folder, name), {})
+        return in_language(stored, folder, os.fspath(name), language, to_learn=True).config
     return read_model_config(folder)
 
 

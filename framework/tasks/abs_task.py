@@ -113,7 +113,7 @@ class AbsTask(ABC):
             from framework.models.lora import add_adapters
             from framework.models.pretrained import continue_weights
 
-            stored = open_model(name)
+            stored = open_model(name, getattr(args, "language", None), to_learn=True)
             # A head's rows stand for the entries of a list, such as labels, and so fit only the same list.
             lists = [flag.dest for flag in cls._task_flags() if flag.nargs in ("+", "*") and flag.dest in stored.config]
             with_heads = all(list(getattr(args, key) or ()) == list(stored.config[key] or ()) for key in lists)

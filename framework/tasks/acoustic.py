@@ -14,8 +14,9 @@ from framework.tasks.pretrained import add_pretrained_arguments
 if TYPE_CHECKING:
     from framework.models.acoustic import AcousticModel
 
-# It opens a model by its name, which nothing among the front ends themselves can do.
+# They open a model by its name, which nothing among the front ends themselves can do.
 frontend_choices.add("pretrained", "framework.interop.frozen_frontend:FrozenFrontend")
+frontend_choices.add("layer_sum", "framework.interop.layer_sum_frontend:LayerSumFrontend")
 
 
 @dataclass(frozen=True)

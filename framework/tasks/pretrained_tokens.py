@@ -83,7 +83,7 @@ def continue_units(args: argparse.Namespace, corpus: "Corpus") -> Vocabulary:
 def _pretrained_config(args: argparse.Namespace) -> dict[str, Any]:
     from framework.interop.sources import open_config
 
-    return open_config(args.pretrained) if args.pretrained else {}
+    return open_config(args.pretrained, vars(args).get("language")) if args.pretrained else {}
 
 
 def _keeps_units(args: argparse.Namespace, theirs: dict[str, Any]) -> bool:

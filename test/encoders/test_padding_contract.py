@@ -19,6 +19,7 @@ VARIANTS = [
     ("conformer", dict(num_blocks=4, half_rate_blocks=2)),
     ("whisper", dict(pool_after=1)),
     ("wav2vec2", dict(conv_norm="layer", conv_bias=True, normalize_before=True)),
+    ("wav2vec2", dict(variant="wavlm", adapter_size=4, projection_norm=False)),
     *(("conformer", dict(input_layer=kind)) for kind in ("linear", "conv2d2", "conv2d6", "conv2d8")),
     *(("conformer", dict(classic=True, positions=kind)) for kind in ("absolute", "relative", "relative_legacy")),
     *(("transformer", dict(classic=True, input_layer=kind)) for kind in ("conv2d2", "conv2d6", "conv2d8")),
@@ -110,7 +111,7 @@ def test_batch_norm_leaves_out_the_padding():
 
 @pytest.mark.parametrize(("name", "conf"), FRONTENDS, ids=str)
 def test_frontends(name, conf, small_xlsr):
-    conf = dict(model=str(small_xlsr), layers=[1, 2]) if name == "pretrained" else conf
+    conf = dict(model=str(small_xlsr), layers=[1, 2]) if name in ("pretrained", "layer_sum") else conf
     assert_batch_does_not_matter(
         build(frontend_choices, name, conf, sample_rate=16000), [11200, 320000, 1, 159, 160, 161]
     )

@@ -166,6 +166,6 @@ def test_the_real_whisper_tiny_matches(hub_model):
 
 
 def test_other_kinds_of_model_are_named(tmp_path):
-    transformers.HubertConfig().save_pretrained(tmp_path)
-    with pytest.raises(UserError, match="'hubert' model"):
+    transformers.SEWConfig().save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="'sew' model"):
         open_model(tmp_path)

@@ -19,6 +19,7 @@ FILES = {
     OLD: {"config.json": b'{"model_type": "old"}', "model.safetensors": b"old weights", "vocab.json": b'{"a": 0}'},
     NEW: {"config.json": b'{"model_type": "new"}', "model.safetensors": b"new weights", "vocab.json": b'{"b": 0}'},
 }
+FILES[OLD] |= {"adapter.fra.bin": b"French", "adapter.deu.bin": b"German"}
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -119,3 +120,11 @@ def test_what_another_program_did_not_cache_comes_from_the_same_commit(server):
     (folder / "vocab.json").unlink()
     server.branches["main"] = OLD
     assert (hub.download("some/model", with_weights=True) / "vocab.json").read_bytes() == FILES[NEW]["vocab.json"]
+
+
+def test_one_further_file_is_fetched_from_the_models_commit_and_then_cached(server):
+    folder, files = hub.download("some/model@v1.0", with_weights=True), ("adapter.fra.safetensors", "adapter.fra.bin")
+    assert hub.find_file("some/model@v1.0", folder, files).read_bytes() == b"French"
+    assert not any("deu" in request for request in server.requests)
+    server.requests.clear()
+    assert hub.find_file("some/model@v1.0", folder, files) == folder / files[1] and not server.requests

@@ -15,7 +15,7 @@ from framework.api.onnx_export import TracedModel
 from framework.config.conf import conf_parameters
 from framework.data.audio import load_audio
 from framework.encoders import encoder_choices
-from framework.interop.onnx import graph as onnx_graph
+from framework.interop.onnx import graph_file
 from framework.interop.onnx.int8 import safe_integers, zero_point
 from framework.layers.transform import AbsTransform
 from framework.models.storage import StoredModel, write_model_folder
@@ -153,10 +153,28 @@ def test_a_multi_channel_model_is_refused():
         TracedModel(small_model("mfcca_enc"))
 
 
-def test_a_model_too_large_for_one_file_is_refused(monkeypatch):
-    monkeypatch.setattr(onnx_graph, "_MAX_BYTES", 1000)
-    with pytest.raises(UserError, match="at most 2 GB"):
-        TracedModel(small_model("transformer"))
+def test_a_model_too_large_for_one_file_has_its_weights_beside_it(monkeypatch, tmp_path):
+    monkeypatch.setattr(graph_file, "_MAX_BYTES", 1000)
+    # WavLM with adapters, so that their layers are traced too.
+    conf = SHORT_CNN | dict(variant="wavlm", position_buckets=16, max_bucket_distance=40, adapter_size=4)
+    settings = SETTINGS["wav2vec2"] | dict(encoder_conf=conf)
+    config = ASRTask.model_config(small_args("wav2vec2", settings))
+    write_model_folder(tmp_path / "model", StoredModel(config, small_model("wav2vec2", settings).state_dict()))
+    run("export", "--model", tmp_path / "model", "--format", "onnx", "--output_dir", tmp_path / "out", "--int8").check()
+    folder = (tmp_path / "out").rename(tmp_path / "moved")
+    onnx.checker.check_model(folder / "model.onnx")
+    assert (folder / "model.onnx.data").stat().st_size > 8 * 1024
+
+    speech = torch.from_numpy(tone_speech("abc cab"))[None]
+    with torch.no_grad():
+        ours, exported = (
+            load(name, "cpu").model.logits(speech, torch.tensor([speech.shape[1]]))[0]
+            for name in (tmp_path / "model", folder)
+        )
+    assert (exported - ours).std() < 0.1 * ours.std()
+    (folder / "model.onnx.data").unlink()
+    with pytest.raises(UserError, match="model.onnx.data"):
+        load(folder)
 
 
 @pytest.mark.parametrize("inputs", [64, 65])

@@ -7,6 +7,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from framework.encoders import AbsEncoder
 from framework.interop.onnx.graph import OneClip, trace
+from framework.interop.onnx.graph_file import serialize
 from framework.interop.onnx.runtime import OnnxAcoustic
 from framework.models.acoustic import AcousticModel
 from framework.models.encoder_only import EncoderOnly
@@ -44,7 +45,7 @@ class Recurrent(AbsEncoder):
 def test_layers_directions_and_packing(cls, options, is_packed):
     torch.manual_seed(0)
     module = OneClip(EncoderOnly(AcousticModel(Recurrent(cls(160, 6, **options), is_packed))))
-    graph = OnnxAcoustic(trace(module).SerializeToString(), "the graph")
+    graph = OnnxAcoustic(serialize(trace(module), "model"), "the graph")
     for samples in (160, 4801, 50_000):
         speech = torch.randn(1, samples)
         (expected,), (result,) = module(speech), graph.run([speech.numpy()])

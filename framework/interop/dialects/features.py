@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
+from framework.interop.dialects.s3prl import translate_s3prl
 from framework.interop.dialects.section import Flags, Section
 
-_FRONTENDS = dict.fromkeys(("default", "DefaultFrontend", "EspnetFrontend"), "log_mel")
+_FRONTENDS = dict.fromkeys(("default", "DefaultFrontend", "EspnetFrontend"), "log_mel") | {"s3prl": "layer_sum"}
 _FRONTENDS |= dict.fromkeys(("wav_frontend", "WavFrontend", "wav_frontend_online", "WavFrontendOnline"), "kaldi_fbank")
 _NORMALIZERS = {"global_mvn": "global_mvn", "GlobalMVN": "global_mvn", None: None}
 _NORMALIZERS |= {"utterance_mvn": "utterance_mvn", "UtteranceMVN": "utterance_mvn"}
@@ -17,7 +18,10 @@ def translate_features(config: Section, default_normalizer: str | None) -> Flags
         config.note("input_size", "no effect; features are always computed from the audio, by the front end")
     name, conf = config.choose("frontend", "default", _FRONTENDS), config.section("frontend_conf")
     ours = {"sample_rate": _sample_rate(conf), "frontend": name}
-    ours["frontend_conf"] = _log_mel(conf) if name == "log_mel" else _kaldi_fbank(conf)
+    if name == "layer_sum":
+        ours["frontend_conf"] = translate_s3prl(conf, config)
+    else:
+        ours["frontend_conf"] = _log_mel(conf) if name == "log_mel" else _kaldi_fbank(conf)
 
     normalizer, conf = config.choose("normalize", default_normalizer, _NORMALIZERS), config.section("normalize_conf")
     conf.require(norm_means=True)
@@ -31,6 +35,17 @@ def translate_features(config: Section, default_normalizer: str | None) -> Flags
         normalizer = "global_mvn"
         config.note("normalize", f"global_mvn stands in for the cmvn_file of FunASR's recipes; {_OWN_STATISTICS}")
     return ours | {"normalize": normalizer}
+
+
+def translate_preencoder(config: Section) -> Flags:
+    if config.choose("preencoder", None, {"linear": "linear", None: None}) is None:
+        return {}
+    conf = config.section("preencoder_conf")
+    conf.take("input_size", None)  # it follows from the front end
+    if rate := conf.take("dropout", 0.0):
+        conf.note("dropout", "it acts after the layer; theirs acts before it")
+    ours = {"output_size": conf.take("output_size", 0), "dropout_rate": rate}
+    return {"preencoder": "linear", "preencoder_conf": ours}
 
 
 def _sample_rate(conf: Section) -> int:
@@ -82,7 +97,7 @@ def translate_specaug(config: Section, features: Flags) -> Flags:
     if is_stacked:
         ours["stack_frames"] = features["frontend_conf"].get("stack_frames", 1)
         conf.ignore("the same bands are masked in each frame that the front end stacks", "lfr_rate")
-    if features["frontend"] == "log_mel" and features["normalize"]:
+    if features["frontend"] in ("log_mel", "layer_sum") and features["normalize"]:
         config.note("specaug", "masks are set after normalising, to the mean; theirs are zeros set before it")
     return {"specaug": "specaug", "specaug_conf": ours}
 

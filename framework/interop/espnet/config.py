@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from framework.interop.dialects.encoders import translate_encoder
-from framework.interop.dialects.features import translate_features, translate_specaug
+from framework.interop.dialects.features import translate_features, translate_preencoder, translate_specaug
 from framework.interop.dialects.outputs import translate_outputs
 from framework.interop.dialects.section import Flags, Section
 from framework.interop.dialects.training import (
@@ -14,6 +14,7 @@ from framework.interop.dialects.training import (
     translate_loop,
     translate_optimizer,
 )
+from framework.interop.espnet.whisper import is_whisper, translate_whisper
 
 _RECIPE_TEXT_FOLD_LENGTH = 150  # tokens, as asr.sh passes it
 _WITHOUT_EFFECT = {
@@ -40,17 +41,24 @@ _WITHOUT_EFFECT = {
 def translate_model(config: Section) -> Flags:
     """The flags that rebuild a model."""
     encoder, interctc_layers = translate_encoder(config)
-    return translate_features(config, "utterance_mvn") | encoder | translate_outputs(config, interctc_layers)
+    ours = translate_features(config, "utterance_mvn") | translate_preencoder(config)
+    return ours | encoder | translate_outputs(config, interctc_layers)
 
 
 def translate(config: Section) -> Flags:
+    if is_whisper(config):
+        ours = translate_whisper(config) | _training(config, has_decoder=True)
+        del ours["token_type"]  # beside --pretrained, it would ask for a new CTC layer
+        return ours
     if "normalize" not in config:
         config.note("normalize", "utterance_mvn is ESPnet's default; its asr.sh passes --normalize global_mvn")
     ours = translate_model(config)
-    ours |= translate_specaug(config, ours) | translate_optimizer(config, "adadelta", None)
-    ours |= _loop(config) | translate_criterion(config, bool(ours["decoder"]))
-    ours |= translate_batches(config) | _augmentation(config)
-    return ours | translate_run(config, "bpe") | {"cleaner": None}
+    return ours | translate_specaug(config, ours) | _training(config, bool(ours["decoder"])) | {"cleaner": None}
+
+
+def _training(config: Section, has_decoder: bool) -> Flags:
+    ours = translate_optimizer(config, "adadelta", None) | _loop(config) | translate_criterion(config, has_decoder)
+    return ours | translate_batches(config) | _augmentation(config) | translate_run(config, "bpe")
 
 
 def translate_run(config: Section, token_type: str) -> Flags:

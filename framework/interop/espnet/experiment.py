@@ -4,14 +4,16 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
+from torch import Tensor
 
 from framework.config.yaml_io import read_yaml_mapping
 from framework.interop.dialects.section import Section
 from framework.interop.espnet.config import translate_model
 from framework.interop.espnet.weights import global_statistics, import_decoder, import_encoder, part_of
 from framework.interop.renaming import rename
-from framework.models.storage import CONFIG_FILE, WEIGHTS_FILE, StoredModel, read_weights
+from framework.models.storage import CONFIG_FILE, WEIGHTS_FILE, StoredModel, Weights, read_weights
 from framework.text.vocabulary import SENTENCE_EDGE
 from framework.utils.errors import UserError, first_few
 from framework.utils.files import read_text
@@ -69,10 +71,24 @@ def import_model(weights_file: Path) -> StoredModel:
         weights |= import_decoder(part_of(theirs, "decoder"), weights_file)
     elif part_of(theirs, "decoder"):
         logger.warning("%s: its decoder is not used, only its CTC layer", weights_file)
+    weights |= rename(part_of(theirs, "preencoder"), {"linear_out": "acoustic.preencoder.linear"}, weights_file)
+    if config["frontend"] == "layer_sum":
+        weights["acoustic.frontend.layer_weights"] = _layer_weights(config["frontend_conf"], theirs, weights_file)
     # The weights hold what was read from feats_stats.npz, so that file is not needed.
     if config["normalize"] == "global_mvn" and {"normalize.mean", "normalize.std"} <= theirs.keys():
         weights |= global_statistics(theirs["normalize.mean"], theirs["normalize.std"])
     return StoredModel(config, weights)
+
+
+def _layer_weights(conf: dict[str, Any], theirs: Weights, weights_file: Path) -> Tensor:
+    """Of an S3PRL front end. Its upstream model is the published one, so the copy among the weights is not read."""
+    if conf["trainable"]:
+        raise UserError(f"{weights_file} has a fine-tuned S3PRL upstream model, and only a frozen one is supported")
+    if conf["layers"]:
+        return torch.zeros(1)
+    if "frontend.featurizer.weights" not in theirs:
+        raise UserError(f"{weights_file} lacks weights that the model needs: frontend.featurizer.weights")
+    return theirs["frontend.featurizer.weights"]
 
 
 def find_bpe_model(weights_file: Path) -> str:

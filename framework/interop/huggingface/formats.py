@@ -8,7 +8,7 @@ from framework.models.storage import StoredModel
 from framework.utils.errors import UserError
 
 # By the model_type in config.json. Each has import_config and import_model.
-_IMPORTERS = {"wav2vec2": wav2vec2, "whisper": whisper}
+_IMPORTERS = dict.fromkeys(wav2vec2.CLASS_NAMES, wav2vec2) | {"whisper": whisper}
 # By our encoder.
 _EXPORTERS = {"wav2vec2": wav2vec2.export_model, "whisper": whisper_export.export_model}
 

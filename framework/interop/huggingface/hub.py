@@ -179,6 +179,22 @@ def _download_error(name: str, error: Exception) -> UserError:
     )
 
 
+def find_file(name: str, folder: Path, files: tuple[str, ...]) -> Path | None:
+    """The first of some files that a model has. ``folder`` is the one that it names, or else its cached one."""
+    from huggingface_hub import constants
+
+    files = tuple(file for file in files if Path(file).name == file)
+    found = next((folder / file for file in files if (folder / file).is_file()), None)
+    if found or Path(name).expanduser().is_dir():
+        return found
+    repository, commit = name.partition("@")[0], folder.name
+    try:
+        _require_an_answer(repository, commit, constants.HF_HUB_ETAG_TIMEOUT)
+        return next(filter(None, (_fetch(repository, commit, file) for file in files)), None)
+    except Exception as error:  # the HTTP library's own errors come through too
+        raise UserError(f"{name}: {files[0]} cannot be fetched: {first_line(error.__cause__ or error)}") from None
+
+
 def read_json(path: Path, required: bool = False) -> dict[str, Any]:
     if not (required or path.exists()):
         return {}

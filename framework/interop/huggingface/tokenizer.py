@@ -20,10 +20,28 @@ _LOOKS_SPECIAL = re.compile(r"<.+>|\[.+\]")
 _SHARE_OF_PIECES = 0.9  # a sentencepiece model with fewer of the vocabulary's pieces belongs to something else
 
 
-def read_tokenizer(folder: Path, layer_size: int, pad_token_id: int | None) -> dict[str, Any]:
-    """The flags ``token_list``, with a token for each row of the output layer, ``token_type`` and any ``bpemodel``."""
+def language_tables(folder: Path) -> dict[str, dict[str, int]]:
+    """Where the vocabulary has a table for each language, as MMS's does: those, with that of the main weights first."""
+    tables = read_json(folder / VOCABULARY_FILE)
+    if not (tables and all(isinstance(table, dict) for table in tables.values())):
+        return {}
+    own = str(read_json(folder / "tokenizer_config.json").get("target_lang") or "eng")
+    if own not in tables and len(tables) > 1:
+        raise UserError(f"{folder}: target_lang in tokenizer_config.json must name a language of {VOCABULARY_FILE}")
+    return dict(sorted(tables.items(), key=lambda item: item[0] != own))
+
+
+def read_tokenizer(
+    folder: Path, layer_size: int, pad_token_id: int | None, table: dict[str, int] | None = None
+) -> dict[str, Any]:
+    """The flags ``token_list``, with a token for each row of the output layer, ``token_type`` and any ``bpemodel``.
+
+    ``table`` is one of ``language_tables``; by default the first.
+    """
     settings = read_json(folder / "special_tokens_map.json") | read_json(folder / "tokenizer_config.json")
-    tokens = _read_tokens(folder, settings, layer_size, pad_token_id)
+    table = table or next(iter(language_tables(folder).values()), None)
+    vocabulary = table or read_json(folder / VOCABULARY_FILE, required=True)
+    tokens = _read_tokens(folder, vocabulary, settings, layer_size, pad_token_id)
     pieces = set(filter(_is_piece, tokens))
     if not pieces or "Phoneme" in str(settings.get("tokenizer_class")):
         return {"token_type": "char", "token_list": [SPACE if token == WORD_START else token for token in tokens]}
@@ -48,14 +66,13 @@ def _find_sentencepiece_model(folder: Path, pieces: set[str]) -> str | None:
     return None
 
 
-def _read_tokens(folder: Path, settings: dict[str, Any], layer_size: int, pad_token_id: int | None) -> list[str]:
+def _read_tokens(
+    folder: Path, vocabulary: dict[str, int], settings: dict[str, Any], layer_size: int, pad_token_id: int | None
+) -> list[str]:
     """One token for each row of the output layer, in order, with the special ones under our names."""
-    vocabulary = read_json(folder / VOCABULARY_FILE, required=True)
     ids = read_json(folder / "added_tokens.json") | vocabulary
     if not all(isinstance(index, int) and index >= 0 for index in ids.values()):
-        raise UserError(
-            f"{folder / VOCABULARY_FILE}: expected one id for each token; one table a language is not supported"
-        )
+        raise UserError(f"{folder / VOCABULARY_FILE}: expected one id for each token")
     ids = {_content(token): int(index) for index, token in settings.get("added_tokens_decoder", {}).items()} | ids
 
     def special(role: str, default: str) -> str:

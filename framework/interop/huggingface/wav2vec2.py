@@ -1,4 +1,4 @@
-"""wav2vec2 and XLS-R checkpoints of ``transformers``, to and from our model."""
+"""wav2vec2, XLS-R, MMS, HuBERT and WavLM checkpoints of ``transformers``, to and from our model."""
 
 import json
 import logging
@@ -44,7 +44,15 @@ _SETTINGS = {
     "mask_channel_prob": ("mask_feature_prob", 0.0),
     "mask_channel_length": ("mask_feature_length", 10),
 }
-# The same for model_conf in pretraining.
+# By the model_type, which is also our variant and their prefix for its weights: how its classes' names start.
+CLASS_NAMES = {"wav2vec2": "Wav2Vec2", "hubert": "Hubert", "wavlm": "WavLM"}
+_WITHOUT_PRETRAINING_CLASS = ("hubert", "wavlm")
+_VARIANT_SETTINGS: dict[str, dict[str, tuple[str, Any]]] = {
+    "wav2vec2": {},
+    "hubert": {"projection_norm": ("feat_proj_layer_norm", True)},
+    "wavlm": {"position_buckets": ("num_buckets", 320), "max_bucket_distance": ("max_bucket_distance", 800)},
+}
+# As _SETTINGS, for model_conf in pretraining.
 _PRETRAINING_SETTINGS = {
     "codebook_groups": ("num_codevector_groups", 2),
     "codebook_entries": ("num_codevectors_per_group", 320),
@@ -61,7 +69,7 @@ _FIXED = {
     "feat_extract_activation": "gelu",
     "layer_norm_eps": 1e-5,
     "add_adapter": False,
-    "adapter_attn_dim": None,
+    "conv_pos_batch_norm": False,
 }
 _ENCODER_NAMES = {
     "masked_spec_embed": "mask_embedding",
@@ -82,15 +90,29 @@ _ENCODER_NAMES = {
     "encoder.layers.#.feed_forward.intermediate_dense": "layers.#.feed_forward.expand",
     "encoder.layers.#.feed_forward.output_dense": "layers.#.feed_forward.contract",
     "encoder.layers.#.final_layer_norm": "layers.#.feed_forward_norm",
+    "encoder.layers.0.attention.rel_attn_embed": "distances.embedding",
+    "encoder.layers.#.attention.gru_rel_pos_linear": "layers.#.attention.gate",
+    "encoder.layers.#.attention.gru_rel_pos_const": "layers.#.attention.gate_scale",
+    "encoder.layers.#.adapter_layer.norm": "layers.#.adapter_norm",
+    "encoder.layers.#.adapter_layer.linear_1": "layers.#.adapter.expand",
+    "encoder.layers.#.adapter_layer.linear_2": "layers.#.adapter.contract",
 }
-_NAMES = {f"wav2vec2.{theirs}": f"acoustic.encoder.{ours}" for theirs, ours in _ENCODER_NAMES.items()}
-_NAMES |= {
+_HEAD_NAMES = {
     "lm_head": "ctc.output",
     "quantizer.weight_proj": "quantizer.scores",
     "quantizer.codevectors": "quantizer.codebook",
     "project_q": "project_targets",
     "project_hid": "project_outputs",
 }
+
+
+def _names(variant: str) -> dict[str, str]:
+    return {f"{variant}.{theirs}": f"acoustic.encoder.{ours}" for theirs, ours in _ENCODER_NAMES.items()} | _HEAD_NAMES
+
+
+def _has_room_for_adapters(conf: dict[str, Any]) -> bool:
+    """Their other layers ignore adapter_attn_dim."""
+    return conf["normalize_before"] and conf["variant"] != "wavlm"
 
 
 def import_config(folder: Path, source: object, is_recognizer: bool | None = None) -> dict[str, Any]:
@@ -106,7 +128,11 @@ def _architecture(folder: Path, source: object, is_recognizer: bool) -> dict[str
     for key, supported in _FIXED.items():
         if theirs.get(key, supported) != supported:
             raise UserError(f"{source}: {key} is {theirs[key]}, and only {supported} is supported")
-    encoder_conf = {ours: theirs.get(key, default) for ours, (key, default) in _SETTINGS.items()}
+    variant = theirs["model_type"]
+    settings = _SETTINGS | _VARIANT_SETTINGS[variant]
+    encoder_conf = {ours: theirs.get(key, default) for ours, (key, default) in settings.items()} | {"variant": variant}
+    if _has_room_for_adapters(encoder_conf):
+        encoder_conf["adapter_size"] = theirs.get("adapter_attn_dim") or 0
     if not theirs.get("apply_spec_augment", True):
         encoder_conf |= {"mask_time_prob": 0.0, "mask_channel_prob": 0.0}
     audio = read_json(folder / "preprocessor_config.json")
@@ -128,14 +154,14 @@ def _architecture(folder: Path, source: object, is_recognizer: bool) -> dict[str
 
 
 def _claims_ctc(theirs: dict[str, Any]) -> bool:
-    return "Wav2Vec2ForCTC" in str(theirs.get("architectures"))
+    return "ForCTC" in str(theirs.get("architectures"))
 
 
 def import_weights(theirs: Weights, source: object) -> Weights:
-    # A bare Wav2Vec2Model has no prefix.
-    prefix = "" if any(name.startswith("wav2vec2.") for name in theirs) else "wav2vec2."
-    theirs = {prefix + name: tensor for name, tensor in theirs.items()}
-    weights = rename(fuse_attention(theirs, source), _NAMES, source)
+    prefix = next((name.partition(".")[0] for name in theirs if name.partition(".")[0] in CLASS_NAMES), None)
+    if prefix is None:  # a bare encoder, such as HubertModel
+        prefix, theirs = "wav2vec2", {f"wav2vec2.{name}": tensor for name, tensor in theirs.items()}
+    weights = rename(fuse_attention(theirs, source), _names(prefix), source)
     # Checkpoints that were saved with masking off have no mask embedding; only training uses it.
     if (bias := weights.get("acoustic.encoder.projection.bias")) is not None:
         fresh = torch.rand(bias.shape, generator=torch.Generator().manual_seed(0))
@@ -156,7 +182,7 @@ def import_model(folder: Path, checkpoint: Weights, source: object) -> StoredMod
 
 
 def export_model(stored: StoredModel, folder: Path) -> None:
-    """Write a recogniser for ``Wav2Vec2ForCTC``, and of any other model its encoder, with any pretraining heads."""
+    """Write a recogniser for its variant's CTC class, and of another model its encoder and any pretraining heads."""
     config, weights = stored.config, stored.weights
     has_ctc = config.get("token_list") and any(name.startswith("ctc.") for name in weights)
     vocabulary = Vocabulary.load(config["token_list"]) if has_ctc else None
@@ -170,7 +196,9 @@ def export_model(stored: StoredModel, folder: Path) -> None:
     if config.get("decoder"):
         logger.warning("transformers has no place for the attention decoder, so the export has the CTC layer alone")
     conf = config["encoder_conf"]
-    theirs = {"model_type": "wav2vec2"} | {key: conf[ours] for ours, (key, _) in _SETTINGS.items()}
+    theirs, names = _encoder_config(conf), _names(conf["variant"])
+    if conf["variant"] in _WITHOUT_PRETRAINING_CLASS:
+        weights = {name: tensor for name, tensor in weights.items() if name.startswith(("acoustic.", "ctc."))}
     audio = {
         "feature_extractor_type": "Wav2Vec2FeatureExtractor",
         "feature_size": 1,
@@ -189,13 +217,23 @@ def export_model(stored: StoredModel, folder: Path) -> None:
         if config["token_type"] == "bpe":
             write_file(folder / SENTENCEPIECE_FILES[0], Path(config["bpemodel"]).read_bytes())
     # transformers has no place for a decoder, a teacher or schedules, nor for a mask embedding that is never used.
-    weights = {name: tensor for name, tensor in weights.items() if name.startswith(("acoustic.", *_NAMES.values()))}
+    weights = {name: tensor for name, tensor in weights.items() if name.startswith(("acoustic.", *names.values()))}
     if not (theirs["mask_time_prob"] or theirs["mask_feature_prob"]):
         del weights["acoustic.encoder.mask_embedding"]
-    weights = split_attention(rename(weights, {ours: name for name, ours in _NAMES.items()}, "the model"))
+    weights = split_attention(rename(weights, {ours: name for name, ours in names.items()}, "the model"))
     write_weights(folder / "model.safetensors", weights)
     for name, content in files.items():
         write_file(folder / name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def _encoder_config(conf: dict[str, Any]) -> dict[str, Any]:
+    variant = conf["variant"]
+    if conf["adapter_size"] and not _has_room_for_adapters(conf):
+        raise UserError("--format hf has a place for adapters only with normalize_before, and not in WavLM")
+    if not conf["projection_norm"] and variant != "hubert":
+        raise UserError("--format hf has projection_norm false only for the variant hubert")
+    theirs = {key: conf[ours] for ours, (key, _) in (_SETTINGS | _VARIANT_SETTINGS[variant]).items()}
+    return {"model_type": variant, "adapter_attn_dim": conf["adapter_size"] or None} | theirs
 
 
 def _check_normalization(config: dict[str, Any]) -> None:
@@ -208,7 +246,7 @@ def _check_normalization(config: dict[str, Any]) -> None:
 
 def _recognizer_config(config: dict[str, Any], vocabulary: Vocabulary) -> dict[str, Any]:
     return {
-        "architectures": ["Wav2Vec2ForCTC"],
+        "architectures": [CLASS_NAMES[config["encoder_conf"]["variant"]] + "ForCTC"],
         "final_dropout": config["ctc_conf"]["dropout_rate"],
         "ctc_loss_reduction": config["model_conf"]["loss_reduction"],
         "vocab_size": len(vocabulary),
@@ -222,6 +260,6 @@ def _pretraining_config(config: dict[str, Any], has_quantizer: bool) -> dict[str
     # With masking off, transformers would discard the mask embedding that pretraining has learnt.
     theirs = {"mask_time_prob": config["encoder_conf"]["mask_time_prob"] or _SETTINGS["mask_time_prob"][1]}
     if not has_quantizer:
-        return theirs | {"architectures": ["Wav2Vec2Model"]}
+        return theirs | {"architectures": [CLASS_NAMES[config["encoder_conf"]["variant"]] + "Model"]}
     theirs |= {key: config["model_conf"][ours] for ours, (key, _) in _PRETRAINING_SETTINGS.items()}
     return theirs | {"architectures": ["Wav2Vec2ForPreTraining"]}

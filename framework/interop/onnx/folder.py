@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from framework.interop.onnx.graph_file import DATA_SUFFIX, GraphFile
 from framework.models.storage import StoredModel, write_model_folder
 from framework.utils.errors import UserError
-from framework.utils.files import write_file
 from framework.utils.lazy import require_extra
 
 if TYPE_CHECKING:
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 MAIN_GRAPH = "model"
 
 
-def write_exported(folder: Path, graphs: Mapping[str, bytes], non_graph_state: StoredModel) -> None:
+def write_exported(folder: Path, graphs: Mapping[str, GraphFile], non_graph_state: StoredModel) -> None:
     for name, graph in graphs.items():
-        write_file(folder / f"{name}.onnx", graph)
+        graph.write(folder, name)
     config = non_graph_state.config | {"exported_as": "onnx"}
     write_model_folder(folder, StoredModel(config, non_graph_state.weights))
 
@@ -32,8 +32,9 @@ def open_graph(stored: StoredModel) -> "OnnxAcoustic":
     return acoustic
 
 
-def _read(folder: Path, name: str) -> tuple[bytes, Path]:
+def _read(folder: Path, name: str) -> tuple[GraphFile | Path, Path]:
     path = folder / f"{name}.onnx"
     if not (name.isidentifier() and path.is_file()):  # never a path of the graph's choosing
         raise UserError(f"{folder} has no {name}.onnx. Export the model again.")
-    return path.read_bytes(), path
+    # ONNX Runtime finds external data by the graph's path.
+    return path if path.with_suffix(DATA_SUFFIX).exists() else GraphFile(path.read_bytes()), path

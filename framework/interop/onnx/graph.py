@@ -16,7 +16,6 @@ from framework.models.abs_model import AbsModel
 from framework.utils.errors import UserError, first_line
 
 _OPSET = 20
-_MAX_BYTES = 2_000_000_000  # an ONNX file is one protobuf message
 
 
 class OneClip(nn.Module):
@@ -90,9 +89,6 @@ def trace_part(module: Part, examples: Sequence[dict[str, Tensor]], name: str) -
 
 def _trace(module: OneClip | Part, example: dict[str, Tensor], free_axes: tuple, subject: str) -> onnx.ModelProto:
     """Parameters keep their names and shapes, and every dense layer is a Gemm node."""
-    size = sum(tensor.nbytes for tensor in module.state_dict().values())
-    if size > _MAX_BYTES:
-        raise UserError(f"the model has {size / 1e9:.1f} GB of weights, and an ONNX file holds at most 2 GB")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), torch.no_grad():

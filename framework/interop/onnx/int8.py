@@ -9,6 +9,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from framework.interop.onnx.graph_file import serialize
 from framework.interop.onnx.runtime import OnnxGraph
 from framework.models.storage import quantized
 
@@ -80,7 +81,7 @@ def _dense_inputs(model: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> dict[
     names = sorted({node.input[0] for node in model.graph.node if node.op_type == "Gemm"})
     probe = _copy(model)
     probe.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
-    outputs = OnnxGraph(probe.SerializeToString(), "the new graph").run(inputs)
+    outputs = OnnxGraph(serialize(probe, "probe"), "the new graph").run(inputs)
     return dict(zip(names, outputs[len(model.graph.output) :], strict=True))
 
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -10,7 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from framework.interop.onnx.graph_file import DATA_SUFFIX, GraphFile
 from framework.utils.errors import UserError, first_line
+
+_PROVIDERS = ["CPUExecutionProvider"]
 
 
 @contextmanager
@@ -26,10 +30,13 @@ class OnnxGraph(nn.Module):
 
     runs_in_chunks = False
 
-    def __init__(self, graph: bytes, source: object) -> None:
+    def __init__(self, graph: GraphFile | Path, source: object) -> None:
         super().__init__()
         self._graph, self._sessions, self._lock = graph, dict[int, onnxruntime.InferenceSession](), threading.Lock()
-        self.nbytes = len(graph)
+        if isinstance(graph, Path):
+            self.nbytes = sum(file.stat().st_size for file in (graph, graph.with_suffix(DATA_SUFFIX)) if file.exists())
+        else:
+            self.nbytes = len(graph)
         with _opening(source):
             self._input_names = [value.name for value in self.session.get_inputs()]
 
@@ -43,8 +50,16 @@ class OnnxGraph(nn.Module):
                 options.log_severity_level = 4  # errors arrive as exceptions
                 options.enable_mem_pattern = False  # it plans for one length, and no two clips share one
                 options.add_session_config_entry("session.force_spinning_stop", "1")  # they would slow the search
-                self._sessions[threads] = onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
+                self._sessions[threads] = self._new_session(options)
             return self._sessions[threads]
+
+    def _new_session(self, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
+        if isinstance(self._graph, Path):
+            return onnxruntime.InferenceSession(self._graph, options, _PROVIDERS)
+        if weights := self._graph.weights:
+            values = [onnxruntime.OrtValue.ortvalue_from_numpy(weight) for weight in weights.values()]
+            options.add_external_initializers(list(weights), values)
+        return onnxruntime.InferenceSession(self._graph.graph, options, _PROVIDERS)
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self.session.run(None, dict(zip(self._input_names, inputs, strict=True)))
@@ -59,7 +74,7 @@ class OnnxAcoustic(OnnxGraph):
 
     takes_channels = False
 
-    def __init__(self, graph: bytes, source: object) -> None:
+    def __init__(self, graph: GraphFile | Path, source: object) -> None:
         super().__init__(graph, source)
         self.subgraphs: dict[str, OnnxGraph] = {}  # whoever opens the export adds them
         with _opening(source):
