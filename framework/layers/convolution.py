@@ -1,4 +1,6 @@
-"""Convolutions over time on (B, T, C) tensors, each by the route that is quickest for its shape."""
+"""Convolutions on tensors with their channels last, each by the route that is quickest for its shape."""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -60,6 +62,34 @@ def _as_image(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, paddi
     image = x.unsqueeze(2).permute(0, 3, 1, 2)
     out = nn.functional.conv2d(image, weight.unsqueeze(3), bias, (stride, 1), (padding, 0), groups=groups)
     return out.permute(0, 2, 3, 1).squeeze(2)
+
+
+def convolve_planes(x: Tensor, conv: nn.Conv2d) -> Tensor:
+    """Apply a Conv2d of one group to (B, T, F, C). The result is (B, C, T, F), with its channels last in memory."""
+    image = x.permute(0, 3, 1, 2)
+    if conv.in_channels >= 128 and _learns_on_a_cpu(x, conv.weight):
+        return _WideConvolution.apply(image, conv.weight, conv.bias, conv.stride, conv.padding)
+    return conv(image)
+
+
+class _WideConvolution(torch.autograd.Function):
+    """Takes the weight's gradient channels first, where it needs half the time, and a few clips at once."""
+
+    @staticmethod
+    def forward(ctx: Any, image: Tensor, weight: Tensor, bias: Tensor, stride: Any, padding: Any) -> Tensor:
+        ctx.save_for_backward(image, weight)
+        ctx.geometry = stride, padding
+        return nn.functional.conv2d(image, weight, bias, stride, padding)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        image, weight = ctx.saved_tensors
+        of_weight = torch.zeros_like(weight)
+        for clips, gradients in zip(image.split(2), gradient.split(2), strict=True):
+            of_weight += nn.grad.conv2d_weight(clips.contiguous(), weight.shape, gradients.contiguous(), *ctx.geometry)
+        weight = weight.contiguous(memory_format=torch.channels_last)  # which gives the result its layout
+        of_image = nn.grad.conv2d_input(image.shape, weight, gradient, *ctx.geometry)
+        return of_image, of_weight, gradient.sum(dim=(0, 2, 3)), None, None
 
 
 def _as_products(x: Tensor, conv: nn.Conv1d) -> Tensor:

@@ -7,7 +7,7 @@ from framework.encoders.wav2vec2 import Wav2Vec2Encoder
 from framework.encoders.waveform_cnn import WaveformCNN
 from framework.frontends.log_mel import LogMel
 from framework.layers.attention import attend_aligned
-from framework.layers.convolution import convolve_frames
+from framework.layers.convolution import convolve_frames, convolve_in_chunks, convolve_planes, depthwise_convolution
 from framework.layers.convolutional_positions import ConvolutionalPositions
 from framework.layers.dropout import Dropout
 from framework.layers.normalize import GlobalMVN
@@ -94,6 +94,21 @@ def test_every_route_of_a_convolution_is_pytorchs(kernel, stride, padding, group
     conv = torch.nn.Conv1d(4, 4, kernel, stride, padding, groups=groups).double()
     x = torch.randn(2, frames, 4, dtype=torch.float64, requires_grad=True)
     assert_same_with_gradients(convolve_frames(x, conv), conv(x.mT).mT, [x, *conv.parameters()])
+
+
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(3, 2, 0), (5, (3, 2), 2)])
+def test_a_wide_convolution_of_planes_is_too(kernel, stride, padding):
+    conv = torch.nn.Conv2d(128, 3, kernel, stride, padding).double()
+    x = torch.randn(3, 8, 7, 128, dtype=torch.float64, requires_grad=True)
+    assert_same_with_gradients(convolve_planes(x, conv), conv(x.permute(0, 3, 1, 2)), [x, *conv.parameters()])
+
+
+def test_a_convolution_in_chunks_is_that_of_the_clip_up_to_each_chunks_end():
+    conv = depthwise_convolution(4, 7, "kernel").double()
+    x = torch.randn(2, 12, 4, dtype=torch.float64, requires_grad=True)
+    expected = torch.cat([conv(x[:, :end].mT).mT[:, -3:] for end in (3, 6, 9, 12)], dim=1)
+    ours = convolve_in_chunks(x, conv, None, torch.tensor([[2, 1, 0] * 4]))
+    assert_same_with_gradients(ours, expected, [x, *conv.parameters()])
 
 
 @pytest.mark.parametrize("frames", [3, 4, 5, 6, 7, 8, 9, 30])
