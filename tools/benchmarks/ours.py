@@ -45,11 +45,19 @@ def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
         yield train
 
 
-def classic(setting: Setting) -> Rounds:
-    conf = setting.work.shape | dict(classic=True, positions="relative", cnn_module_norm="batch")
+def _as_published(setting: Setting, encoder: str, **more: Any) -> Rounds:
+    conf = setting.work.shape | dict(classic=True, positions="relative", **more)
     conf["subsampling_channels"] = conf["output_size"]
     features = dict(frontend_conf=dict(dynamic_range=None), normalize="utterance_mvn", specaug_conf=SPECAUG)
-    return _training(setting, "asr", encoder_conf=conf, **features)
+    return _training(setting, "asr", encoder=encoder, encoder_conf=conf, **features)
+
+
+def classic(setting: Setting) -> Rounds:
+    return _as_published(setting, "conformer", cnn_module_norm="batch")
+
+
+def e_branchformer(setting: Setting) -> Rounds:
+    return _as_published(setting, "e_branchformer")
 
 
 def sanm(setting: Setting) -> Rounds:

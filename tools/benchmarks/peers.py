@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,14 +57,15 @@ def _training(
     yield train
 
 
-def espnet_model(shape: dict[str, Any], specaug: nn.Module | None) -> Any:
+def espnet_model(shape: dict[str, Any], specaug: nn.Module | None, encoder_class: Any = None) -> Any:
     from espnet2.asr.ctc import CTC
     from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
     from espnet2.asr.espnet_model import ESPnetASRModel
     from espnet2.asr.frontend.default import DefaultFrontend
     from espnet2.layers.utterance_mvn import UtteranceMVN
 
-    encoder = ConformerEncoder(80, **shape, rel_pos_type="latest", macaron_style=True)
+    encoder_class = encoder_class or partial(ConformerEncoder, macaron_style=True)
+    encoder = encoder_class(80, **shape, rel_pos_type="latest")
     return ESPnetASRModel(
         *(len(LETTERS), LETTERS, DefaultFrontend(win_length=400, hop_length=160), specaug),
         *(UtteranceMVN(norm_vars=True), None, encoder, None, None, CTC(len(LETTERS), encoder.output_size()), None),
@@ -75,13 +77,19 @@ def espnet_batch(clips: list[Clip]) -> Batch:
     return _padded(_read(clips), "speech", 0) | _labels(clips, -1)
 
 
-def espnet(setting: Setting) -> Rounds:
+def espnet(setting: Setting, encoder_class: Any = None) -> Rounds:
     from espnet2.asr.specaug.specaug import SpecAug
 
     masks = dict(num_freq_mask=MASKS["count"], freq_mask_width_range=(0, MASKS["bands"]))
     masks |= dict(num_time_mask=MASKS["count"], time_mask_width_range=(0, MASKS["frames"]))
-    model = espnet_model(setting.work.shape, SpecAug(False, **masks))
+    model = espnet_model(setting.work.shape, SpecAug(False, **masks), encoder_class)
     return _training(setting, model, espnet_batch, lambda batch: model(**batch)[0])
+
+
+def e_branchformer(setting: Setting) -> Rounds:
+    from espnet2.asr.encoder.e_branchformer_encoder import EBranchformerEncoder
+
+    return espnet(setting, EBranchformerEncoder)
 
 
 def funasr(setting: Setting) -> Rounds:

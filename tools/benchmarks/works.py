@@ -15,6 +15,8 @@ MASKS = dict(count=2, bands=27, frames=40)
 
 CONFORMER_9M = dict(output_size=144, attention_heads=4, linear_units=576, num_blocks=16, cnn_module_kernel=15)
 CONFORMER_46M = dict(output_size=256, attention_heads=4, linear_units=2048, num_blocks=17, cnn_module_kernel=15)
+E_BRANCHFORMER_9M: dict[str, Any] = dict(output_size=144, linear_units=576, cgmlp_linear_units=576, num_blocks=14)
+E_BRANCHFORMER_9M |= dict(use_ffn=True, macaron_ffn=True, merge_conv_kernel=31, attention_dropout_rate=0.1)
 SANM_9M = dict(output_size=256, attention_heads=4, linear_units=1024, num_blocks=11, attention_dropout_rate=0.1)
 # Wav2Vec2Config's keys. Layer drop would make one round's work differ from another's.
 BASE: dict[str, Any] = dict(layerdrop=0.0)
@@ -38,6 +40,14 @@ WORKS = {
     "cpu": {
         "conformer": Work(
             "train a 9M Conformer-CTC, same architecture", "ESPnet", "classic", "espnet", CONFORMER_9M, 3
+        ),
+        "e_branchformer": Work(
+            "train a 9M E-Branchformer-CTC, same architecture",
+            "ESPnet",
+            "e_branchformer",
+            "e_branchformer",
+            E_BRANCHFORMER_9M,
+            3,
         ),
         "sanm": Work("train a 9M SANM", "FunASR", "sanm", "funasr", SANM_9M, 5),
         "finetune": Work(
