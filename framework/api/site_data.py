@@ -6,7 +6,20 @@ from typing import Any
 
 from pypinyin.constants import PINYIN_DICT
 
-from framework.pronunciation.assessor import MAX_CHARACTERS, MAX_SECONDS, Assessor
+from framework.data import silence
+from framework.decoders import lattice
+from framework.inference.ctc.emissions import NEIGHBOURHOOD
+from framework.pronunciation import departures, evidence, timing, variants, verdicts
+from framework.pronunciation.assessor import (
+    MAX_CHARACTERS,
+    MAX_SECONDS,
+    MIN_FAMILY_SHARE,
+    SHORT_TEXT,
+    SURE_BLANK,
+    UNITS_A_DIGIT,
+    Assessor,
+)
+from framework.pronunciation.inventory import FURTHER_ERROR, MAX_ODDS
 from framework.text import (
     mandarin,
     mandarin_context,
@@ -77,4 +90,30 @@ def scoring_tables(assessor: Assessor) -> dict[str, Any]:
         "window": windows.size,
         "overlap": windows.overlap,
         "maxSeconds": MAX_SECONDS,
+        "silence": {
+            "marginSeconds": silence.MARGIN_SECONDS,
+            "blockFrames": silence.BLOCK_FRAMES,
+            "digitalSeconds": silence.DIGITAL_SILENCE_SECONDS,
+            "faint": silence.FAINT,
+            "faintSeconds": silence.FAINT_SECONDS,
+            "aboveNoiseDb": silence.ABOVE_NOISE_DB,
+            "belowPeakDb": silence.BELOW_PEAK_DB,
+            "steadyDb": silence.STEADY_DB,
+        },
+        "shortText": SHORT_TEXT,
+        "minFamilyShare": MIN_FAMILY_SHARE,
+        "sureBlank": SURE_BLANK,
+        "unitsADigit": UNITS_A_DIGIT,
+        "pairGain": evidence.PAIR_GAIN,
+        "tieBreak": evidence.TIE_BREAK,
+        "maxOdds": MAX_ODDS,
+        "furtherError": FURTHER_ERROR,
+        "unsureBelow": verdicts.UNSURE_BELOW,
+        "minReadingShare": variants.MIN_READING_SHARE,
+        "maxAbsence": departures.MAX_ABSENCE,
+        "maxReach": timing.MAX_REACH,
+        "quietDb": timing.QUIET_DB,
+        "negligible": lattice.NEGLIGIBLE,
+        "floor": lattice.FLOOR,
+        "neighbourhood": NEIGHBOURHOOD,
     }

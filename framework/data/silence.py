@@ -7,9 +7,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 MARGIN_SECONDS = 0.25  # of each pause, this much stays beside the speech on either side
 _FRAME_SECONDS = 0.01
-_BLOCK_FRAMES = 4  # whole encoder frames go or stay, so that what is left lies on the same frames as before
-_DIGITAL_SILENCE_SECONDS = 0.3
-_FAINT, _FAINT_SECONDS = 0.02, 1.5
+BLOCK_FRAMES = 4  # whole encoder frames go or stay, so that what is left lies on the same frames as before
+DIGITAL_SILENCE_SECONDS = 0.3
+FAINT, FAINT_SECONDS = 0.02, 1.5
+ABOVE_NOISE_DB, BELOW_PEAK_DB = 6, (35, 20)  # speech is so far above the noise, within these bounds
+STEADY_DB = 4
 
 
 @dataclass(frozen=True)
@@ -33,21 +35,21 @@ def frame_levels(samples: np.ndarray, rate: int) -> np.ndarray:
 
 def squeeze_silence(samples: np.ndarray, rate: int) -> Squeezed:
     """Remove digital silence and long, very quiet stretches altogether, and the middle of other pauses."""
-    block, size = _BLOCK_FRAMES * round(_FRAME_SECONDS * rate), np.abs(samples)
+    block, size = BLOCK_FRAMES * round(_FRAME_SECONDS * rate), np.abs(samples)
     keep = np.ones(len(samples), bool)
-    for start, end in _runs(size < 1e-6, _DIGITAL_SILENCE_SECONDS * rate):
+    for start, end in _runs(size < 1e-6, DIGITAL_SILENCE_SECONDS * rate):
         keep[start:end] = False
     rest = np.flatnonzero(keep)
     loud = np.sort(size)[-min(block, len(size))]  # what the loudest 40 ms reach, which a click does not set
-    for start, end in _runs(size[rest] < _FAINT * loud, _FAINT_SECONDS * rate):
+    for start, end in _runs(size[rest] < FAINT * loud, FAINT_SECONDS * rate):
         keep[rest[start : end - (end - start) % block]] = False
     origins = np.flatnonzero(keep) if keep.any() else np.arange(len(samples))
 
     levels = frame_levels(samples[origins], rate)
     peak = np.median(_sliding(levels, 7), axis=1).max()  # a median, so that a click does not set it
-    is_loud = levels >= np.clip(np.percentile(levels, 10) + 6, peak - 35, peak - 20)
+    is_loud = levels >= np.clip(np.percentile(levels, 10) + ABOVE_NOISE_DB, *(peak - db for db in BELOW_PEAK_DB))
     near_speech = _sliding(is_loud, round(MARGIN_SECONDS / _FRAME_SECONDS)).max(axis=1)
-    blocks = np.pad(near_speech, (0, -len(near_speech) % _BLOCK_FRAMES)).reshape(-1, _BLOCK_FRAMES).any(axis=1)
+    blocks = np.pad(near_speech, (0, -len(near_speech) % BLOCK_FRAMES)).reshape(-1, BLOCK_FRAMES).any(axis=1)
     origins = origins[np.repeat(blocks, block)[: len(origins)]]
     return Squeezed(samples[origins], origins, rate)
 
@@ -57,7 +59,7 @@ def is_steady(samples: np.ndarray, rate: int) -> bool:
     if len(samples) < 0.1 * rate:
         return True
     spreads = [np.ptp(np.percentile(frame_levels(x, rate), [3, 97])) for x in (samples, np.diff(samples))]
-    return bool(min(spreads) < 4)
+    return bool(min(spreads) < STEADY_DB)
 
 
 def _sliding(values: np.ndarray, reach: int) -> np.ndarray:

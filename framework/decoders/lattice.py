@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-_NEGLIGIBLE = 30.0  # log-probability below the best at which a frame can no longer be a place's edge
-_FLOOR = -60.0  # keeps cumulative sums of log-probabilities precise
+NEGLIGIBLE = 30.0  # log-probability below the best at which a frame can no longer be a place's edge
+FLOOR = -60.0  # keeps cumulative sums of log-probabilities precise
 
 
 def _stay(entry: np.ndarray, emit: np.ndarray) -> np.ndarray:
@@ -33,7 +33,7 @@ class Lattice:
 
     def __init__(self, log_probs: np.ndarray, tokens: Sequence[int], blank: int) -> None:
         # Relative to each frame's best label, so that numbers at different frames can be compared.
-        self.log_probs = np.maximum(log_probs - log_probs.max(axis=1, keepdims=True), _FLOOR).astype(np.float64)
+        self.log_probs = np.maximum(log_probs - log_probs.max(axis=1, keepdims=True), FLOOR).astype(np.float64)
         self.tokens = list(tokens)
         self.blank = blank
         self.before = _prefix_table(self.log_probs, self.tokens, blank)
@@ -45,8 +45,8 @@ class Lattice:
         previous = self.tokens[start - 1] if start else None
         following = self.tokens[end] if end < len(self.tokens) else None
         any_before, any_after = np.logaddexp(*before), np.logaddexp(*after)
-        first = int(np.argmax(any_before >= any_before.max() - _NEGLIGIBLE))
-        last = len(any_after) - 1 - int(np.argmax(any_after[::-1] >= any_after.max() - _NEGLIGIBLE))
+        first = int(np.argmax(any_before >= any_before.max() - NEGLIGIBLE))
+        last = len(any_after) - 1 - int(np.argmax(any_after[::-1] >= any_after.max() - NEGLIGIBLE))
         first, last = max(min(first, last) - 1, 0), min(max(first, last) + 1, len(self.log_probs))
 
         entry, leave = (
@@ -63,4 +63,4 @@ class Lattice:
             scores[self.blank] = any_before[-1]
         else:
             scores[self.blank] = np.logaddexp.reduce((before[0] if previous == following else any_before) + after[1])
-        return np.maximum(scores - np.logaddexp.reduce(scores), _FLOOR)
+        return np.maximum(scores - np.logaddexp.reduce(scores), FLOOR)

@@ -1,6 +1,6 @@
 """The object that ``framework.load`` returns for a pronunciation model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast, overload
 
@@ -16,11 +16,12 @@ from framework.inference.ctc.decoding import CTCDecoding
 from framework.inference.ctc.emissions import Emissions, Emitter, emit
 from framework.inference.recognizer import Recognizer
 from framework.models.pronunciation.ctc import METHODS, PronunciationModel
+from framework.pronunciation.departures import find_added, other_syllables
 from framework.pronunciation.evidence import Evidence
-from framework.pronunciation.inventory import Inventory
-from framework.pronunciation.results import Assessment, UnitResult, WordResult
+from framework.pronunciation.inventory import OMITTED, Inventory
+from framework.pronunciation.results import AddedUnit, Assessment, UnitResult, WordResult
 from framework.pronunciation.timing import unit_spans
-from framework.pronunciation.variants import choose_variants
+from framework.pronunciation.variants import choose_readings, choose_variants
 from framework.pronunciation.verdicts import Verdict, judge
 from framework.text.english import English, read_lexicon
 from framework.text.phonology import TargetWord, Unit, all_units
@@ -28,8 +29,10 @@ from framework.utils.errors import ClipError, UserError, first_few
 
 MAX_SECONDS = 120
 MAX_CHARACTERS = 2000
-_SHORT_TEXT = 4
-_UNITS_A_DIGIT = 5  # what a number with no sure reading may take to say; a letter takes about one
+SHORT_TEXT = 4
+MIN_FAMILY_SHARE = 0.5  # of a short text's initials and finals, heard as ones that learners confuse them with
+SURE_BLANK = 0.8
+UNITS_A_DIGIT = 5  # what a number with no sure reading may take to say; a letter takes about one
 
 
 @dataclass
@@ -97,7 +100,8 @@ class Assessor(Recognizer):
             raise UserError("assess takes the audio first, and then the text as a string")
         if len(text) > MAX_CHARACTERS:
             raise ClipError(f"the text has {len(text)} characters, and the limit is {MAX_CHARACTERS}")
-        words = self.model.phonology.read(text)
+        phonology = self.model.phonology
+        words = [word if word.units else phonology.guess(word) for word in phonology.read(text)]
         if not any(word.units for word in words):
             unknown = f": no pronunciation is known for {first_few([word.written for word in words])}" if words else ""
             raise ClipError(f"the text has nothing to score{unknown}")
@@ -131,6 +135,7 @@ class Assessor(Recognizer):
             text=text,
             duration=recording.duration,
             words=[],
+            added=[],
             unknown_words=unknown,
             ratings={},
         )
@@ -138,28 +143,42 @@ class Assessor(Recognizer):
             return result
         evidence = recording.evidence
         words = choose_variants(words, evidence)
-        known = [word for word in words if word.units]
-        units = all_units(known)
         if self.is_mismatch(words, recording):
             result["status"] = "mismatch"
             return result
 
-        marks = self.mark(known, recording, method)
-        said = [None if verdict.heard is None else self.inventory.id_of(verdict.heard) for verdict in marks.verdicts]
-        spans = unit_spans(evidence, evidence.match(units)[0], said, recording.audio, self.emitter.windows.stride)
-        unit_results = map(_unit_result, units, marks.verdicts, spans)
+        words = choose_readings(words, evidence)
+        units = all_units(words)
+        marks = self.mark([word for word in words if word.units], recording, method)
+        spans, result["added"] = self._locate(words, marks.verdicts, recording)
+        are_other = other_syllables(units, evidence, self.model.phonology)
+        unit_results = map(_unit_result, units, marks.verdicts, spans, are_other)
         word_marks = zip(marks.word_scores, marks.word_ratings, strict=True)
         for word in words:
             own = [next(unit_results) for _ in word.units]
             score, ratings = next(word_marks) if own else (None, {})
-            result["words"].append(_word_result(word.written, own, score, ratings))
+            result["words"].append(_word_result(word, own, score, ratings))
         _fill_unknown_times(result["words"], recording.duration)
         result.update({"status": "ok", "score": round(marks.score, 1), "ratings": marks.ratings})
         return result
 
+    def _locate(
+        self, words: list[TargetWord], verdicts: list[Verdict], recording: Recording
+    ) -> tuple[list[tuple[float, float]], list[AddedUnit]]:
+        """The times of the text's units, and the units that were added with theirs."""
+        evidence = recording.evidence
+        said = [None if verdict.heard is None else self.inventory.id_of(verdict.heard) for verdict in verdicts]
+        places = evidence.match(all_units(words))[0]
+        spans, unpaired = unit_spans(evidence, places, said, recording.audio, self.emitter.windows.stride)
+        added = []
+        for span, before_word in find_added(words, evidence, self.model.phonology):
+            heard, (start, end) = self.inventory.tokens[evidence.spans[span].token], unpaired[span]
+            added.append(AddedUnit(heard=heard, before_word=before_word, start=start, end=end))
+        return spans, added
+
     def has_units(self, evidence: Evidence) -> bool:
         # The blank can win every frame of a syllable whose probability is spread over many competitors.
-        return bool(evidence.spans) or float(np.exp(evidence.log_probs[:, self.inventory.blank].min())) < 0.8
+        return bool(evidence.spans) or float(np.exp(evidence.log_probs[:, self.inventory.blank].min())) < SURE_BLANK
 
     def is_mismatch(self, words: list[TargetWord], recording: Recording) -> bool:
         units, evidence = all_units(words), recording.evidence
@@ -169,7 +188,7 @@ class Assessor(Recognizer):
         if frames_for([unit.token for unit in units]) > len(evidence.log_probs):
             return True
         unknown = "".join(word.written for word in words if not word.units)
-        excused = sum(_UNITS_A_DIGIT if character.isdecimal() else 1 for character in unknown)
+        excused = sum(UNITS_A_DIGIT if character.isdecimal() else 1 for character in unknown)
         agreement = evidence.match(units, excused)[1]
         return self.is_another_text([word for word in words if word.units], recording, agreement)
 
@@ -178,13 +197,13 @@ class Assessor(Recognizer):
             return False
         # A learner can get every sound of a short word slightly wrong: she4 she4 for 谢谢.
         units, spans, family = all_units(words), recording.evidence.spans, self.model.phonology.family
-        if len(units) > _SHORT_TEXT or len(spans) != len(units):
+        if len(units) > SHORT_TEXT or len(spans) != len(units):
+            return True
+        if all(other_syllables(units, recording.evidence, self.model.phonology)):
             return True
         heard = (family(self.inventory.tokens[span.token]) for span in spans)
-        return (
-            float(np.mean([np.equal(family(unit.token), other) for unit, other in zip(units, heard, strict=True)]))
-            < 0.5
-        )
+        alike = [np.equal(family(unit.token), other) for unit, other in zip(units, heard, strict=True)]
+        return float(np.mean(alike)) < MIN_FAMILY_SHARE
 
     def judge_units(self, units: list[Unit], evidence: Evidence, method: str) -> list[Verdict]:
         calibration = self.model.calibration[METHODS.index(method)].cpu().numpy()
@@ -201,7 +220,9 @@ class Assessor(Recognizer):
         return Marks(verdicts, [float(own.mean()) for own in by_word], float(scores.mean()), [{} for _ in words], {})
 
 
-def _unit_result(unit: Unit, verdict: Verdict, span: tuple[float, float]) -> UnitResult:
+def _unit_result(unit: Unit, verdict: Verdict, span: tuple[float, float], is_other: bool) -> UnitResult:
+    if unit.is_guessed and verdict.errors and OMITTED not in verdict.errors:  # the guess may be what is wrong
+        verdict = replace(verdict, errors=[], is_doubtful=True)
     return UnitResult(
         expected=unit.token,
         heard=verdict.heard,
@@ -210,13 +231,25 @@ def _unit_result(unit: Unit, verdict: Verdict, span: tuple[float, float]) -> Uni
         end=span[1],
         errors=verdict.errors,
         verdict=verdict.label,
+        erhua=unit.is_erhua,
+        other_word=is_other and bool(verdict.errors) and verdict.heard is not None,
     )
 
 
-def _word_result(written: str, units: list[UnitResult], score: float | None, ratings: dict[str, float]) -> WordResult:
+def _word_result(
+    word: TargetWord, units: list[UnitResult], score: float | None, ratings: dict[str, float]
+) -> WordResult:
     timed = [unit for unit in units if unit["heard"] is not None] or units
     start, end = (timed[0]["start"], timed[-1]["end"]) if timed else (0.0, 0.0)
-    return WordResult(word=written, start=start, end=end, score=score and round(score, 1), units=units, ratings=ratings)
+    return WordResult(
+        word=word.written,
+        start=start,
+        end=end,
+        score=score and round(score, 1),
+        units=units,
+        ratings=ratings,
+        guessed=any(unit.is_guessed for unit in word.units),
+    )
 
 
 def _fill_unknown_times(words: list[WordResult], duration: float) -> None:

@@ -12,6 +12,8 @@ from framework.pronunciation.inventory import Inventory
 from framework.text.phonology import Unit
 
 MAX_BLANK_PROBABILITY = 0.7  # the frames method scores the frames below this
+# Any pair beats an omission plus an insertion, and a logarithm tells apart pairs that are both poor.
+PAIR_GAIN, TIE_BREAK = 1.3, 0.02
 
 
 class Evidence:
@@ -45,6 +47,10 @@ class Evidence:
         ends = [*(span.start for span in spans[1:]), spans[-1].end]
         return np.array([self._frame_average(span.start, end) for span, end in zip(spans, ends, strict=True)])
 
+    def absence(self, span: int) -> float:
+        """The probability that nothing was said where this token was heard."""
+        return float(np.exp(self._competitors_at(span, span + 1)[self.inventory.blank]))
+
     def match(self, units: Sequence[Unit], excused: int = 0) -> tuple[list[tuple[int, int]], float]:
         """Pair the units with heard tokens, in order.
 
@@ -54,8 +60,7 @@ class Evidence:
         right = np.array([self.inventory.right_in(unit) for unit in units], np.float32)  # (units, aspects, vocabulary)
         shared = right @ self.peaks.T  # (units, aspects, heard)
         likeness = np.einsum("uah,a->uh", shared, self.inventory.weights)
-        # Any pair beats an omission plus an insertion. The logarithm tells apart pairs that are both poor.
-        gains = 1.3 + likeness + 0.02 * np.log(shared + 1e-6).mean(axis=1)
+        gains = PAIR_GAIN + likeness + TIE_BREAK * np.log(shared + 1e-6).mean(axis=1)
         best = np.zeros((len(units) + 1, len(self.spans) + 1))
         for row, gain in enumerate(gains):
             best[row + 1, 1:] = np.maximum.accumulate(np.maximum(best[row, 1:], best[row, :-1] + gain))

@@ -9,7 +9,7 @@ from framework.utils.errors import ClipError
 OMITTED = "omitted"
 MAX_ODDS = 20.0
 # A speaker is trying to say the text, so in judging one aspect, competitors that are also wrong in another count less.
-_FURTHER_ERROR = 0.25
+FURTHER_ERROR = 0.25
 
 
 class Inventory:
@@ -42,7 +42,7 @@ class Inventory:
         probabilities, right = np.exp(competitors), self.right_in(unit)
         said = probabilities * self.is_unit
         has_other_error = (~right).sum(axis=0) > ~right
-        weighted = said * np.where(has_other_error & (method == "alignments"), _FURTHER_ERROR, 1)
+        weighted = said * np.where(has_other_error & (method == "alignments"), FURTHER_ERROR, 1)
         for_it = np.append((weighted * right).sum(axis=1), said.sum())
         against = np.append((weighted * ~right).sum(axis=1), probabilities[self.blank])
         return (np.log(for_it + 1e-30) - np.log(against + 1e-30)).clip(-MAX_ODDS, MAX_ODDS)

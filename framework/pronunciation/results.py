@@ -11,6 +11,8 @@ class UnitResult(TypedDict):
     end: float
     errors: list[str]
     verdict: str  # good, unsure or wrong
+    erhua: bool  # the syllable ends in the suffix r, which `expected` leaves out
+    other_word: bool  # so unlike the expected syllable that its errors say nothing about the speaker's sounds
 
 
 class WordResult(TypedDict):
@@ -20,6 +22,14 @@ class WordResult(TypedDict):
     score: float | None  # None for a word whose pronunciation is not known
     units: list[UnitResult]
     ratings: dict[str, float]  # on the experts' scale, from a model that has learnt it
+    guessed: bool  # no dictionary has its pronunciation
+
+
+class AddedUnit(TypedDict):
+    heard: str
+    before_word: int  # an index into the words, or their number at the end of the text
+    start: float
+    end: float
 
 
 class Assessment(TypedDict):
@@ -29,5 +39,6 @@ class Assessment(TypedDict):
     text: str
     duration: float
     words: list[WordResult]
+    added: list[AddedUnit]
     unknown_words: list[str]
     ratings: dict[str, float]

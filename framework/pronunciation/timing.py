@@ -9,35 +9,40 @@ from framework.decoders.viterbi import forced_align
 from framework.pronunciation.evidence import Evidence
 
 _LEVELS_A_SECOND = 100
-_MAX_REACH = 60  # level frames that a unit may extend on either side of its spike
-_QUIET_DB = 25  # below the unit's own level
+MAX_REACH = 60  # level frames that a unit may extend on either side of its spike
+QUIET_DB = 25  # below the unit's own level
+
+Span = tuple[float, float]  # seconds in the original audio
 
 
 def unit_spans(
     evidence: Evidence, places: Sequence[tuple[int, int]], said: Sequence[int | None], audio: Squeezed, stride: int
-) -> list[tuple[float, float]]:
-    """Seconds in the original audio for each unit, given the token said for it. An omitted unit has no length."""
+) -> tuple[list[Span], dict[int, Span]]:
+    """The span of each unit, given the token said for it, and by its number that of each heard token with no unit.
+
+    An omitted unit has no length.
+    """
     # Align all that was said, so that an added word does not become part of a unit.
     tokens: list[int] = []
-    positions, consumed = [], 0
-    for (start, end), token in zip(places, said, strict=True):
-        tokens += [span.token for span in evidence.spans[consumed:start]]
+    positions, unpaired, consumed = [], {}, 0
+    for (start, end), token in [*zip(places, said, strict=True), ((len(evidence.spans), 0), None)]:
+        for number in range(consumed, start):
+            unpaired[number] = len(tokens)
+            tokens.append(evidence.spans[number].token)
         positions.append(None if token is None else len(tokens))
         tokens += [] if token is None else [token]
         consumed = end
-    tokens += [span.token for span in evidence.spans[consumed:]]
     scale = stride / audio.rate * _LEVELS_A_SECOND
     levels = frame_levels(audio.samples, audio.rate)
     spikes = np.array([(s.start, s.end) for s in forced_align([evidence.log_probs], tokens, evidence.inventory.blank)])
     extents = _widen(np.minimum(spikes * scale, len(levels) - 1).astype(int), levels, _cuts(audio))
+    times = [audio.original_span(start / _LEVELS_A_SECOND, end / _LEVELS_A_SECOND) for start, end in extents]
 
-    spans: list[tuple[float, float]] = []
-    for position in positions:
-        if position is None:
-            spans.append((spans[-1][1],) * 2 if spans else (0.0, 0.0))
-        else:
-            spans.append(audio.original_span(*(edge / _LEVELS_A_SECOND for edge in extents[position])))
-    return spans
+    spans: list[Span] = []
+    for position in positions[: len(places)]:
+        reached = spans[-1][1] if spans else 0.0
+        spans.append((reached, reached) if position is None else times[position])
+    return spans, {number: times[position] for number, position in unpaired.items()}
 
 
 def _cuts(audio: Squeezed) -> np.ndarray:
@@ -56,8 +61,8 @@ def _widen(spikes: np.ndarray, levels: np.ndarray, cuts: np.ndarray) -> list[tup
     borders.append(len(levels))
     extents = []
     for (start, end), left, right in zip(spikes, borders, borders[1:], strict=False):
-        left, right = max(left, start - _MAX_REACH), max(min(right, end + _MAX_REACH), start + 1)
-        loud = left + np.flatnonzero(levels[left:right] >= levels[left:right].max() - _QUIET_DB)
+        left, right = max(left, start - MAX_REACH), max(min(right, end + MAX_REACH), start + 1)
+        loud = left + np.flatnonzero(levels[left:right] >= levels[left:right].max() - QUIET_DB)
         loudest = left + int(levels[left:right].argmax())
         extents.append((max([loud[0], *cuts[cuts <= loudest]]), min([loud[-1] + 1, *cuts[cuts > loudest]])))
     return extents

@@ -63,6 +63,7 @@ class English(Phonology):
 
     aspects = {"substituted": 1.0}
     language = "en"
+    shortest_addition = 3
 
     def __init__(self) -> None:
         self.lexicon: Lexicon = {}

@@ -16,6 +16,7 @@ class Unit:
     also_right: frozenset[str] = frozenset()  # where native speakers differ
     stress: int = 0
     is_erhua: bool = False  # a Mandarin syllable that ends in the suffix r
+    is_guessed: bool = False  # from the spelling, since no dictionary has its word
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Phonology(Tokenizer):
     # The ways in which a unit can be wrong, besides being omitted, and how much each says about which unit it is.
     aspects: dict[str, float]
     language: str
+    shortest_addition = 1  # fewer added units in a row are not worth a mention
 
     @abstractmethod
     def read(self, text: str) -> list[TargetWord]: ...
@@ -50,6 +52,10 @@ class Phonology(Tokenizer):
     def family(self, token: str) -> tuple[str, ...]:
         """Like ``parts``, but the same for sounds that learners confuse."""
         return self.parts(token)
+
+    def guess(self, word: TargetWord) -> TargetWord:
+        """An unknown word with a pronunciation that is good enough to score by, though not to train on."""
+        return word
 
     def tokenize(self, text: str) -> list[str]:
         words = self.read(text)

@@ -16,7 +16,7 @@ from framework.models.storage import quantized, read_weights, write_weights
 from framework.pronunciation.display import format_assessment
 from helpers import RATE, ROOT, run, write_files, write_wav
 
-KEYS = {"id", "status", "score", "text", "duration", "words", "unknown_words", "ratings"}
+KEYS = {"id", "status", "score", "text", "duration", "words", "added", "unknown_words", "ratings"}
 TIME = np.arange(3 * RATE) / RATE
 HISS = np.random.default_rng(0).normal(0, 0.1, len(TIME))
 NOT_SPEECH = {

@@ -16,7 +16,7 @@ from framework.models.asr import ASRModel
 from framework.utils.errors import ClipError
 
 NEVER = -1e4
-_NEIGHBOURHOOD = 12  # frames on either side of a cut in which two windows should agree
+NEIGHBOURHOOD = 12  # frames on either side of a cut in which two windows should agree
 _SPEECH_MARGIN_SECONDS = 1.5  # a model may put a token well before or after its sound
 # The mean probability that tokens need where no speech was detected, at a doubtful sound without voice, and with it.
 _SURE, _LIKELY, _PLAUSIBLE = 0.9, 0.85, 0.55
@@ -128,8 +128,8 @@ def best_cut(left: Emissions, right: Emissions, blank: int) -> int:
     if count < 4:
         return count // 2
     first, second = np.exp(left.log_probs), np.exp(right.log_probs)
-    kernel = np.bartlett(2 * _NEIGHBOURHOOD + 3)
-    disagreement = np.convolve(np.abs(first - second).sum(axis=1), kernel)[_NEIGHBOURHOOD + 1 :][:count]
+    kernel = np.bartlett(2 * NEIGHBOURHOOD + 3)
+    disagreement = np.convolve(np.abs(first - second).sum(axis=1), kernel)[NEIGHBOURHOOD + 1 :][:count]
     off_centre = np.abs(np.arange(count) / count - 0.5)
     cost = disagreement + 0.1 * (2 - first[:, blank] - second[:, blank]) + 0.1 * off_centre
     return int(np.argmin(np.where(off_centre <= 0.3, cost, np.inf)))

@@ -48,6 +48,17 @@ export interface ReadingTables {
   maxCharacters: number;
 }
 
+export interface SilenceTables {
+  marginSeconds: number;
+  blockFrames: number;
+  digitalSeconds: number;
+  faint: number;
+  faintSeconds: number;
+  aboveNoiseDb: number;
+  belowPeakDb: [most: number, least: number];
+  steadyDb: number;
+}
+
 export interface ScoringTables {
   tokens: string[];
   blank: number;
@@ -63,6 +74,24 @@ export interface ScoringTables {
   window: number;
   overlap: number;
   maxSeconds: number;
+  silence: SilenceTables;
+  // Constants that are explained where framework/api/site_data.py takes them from.
+  shortText: number;
+  minFamilyShare: number;
+  sureBlank: number;
+  unitsADigit: number;
+  pairGain: number;
+  tieBreak: number;
+  maxOdds: number;
+  furtherError: number;
+  unsureBelow: number;
+  minReadingShare: number;
+  maxAbsence: number;
+  maxReach: number;
+  quietDb: number;
+  negligible: number;
+  floor: number;
+  neighbourhood: number;
 }
 
 export interface Asset {
@@ -117,7 +146,11 @@ export interface Verdict {
 }
 
 export interface UnitResult extends Verdict {
+  /** Of a character's readings that pass, the one that was said. */
   expected: string;
+  isErhua: boolean;
+  /** Another syllable altogether was said: its errors deserve no hint, and are no weak sounds. */
+  isOtherWord: boolean;
   /** Initial, final and tone. */
   expectedParts: string[];
   heardParts: string[] | null;
@@ -131,4 +164,6 @@ export interface Assessment {
   status: "ok" | "no_speech" | "mismatch";
   score: number;
   words: { written: string; unit: UnitResult | null }[];
+  /** Syllables that were said and are not in the text. beforeWord is the number of words for one at the end. */
+  added: { heard: string; beforeWord: number; start: number; end: number }[];
 }

@@ -1,12 +1,9 @@
 // Shortening silences, as framework/data/silence.py does.
 
+/** @import { SilenceTables } from "../types.js" */
 import { clamp, max, mean, percentile, range } from "../numeric.js";
 
 export const LEVELS_A_SECOND = 100;
-const MARGIN_FRAMES = 25;
-const BLOCK_FRAMES = 4;
-const DIGITAL_SILENCE_SECONDS = 0.3;
-const [FAINT, FAINT_SECONDS] = [0.02, 1.5];
 
 /** @typedef {{samples: Float32Array, origins: Int32Array, rate: number}} Squeezed origins: each sample's old index */
 
@@ -25,33 +22,39 @@ export function frameLevels(samples, rate) {
   return sliding(power, 1, (near) => 10 * Math.log10(mean(near) + 1e-12));
 }
 
-/** @param {Float32Array} samples @param {number} rate @returns {Squeezed} */
-export function squeezeSilence(samples, rate) {
-  const block = BLOCK_FRAMES * Math.round(rate / LEVELS_A_SECOND);
+/** @param {Float32Array} samples @param {number} rate @param {SilenceTables} tables @returns {Squeezed} */
+export function squeezeSilence(samples, rate, tables) {
+  const { blockFrames, belowPeakDb } = tables;
+  const block = blockFrames * Math.round(rate / LEVELS_A_SECOND);
   const [size, all] = [samples.map(Math.abs), new Int32Array(samples.length).map((_, index) => index)];
   const loud = size.slice().sort()[Math.max(size.length - block, 0)];
-  const sounding = withoutRuns(all, (index) => size[index] < 1e-6, DIGITAL_SILENCE_SECONDS * rate, 1);
-  const audible = withoutRuns(sounding, (index) => size[index] < FAINT * loud, FAINT_SECONDS * rate, block);
+  const sounding = withoutRuns(all, (index) => size[index] < 1e-6, tables.digitalSeconds * rate, 1);
+  const audible = withoutRuns(
+    sounding,
+    (index) => size[index] < tables.faint * loud,
+    tables.faintSeconds * rate,
+    block,
+  );
   const rest = audible.length ? audible : all;
 
   const levels = frameLevels(take(samples, rest), rate);
   const peak = max(sliding(levels, 7, (near) => percentile(near, 50)));
-  const threshold = clamp(percentile(levels, 10) + 6, peak - 35, peak - 20);
-  const nearby = sliding(levels, MARGIN_FRAMES, max);
-  const stays = range(Math.ceil(levels.length / BLOCK_FRAMES)).map(
-    (index) => max(nearby.slice(index * BLOCK_FRAMES, (index + 1) * BLOCK_FRAMES)) >= threshold,
+  const threshold = clamp(percentile(levels, 10) + tables.aboveNoiseDb, peak - belowPeakDb[0], peak - belowPeakDb[1]);
+  const nearby = sliding(levels, Math.round(tables.marginSeconds * LEVELS_A_SECOND), max);
+  const stays = range(Math.ceil(levels.length / blockFrames)).map(
+    (index) => max(nearby.slice(index * blockFrames, (index + 1) * blockFrames)) >= threshold,
   );
   const origins = rest.filter((_, index) => stays[Math.floor(index / block)]);
   return { samples: take(samples, origins), origins, rate };
 }
 
-/** True for silence, hum and hiss. @param {Squeezed} audio */
-export function isSteady({ samples, rate }) {
+/** True for silence, hum and hiss. @param {Squeezed} audio @param {SilenceTables} tables */
+export function isSteady({ samples, rate }, { steadyDb }) {
   if (samples.length < 0.1 * rate) return true;
   const differences = samples.subarray(1).map((value, index) => value - samples[index]);
   return [samples, differences]
     .map((signal) => frameLevels(signal, rate))
-    .some((levels) => percentile(levels, 97) - percentile(levels, 3) < 4);
+    .some((levels) => percentile(levels, 97) - percentile(levels, 3) < steadyDb);
 }
 
 /** @param {Float32Array} samples @param {Int32Array} indices */

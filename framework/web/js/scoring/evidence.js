@@ -3,6 +3,7 @@
 /** @import { Span, Unit } from "../types.js" */
 /** @import { Inventory } from "./inventory.js" */
 import { argmax, clamp, mean, sum } from "../numeric.js";
+import { Lattice } from "./lattice.js";
 
 export class Evidence {
   /** @param {Float32Array[]} logProbs @param {Inventory} inventory */
@@ -10,6 +11,13 @@ export class Evidence {
     this.logProbs = logProbs;
     this.inventory = inventory;
     this.spans = withoutSplits(greedySearch(logProbs, inventory.blank), inventory);
+    this.lattice = new Lattice(
+      logProbs,
+      this.spans.map(({ token }) => token),
+      inventory.tables,
+    );
+    /** @type {Map<string, Float64Array>} */
+    this.known = new Map();
     /** For each heard token at its strongest frame, and each aspect, the probability of each value. */
     this.peaks = this.spans.map(({ token, start, end }) => {
       const frames = logProbs.slice(start, end);
@@ -27,11 +35,24 @@ export class Evidence {
     });
   }
 
+  /** Log-posteriors of each token in place of these heard ones. @param {number} start @param {number} end */
+  competitors(start, end) {
+    const found = this.known.get(`${start} ${end}`) ?? this.lattice.competitors(start, end);
+    this.known.set(`${start} ${end}`, found);
+    return found;
+  }
+
+  /** The probability that nothing was said where this token was heard. @param {number} span */
+  absence(span) {
+    return Math.exp(this.competitors(span, span + 1)[this.inventory.blank]);
+  }
+
   /**
    * Each unit's range among the spans, which is empty if it has no partner, and the agreement from 0 to 1.
    * @param {Unit[]} units @param {number} excused extra heard tokens that do not count against the agreement
    */
   match(units, excused) {
+    const { pairGain, tieBreak } = this.inventory.tables;
     const count = this.spans.length;
     const best = [new Float64Array(count + 1)];
     const likeness = units.map((unit, row) => {
@@ -41,7 +62,7 @@ export class Evidence {
       return this.peaks.map((peak, heard) => {
         const shared = accepted.map((values, aspect) => sum([...values].map((value) => peak[aspect].get(value) ?? 0)));
         const alike = sum(shared.map((share, aspect) => share * this.inventory.weights[aspect]));
-        const gain = Math.fround(1.3 + alike + 0.02 * mean(shared.map((share) => Math.log(share + 1e-6))));
+        const gain = Math.fround(pairGain + alike + tieBreak * mean(shared.map((share) => Math.log(share + 1e-6))));
         own[heard + 1] = Math.max(own[heard], above[heard + 1], above[heard] + gain);
         return alike;
       });

@@ -4,12 +4,11 @@
 import { clamp } from "../numeric.js";
 import { Problem } from "../problem.js";
 
-const MAX_ODDS = 20;
-const FURTHER_ERROR = 0.25;
-
 export class Inventory {
   /** @param {ScoringTables} tables */
-  constructor({ tokens, blank, parts, weights }) {
+  constructor(tables) {
+    const { tokens, blank, parts, weights } = tables;
+    this.tables = tables;
     this.tokens = tokens;
     this.blank = blank;
     this.weights = weights;
@@ -49,17 +48,18 @@ export class Inventory {
    */
   odds(differences, competitors) {
     const [right, wrong] = [this.weights.map(() => 0), this.weights.map(() => 0)];
+    const { furtherError, maxOdds } = this.tables;
     let said = 0;
     differences.forEach((differs, id) => {
       if (!this.isUnit[id]) return;
       const [probability, errors] = [Math.exp(competitors[id]), differs.filter(Boolean).length];
       said += probability;
       differs.forEach((isWrong, aspect) => {
-        (isWrong ? wrong : right)[aspect] += probability * (errors > Number(isWrong) ? FURTHER_ERROR : 1);
+        (isWrong ? wrong : right)[aspect] += probability * (errors > Number(isWrong) ? furtherError : 1);
       });
     });
     right.push(said);
     wrong.push(Math.exp(competitors[this.blank]));
-    return right.map((value, index) => clamp(Math.log((value + 1e-30) / (wrong[index] + 1e-30)), -MAX_ODDS, MAX_ODDS));
+    return right.map((value, index) => clamp(Math.log((value + 1e-30) / (wrong[index] + 1e-30)), -maxOdds, maxOdds));
   }
 }

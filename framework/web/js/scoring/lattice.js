@@ -1,9 +1,7 @@
-// CTC likelihoods of a token sequence with one place changed: framework/pronunciation/lattice.py.
+// CTC likelihoods of a token sequence with one place changed: framework/decoders/lattice.py.
 
+/** @import { ScoringTables } from "../types.js" */
 import { logAdd, logSum, max } from "../numeric.js";
-
-const NEGLIGIBLE = 30;
-const FLOOR = -60;
 
 /** @typedef {{inBlank: Float64Array, inToken: Float64Array}} Ending log-probabilities after each number of frames */
 
@@ -31,11 +29,13 @@ function prefixTable(frames, tokens, blank) {
 const either = ({ inBlank, inToken }) => inBlank.map((value, t) => logAdd(value, inToken[t]));
 
 export class Lattice {
-  /** @param {Float32Array[]} logProbs @param {number[]} tokens @param {number} blank */
-  constructor(logProbs, tokens, blank) {
+  /** @param {Float32Array[]} logProbs @param {number[]} tokens @param {ScoringTables} tables */
+  constructor(logProbs, tokens, { blank, floor, negligible }) {
+    this.floor = floor;
+    this.negligible = negligible;
     this.frames = logProbs.map((frame) => {
       const best = max(frame);
-      return frame.map((value) => Math.max(value - best, FLOOR));
+      return frame.map((value) => Math.max(value - best, floor));
     });
     this.tokens = tokens;
     this.blank = blank;
@@ -53,7 +53,7 @@ export class Lattice {
     const [before, after] = [this.before[start], this.after[end]];
     const [previous, following] = [this.tokens[start - 1], this.tokens[end]];
     const [anyBefore, anyAfter] = [either(before), either(after)];
-    const [floorBefore, floorAfter] = [max(anyBefore) - NEGLIGIBLE, max(anyAfter) - NEGLIGIBLE];
+    const [floorBefore, floorAfter] = [max(anyBefore) - this.negligible, max(anyAfter) - this.negligible];
     const edges = [
       anyBefore.findIndex((value) => value >= floorBefore),
       anyAfter.findLastIndex((value) => value >= floorAfter),
@@ -76,6 +76,6 @@ export class Lattice {
     const joined = (previous === following ? before.inBlank : anyBefore).map((value, t) => value + after.inToken[t]);
     scores[this.blank] = following === undefined ? anyBefore[this.frames.length] : logSum(joined);
     const total = logSum(scores);
-    return scores.map((score) => Math.max(score - total, FLOOR));
+    return scores.map((score) => Math.max(score - total, this.floor));
   }
 }

@@ -1,50 +1,60 @@
 // Where each syllable lies in the recording: framework/pronunciation/timing.py.
 
 /** @import { Squeezed } from "../audio/silence.js" */
+/** @import { ScoringTables } from "../types.js" */
 /** @import { Evidence } from "./evidence.js" */
 import { frameLevels, LEVELS_A_SECOND } from "../audio/silence.js";
 import { argmax, clamp, range } from "../numeric.js";
 import { Problem } from "../problem.js";
 
-const MAX_REACH = 60;
-const QUIET_DB = 25;
-
 /**
  * Seconds in the original audio for each unit, given the token said for it. An omitted unit has no length.
+ * Likewise, by its number, for each heard token with no unit.
  * @param {Evidence} evidence @param {[number, number][]} places @param {(number | null)[]} said
- * @param {Squeezed} audio @param {number} stride
+ * @param {Squeezed} audio
  */
-export function unitSpans(evidence, places, said, audio, stride) {
+export function unitSpans(evidence, places, said, audio) {
+  const { tables } = evidence.inventory;
   const heard = evidence.spans.map(({ token }) => token);
   /** @type {number[]} */
   const tokens = [];
+  /** @type {Map<number, number>} */
+  const unpaired = new Map();
   let consumed = 0;
+  const addUpTo = (/** @type {number} */ end) => {
+    for (; consumed < end; consumed++) unpaired.set(consumed, tokens.push(heard[consumed]) - 1);
+  };
   const positions = places.map(([start, end], index) => {
-    tokens.push(...heard.slice(consumed, start));
+    addUpTo(start);
     consumed = end;
     return said[index] === null ? null : tokens.push(said[index]) - 1;
   });
-  tokens.push(...heard.slice(consumed));
+  addUpTo(heard.length);
 
   const { origins, rate } = audio;
   const levels = frameLevels(audio.samples, rate);
-  const scale = (stride / rate) * LEVELS_A_SECOND;
+  const scale = (tables.stride / rate) * LEVELS_A_SECOND;
   const spikes = align(evidence.logProbs, tokens, evidence.inventory.blank).map((edges) =>
     edges.map((edge) => Math.floor(Math.min(edge * scale, levels.length - 1))),
   );
   const cuts = [];
   for (let i = 1; i < origins.length; i++) if (origins[i] - origins[i - 1] > 1) cuts.push((i * LEVELS_A_SECOND) / rate);
-  const extents = widen(spikes, levels, cuts);
+  const extents = widen(spikes, levels, cuts, tables);
 
-  let reached = 0;
-  return positions.map((position) => {
-    if (position === null) return { start: reached, end: reached };
-    const [first, last] = extents[position].map((edge, isEnd) =>
+  const times = extents.map((extent) => {
+    const [first, last] = extent.map((edge, isEnd) =>
       clamp(Math.round((edge / LEVELS_A_SECOND) * rate) - isEnd, 0, origins.length - 1),
     );
-    reached = origins[Math.max(first, last)] / rate;
-    return { start: origins[first] / rate, end: reached };
+    return { start: origins[first] / rate, end: origins[Math.max(first, last)] / rate };
   });
+
+  let reached = 0;
+  const spans = positions.map((position) => {
+    if (position === null) return { start: reached, end: reached };
+    reached = times[position].end;
+    return times[position];
+  });
+  return { spans, unpaired: Object.fromEntries([...unpaired].map(([number, position]) => [number, times[position]])) };
 }
 
 /** Each token's frames on the best CTC path. @param {Float32Array[]} logProbs @param {number[]} tokens @param {number} blank */
@@ -72,9 +82,9 @@ function align(logProbs, tokens, blank) {
 
 /**
  * Neighbours meet at the deepest fall in level between their spikes, and no unit reaches into a pause.
- * @param {number[][]} spikes @param {number[]} levels @param {number[]} cuts
+ * @param {number[][]} spikes @param {number[]} levels @param {number[]} cuts @param {ScoringTables} tables
  */
-function widen(spikes, levels, cuts) {
+function widen(spikes, levels, cuts, { maxReach, quietDb }) {
   const between = spikes.slice(1).map(([following], index) => {
     const [start, end] = spikes[index];
     const first = Math.min(Math.max(end, start + 1), following);
@@ -87,10 +97,10 @@ function widen(spikes, levels, cuts) {
   });
   const borders = [0, ...between, levels.length];
   return spikes.map(([start, end], index) => {
-    const left = Math.max(borders[index], start - MAX_REACH);
-    const own = levels.slice(left, Math.max(Math.min(borders[index + 1], end + MAX_REACH), start + 1));
+    const left = Math.max(borders[index], start - maxReach);
+    const own = levels.slice(left, Math.max(Math.min(borders[index + 1], end + maxReach), start + 1));
     const peak = argmax(own);
-    const loud = range(own.length).filter((frame) => own[frame] >= own[peak] - QUIET_DB);
+    const loud = range(own.length).filter((frame) => own[frame] >= own[peak] - quietDb);
     return [
       Math.max(left + loud[0], ...cuts.filter((cut) => cut <= left + peak)),
       Math.min(left + loud[loud.length - 1] + 1, ...cuts.filter((cut) => cut > left + peak)),

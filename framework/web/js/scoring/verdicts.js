@@ -4,13 +4,11 @@
 /** @import { Inventory } from "./inventory.js" */
 import { argmax, range } from "../numeric.js";
 
-const UNSURE_BELOW = 50;
-
 /**
  * @param {Unit} unit @param {Float64Array} competitors @param {Inventory} inventory @param {ScoringTables} tables
  * @returns {Verdict}
  */
-export function judge(unit, competitors, inventory, { calibration, errorNames }) {
+export function judge(unit, competitors, inventory, { calibration, errorNames, unsureBelow }) {
   const differences = inventory.differences(unit);
   const odds = inventory.odds(differences, competitors);
   const weakest = Math.min(...calibration.map(([slope, intercept], index) => slope * odds[index] + intercept));
@@ -21,7 +19,7 @@ export function judge(unit, competitors, inventory, { calibration, errorNames })
     return { heard: null, score, errors: ["omitted"], verdict: "wrong" };
   }
 
-  const verdict = errors.length ? "wrong" : score < UNSURE_BELOW ? "unsure" : "good";
+  const verdict = errors.length ? "wrong" : score < unsureBelow ? "unsure" : "good";
   let candidates = range(competitors.length).filter((id) => inventory.isUnit[id]);
   if (verdict === "good") candidates = inventory.acceptedIds(unit);
   if (verdict === "wrong") {
