@@ -23,8 +23,8 @@ def compute_in_int8(model: onnx.ModelProto, parameters: set[str], inputs: Sequen
 
     The ``inputs`` show how the values that each layer reads are spread.
     """
-    graph, constants = _copy(model), _Constants(model.graph)
     samples, normalized, nodes = _dense_inputs(model, inputs), _normalized(model.graph), []
+    graph, constants = _copy(model), _Constants(model.graph)
     for node in model.graph.node:
         options = {option.name: helper.get_attribute_value(option) for option in node.attribute}
         is_dense = node.op_type == "Gemm" and options.get("transB") and not options.get("transA")
@@ -79,10 +79,12 @@ def _normalized(graph: onnx.GraphProto) -> set[str]:
 def _dense_inputs(model: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
     """A (frames, inputs) sample of what each dense layer reads."""
     names = sorted({node.input[0] for node in model.graph.node if node.op_type == "Gemm"})
-    probe = _copy(model)
-    probe.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
-    outputs = OnnxGraph(serialize(probe, "probe"), "the new graph").run(inputs)
-    return dict(zip(names, outputs[len(model.graph.output) :], strict=True))
+    own_outputs = len(model.graph.output)
+    # Added and taken off again, since a copy of a large model would take gigabytes.
+    model.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
+    probe = serialize(model, "probe")
+    del model.graph.output[own_outputs:]
+    return dict(zip(names, OnnxGraph(probe, "the new graph").run(inputs)[own_outputs:], strict=True))
 
 
 def zero_point(sample: np.ndarray) -> int:
