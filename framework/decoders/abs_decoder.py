@@ -1,10 +1,13 @@
 """The interface of attention decoders."""
 
 from abc import ABC, abstractmethod
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from framework.layers.stack import LayerStack
 
 
 class AbsDecoder(nn.Module, ABC):
@@ -22,3 +25,26 @@ class AbsDecoder(nn.Module, ABC):
         """
         lengths = torch.full((len(tokens),), memory.shape[1], device=memory.device)
         return self(memory.expand(len(tokens), -1, -1), lengths, tokens)[:, -1], None
+
+    def step_each(self, memory: Tensor, memory_lengths: Tensor, tokens: Tensor, cache: Any) -> tuple[Tensor, Any]:
+        """Like ``step``, for B clips' frames (B, T, D) with one prefix each, (B, L)."""
+        return self(memory, memory_lengths, tokens)[:, -1], None
+
+    def attention_weights(self, memory: Tensor, tokens: Tensor) -> Tensor:
+        """(L, T): where in one clip's (1, T, D) frames it finds the token after each of (1, L). By default, evenly."""
+        identity = torch.eye(tokens.shape[1], device=memory.device)
+        return nn.functional.adaptive_avg_pool1d(identity, memory.shape[1])
+
+    @torch.no_grad()
+    def greedy_search(self, memory: Tensor, memory_lengths: Tensor, edge: int, limits: Tensor) -> list[list[int]]:
+        """For each clip of (B, T, D), the likeliest token at each step, up to the ``edge`` token or its (B,) limit."""
+        tokens, cache = memory_lengths.new_full((len(memory), 1), edge), None
+        has_ended = torch.zeros_like(limits, dtype=torch.bool)
+        with ExitStack() as held:
+            for stack in (module for module in self.modules() if isinstance(module, LayerStack)):
+                held.enter_context(stack.gathered())
+            while not has_ended.all():
+                logits, cache = self.step_each(memory, memory_lengths, tokens, cache)
+                best = torch.where(has_ended | (tokens.shape[1] > limits), edge, logits.argmax(dim=1))
+                tokens, has_ended = torch.cat([tokens, best[:, None]], dim=1), best == edge
+        return [row[: row.index(edge)] for row in tokens[:, 1:].tolist()]

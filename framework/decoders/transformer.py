@@ -10,7 +10,7 @@ from framework.decoders.abs_decoder import AbsDecoder
 from framework.layers.attention import CrossAttention, SelfAttention
 from framework.layers.dropout import Dropout
 from framework.layers.padding import valid_mask_if_padded, zero_padding
-from framework.layers.positions import sinusoids
+from framework.layers.positions import sinusoids_at
 from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward
 
@@ -18,8 +18,8 @@ from framework.layers.transformer import FeedForward
 class LayerCache(NamedTuple):
     """What one layer keeps from one step of a search to the next."""
 
-    past: Tensor  # (2, K, heads, L, D / heads): the keys and the values of each prefix's earlier positions
-    memory_key: Tensor  # (1, heads, T, D / heads)
+    past: Tensor  # (2, prefixes, heads, L, D / heads): the keys and the values of each prefix's earlier positions
+    memory_key: Tensor  # (B, heads, T, D / heads)
     memory_value: Tensor
 
 
@@ -49,22 +49,33 @@ class DecoderLayer(nn.Module):
         return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
 
     def first_cache(self, memory: Tensor) -> LayerCache:
-        """For one empty prefix, from one clip's (1, T, D) frames."""
+        """For an empty prefix in each clip, from their (B, T, D) frames."""
         key, value = self.cross_attention.split_heads(self.cross_attention.key_value(memory), 2)
         no_positions = key[:, :, :0]
         return LayerCache(torch.stack([no_positions, no_positions]), key.contiguous(), value.contiguous())
 
-    def step(self, x: Tensor, cache: LayerCache, parents: Tensor) -> tuple[Tensor, LayerCache]:
-        """The output for the newest position, (K, 1, D), of prefixes that continue the cache's (K,) ``parents``."""
+    def step(
+        self, x: Tensor, cache: LayerCache, parents: Tensor | slice, valid: Tensor | None
+    ) -> tuple[Tensor, LayerCache]:
+        """The output for the newest position, (B * K, 1, D), of prefixes that continue the cache's ``parents``."""
         own, cross = self.self_attention, self.cross_attention
         query, key, value = own.split_heads(own.query_key_value(self.self_attention_norm(x)), 3)
         past = torch.cat([cache.past[:, parents], torch.stack([key, value])], dim=3)
         keys, values = past
         x = x + own.attend(query, keys, values)
-        # All K prefixes ask about one clip, so they go as the positions of one row.
-        (query,) = cross.split_heads(cross.query(self.cross_attention_norm(x)).transpose(0, 1), 1)
-        x = x + cross.attend(query, cache.memory_key, cache.memory_value).transpose(0, 1)
+        # The K prefixes that ask about one clip go as the positions of one row.
+        by_clip = self.cross_attention_norm(x).view(len(cache.memory_key), -1, x.shape[2])
+        (query,) = cross.split_heads(cross.query(by_clip), 1)
+        x = x + cross.attend(query, cache.memory_key, cache.memory_value, valid).view_as(x)
         return x + self.feed_forward(self.feed_forward_norm(x)), cache._replace(past=past)
+
+    def attention_weights(self, x: Tensor, memory: Tensor) -> Tensor:
+        """(heads, L, T): the cross-attention that one clip's (1, L, D) input pays to its (1, T, D) frames."""
+        cross = self.cross_attention
+        x = x + self.self_attention(self.self_attention_norm(x), causal=True)
+        (query,) = cross.split_heads(cross.query(self.cross_attention_norm(x)), 1)
+        key, _ = cross.split_heads(cross.key_value(memory), 2)
+        return (query[0] @ key[0].mT * key.shape[3] ** -0.5).float().softmax(dim=2)
 
 
 class TransformerDecoder(AbsDecoder):
@@ -95,18 +106,43 @@ class TransformerDecoder(AbsDecoder):
         self.output = nn.Linear(size, vocab_size)
 
     def forward(self, memory: Tensor, memory_lengths: Tensor, tokens: Tensor) -> Tensor:
-        x = self.dropout(self.embedding(tokens) + sinusoids(tokens.shape[1], memory.shape[2], tokens.device))
+        x = self.dropout(self._embed(tokens))
         valid = valid_mask_if_padded(memory_lengths, memory.shape[1])
         (x,) = self.layers(x, zero_padding(memory, memory_lengths), valid)
         return self.output(self.norm(x))
 
     def step(self, memory: Tensor, tokens: Tensor, parents: Tensor, cache: Any) -> tuple[Tensor, Any]:
-        x = self.embedding(tokens[:, -1:]) + sinusoids(tokens.shape[1], memory.shape[2], tokens.device)[-1]
+        return self._step(memory, None, tokens, parents, cache)
+
+    def step_each(self, memory: Tensor, memory_lengths: Tensor, tokens: Tensor, cache: Any) -> tuple[Tensor, Any]:
+        if cache is None:
+            memory = zero_padding(memory, memory_lengths)
+        return self._step(memory, valid_mask_if_padded(memory_lengths, memory.shape[1]), tokens, slice(None), cache)
+
+    def attention_weights(self, memory: Tensor, tokens: Tensor) -> Tensor:
+        """The sum over the heads of the upper half of the layers. The lower ones look around more widely."""
+        layers: list[Any] = list(self.layers)
+        x, weights = self._embed(tokens), []
+        for number, layer in enumerate(layers):
+            if number >= len(layers) // 2:
+                weights.append(layer.attention_weights(x, memory).sum(dim=0))
+            x = layer(x, memory, None)
+        return torch.stack(weights).sum(dim=0)
+
+    def _embed(self, tokens: Tensor, first: int = 0) -> Tensor:
+        """(B, L) tokens to (B, L - first, D)."""
+        places = torch.arange(first, tokens.shape[1], device=tokens.device)
+        return self.embedding(tokens[:, first:]) + sinusoids_at(places, self.embedding.embedding_dim)
+
+    def _step(
+        self, memory: Tensor, valid: Tensor | None, tokens: Tensor, parents: Tensor | slice, cache: Any
+    ) -> tuple[Tensor, Any]:
+        x = self._embed(tokens, first=tokens.shape[1] - 1)
         layers: list[Any] = list(self.layers)
         if cache is None:
             cache = [layer.first_cache(memory) for layer in layers]
         new_cache = []
         for layer, layer_cache in zip(layers, cache, strict=True):
-            x, layer_cache = layer.step(x, layer_cache, parents)
+            x, layer_cache = layer.step(x, layer_cache, parents, valid)
             new_cache.append(layer_cache)
         return self.output(self.norm(x[:, 0])), new_cache

@@ -16,6 +16,8 @@ decoding_choices = ClassChoices(
     "decoding",
     classes=dict(
         ctc="framework.inference.ctc.decoding:CTCDecoding",
+        attention="framework.inference.attention.decoding:AttentionDecoding",
+        transducer="framework.inference.transducer.decoding:TransducerDecoding",
         whisper="framework.inference.whisper.decoding:WhisperDecoding",
     ),
     type_check="framework.inference.decoding:AbsDecoding",

@@ -14,7 +14,7 @@ from framework.utils.errors import UserError, suggest
 
 DECODER_SEARCHES = ("rescore", "joint")
 SEARCHES = ("greedy", "beam", *DECODER_SEARCHES)
-NO_DECODER = "has no attention decoder, which --search rescore and joint need. Use --search beam."
+NO_DECODER = "has no attention decoder beside a CTC layer, which --search rescore and joint need. Use --search beam."
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 DEFAULT_MODEL = "openai/whisper-small"
 DETECT_LANGUAGE = "auto"
@@ -72,10 +72,12 @@ class SearchOptions:
     search: str | None = option(
         None,
         str,
-        "by default rescore with an attention decoder, and otherwise greedy, or beam if a flag below needs it",
+        "by default rescore with CTC and an attention decoder, and otherwise greedy, or beam if a flag below needs it",
         choices=SEARCHES,
     )
-    beam_size: int | None = option(None, positive_int, "by default 32, or 10 with rescore and joint, or 5 for Whisper")
+    beam_size: int | None = option(
+        None, positive_int, "by default 32 for CTC, 10 with rescore and joint, 5 for Whisper, and otherwise 8"
+    )
     nbest: int | None = option(None, positive_int, "list the N best texts")
     ctc_weight: float = option(0.5, probability, "CTC's share of the score in rescore and joint", metavar="W")
     hotwords: str | os.PathLike[str] | Sequence[str] | None = option(

@@ -14,6 +14,7 @@ from framework.inference.silero import CONTEXT, FRAME, RATE, load_silero
 from framework.inference.windows import cut_windows
 
 SHORTEST_PAUSE_SECONDS = 0.2
+SPEECH_MARGIN_SECONDS = 1.5  # a model may put a token well before or after its sound
 _WINDOW_SECONDS, _OVERLAP_SECONDS = 60, 6
 # Each frame is scaled so that the loudest within a second of it has this RMS. Higher levels let more noise through.
 _LEVEL, _LEVEL_REACH = 0.025, 31

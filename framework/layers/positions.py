@@ -4,21 +4,26 @@ import torch
 from torch import Tensor
 
 
-def _angles(length: int, size: int, device: torch.device) -> Tensor:
-    """(length, size / 2) angles at geometrically spaced frequencies."""
-    frequencies = 10000 ** (-torch.arange(0, size, 2, device=device, dtype=torch.float32) / size)
-    return torch.arange(length, device=device)[:, None] * frequencies
+def _angles(places: Tensor, size: int) -> Tensor:
+    """(...) places to (..., size / 2) angles at geometrically spaced frequencies."""
+    frequencies = 10000 ** (-torch.arange(0, size, 2, device=places.device, dtype=torch.float32) / size)
+    return places[..., None] * frequencies
 
 
 def sinusoids(length: int, size: int, device: torch.device) -> Tensor:
     """(length, size) absolute positions, sines and cosines interleaved."""
-    angles = _angles(length, size, device)
-    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :size]
+    return sinusoids_at(torch.arange(length, device=device), size)
+
+
+def sinusoids_at(places: Tensor, size: int) -> Tensor:
+    """(..., size) positions of (...) places, which need not be whole numbers."""
+    angles = _angles(places, size)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., :size]
 
 
 def rotary_table(length: int, head_size: int, device: torch.device) -> Tensor:
     """(2, length, head_size): the factors that ``rotate`` applies."""
-    angles = _angles(length, head_size, device)
+    angles = _angles(torch.arange(length, device=device), head_size)
     cos, sin = angles.cos(), angles.sin()
     return torch.stack([torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)])
 

@@ -27,7 +27,9 @@ ACOUSTIC_KEYS = tuple(choices.name + suffix for choices in ACOUSTIC_CHOICES for 
 asr_model_choices = ClassChoices(
     "model",
     classes=dict(
-        ctc_attention="framework.models.asr.ctc_attention:ASRModel", whisper="framework.models.asr.whisper:WhisperModel"
+        ctc_attention="framework.models.asr.ctc_attention:ASRModel",
+        transducer="framework.models.asr.transducer:TransducerModel",
+        whisper="framework.models.asr.whisper:WhisperModel",
     ),
     type_check="framework.models.asr:AbsASRModel",
     default="ctc_attention",

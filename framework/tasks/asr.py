@@ -93,7 +93,11 @@ class ASRTask(AbsTask):
         # Hugging Face's character models, which name no decoder, mostly start another language: their letters go.
         if "decoder" not in config and config.get("token_type", "char") == "char":
             return defaults
-        return defaults | {"model": asr_model_choices.default} | output_settings(config)
+        defaults |= {"model": asr_model_choices.default} | output_settings(config)
+        # Another family, if one is asked for, starts from the encoder and the heads that it has too.
+        if args.model not in (asr_model_choices.default, defaults["model"]):
+            return {key: value for key, value in defaults.items() if key not in ("decoder", "decoder_conf")}
+        return defaults
 
     @classmethod
     def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:

@@ -6,7 +6,7 @@ from typing import Any
 from framework.config.argument_types import optional, positive_int
 from framework.decoders import ctc_choices
 from framework.encoders import encoder_choices
-from framework.models import ACOUSTIC_KEYS
+from framework.models import ACOUSTIC_KEYS, asr_model_choices
 from framework.tasks.pretrained_tokens import SUBWORD_TYPES
 
 _FINE_TUNING_LR = 1e-4  # the default for a new model would wipe out what this one has learnt
@@ -76,7 +76,7 @@ def output_settings(config: dict[str, Any]) -> dict[str, Any]:
         defaults.pop("cleaner", None)
     if config.get("token_type") in SUBWORD_TYPES:
         defaults["nbpe"] = None  # so that a number can only be the user's, who then wants new units
-    if config.get("decoder") is None and "ctc_weight" in config.get("model_conf", {}):
+    if config.get("decoder") is None and config.get("model_conf", {}).get("ctc_weight") == 1:
         defaults["model_conf"] = config["model_conf"] | {"ctc_weight": None}  # it suits an added decoder too
     return defaults
 
@@ -84,7 +84,8 @@ def output_settings(config: dict[str, Any]) -> dict[str, Any]:
 def drop_unused_ctc_weight(args: argparse.Namespace) -> None:
     """``--decoder none`` also undoes the share of the loss that the pretrained model gave to its decoder."""
     weight = args.model_conf.get("ctc_weight")
-    if args.pretrained and args.decoder is None and weight is not None:
+    lacks_decoder = args.decoder is None and asr_model_choices.takes(args.model, "decoder")
+    if args.pretrained and lacks_decoder and weight is not None:
         from framework.interop.sources import open_config
 
         if weight == open_config(args.pretrained).get("model_conf", {}).get("ctc_weight"):

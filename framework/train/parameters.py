@@ -20,7 +20,7 @@ from framework.utils.errors import UserError, suggest
 
 logger = logging.getLogger(__name__)
 
-_TOKEN_PARTS = re.compile(r"(ctc|decoder)\.")
+_TOKEN_PARTS = re.compile(r"(ctc|decoder|transducer)\.")
 
 
 def _full_prefix(part: str, names: Iterable[str], label: str) -> str:

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from framework.decoders.abs_decoder import AbsDecoder
 from framework.decoders.transformer import TransformerDecoder
 from framework.inference.attention.search import AttentionSearch
+from framework.inference.beams import NARROW, Pruning
 from framework.inference.ctc.emissions import Emissions
-from framework.inference.ctc.prefix_search import NARROW, Pruning, prefix_search
+from framework.inference.ctc.prefix_search import prefix_search
 from framework.inference.ctc.search import Search
 from framework.inference.ctc.segments import cut_segments
 from framework.inference.hotwords import Hotwords

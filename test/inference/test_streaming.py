@@ -10,7 +10,7 @@ from framework import UserError, load
 from framework.data.audio import load_audio
 from framework.inference.batching import Batcher
 from framework.inference.ctc.emissions import Emissions
-from framework.inference.ctc.streaming import FrameStream
+from framework.inference.ctc.streaming import EmissionStream
 from framework.inference.options import InferenceOptions
 from framework.inference.recognizer import Recognizer
 from framework.inference.streaming import Stream
@@ -36,7 +36,7 @@ def untrained(*flags, encoder="sanm_chunk_opt"):
 
 
 def streamed(model, samples, pieces):
-    stream = FrameStream(model, BATCHER)
+    stream = EmissionStream(model, BATCHER)
     blocks = [stream.push(piece) for piece in np.split(samples, np.cumsum(pieces))]
     return Emissions.concatenate([*blocks, stream.push(samples[:0], is_last=True)]).log_probs
 
@@ -97,7 +97,7 @@ def test_a_conformers_frames_equal_the_whole_clips_at_any_chunk_size(frontend, i
 )
 def test_the_stated_latency_is_the_longest_wait(encoder, flags, frame, latency, chunks):
     model = untrained(*flags, encoder=encoder)
-    stream, done, waits = FrameStream(model, BATCHER), 0, []
+    stream, done, waits = EmissionStream(model, BATCHER), 0, []
     for index, piece in enumerate(noise(3 * RATE).reshape(-1, 16), start=1):
         if count := len(stream.push(piece)):
             waits.append(index * 16 - done * frame)
@@ -150,7 +150,7 @@ def test_a_conformer_trains_on_whole_clips_and_on_chunks_of_every_size():
 
 
 def test_a_conformer_holds_a_fixed_history():
-    stream = FrameStream(untrained(encoder="streaming_conformer"), BATCHER)
+    stream = EmissionStream(untrained(encoder="streaming_conformer"), BATCHER)
     for _ in range(3):
         stream.push(noise(5 * RATE))
         held = [tensor.untyped_storage().nbytes() // 4 for tensor in stream.state.history.values()]

@@ -15,7 +15,7 @@ from framework.inference.whisper.language import in_one_script
 from framework.inference.whisper.loops import find_loop
 from framework.inference.whisper.prompts import is_confirmed, shared_run
 from framework.inference.whisper.search import Search
-from framework.inference.whisper.timing import _monotonic_path, find_sounds, timed_words
+from framework.inference.word_times import _monotonic_path, find_sounds, timed_words
 from framework.text.scripts import join_texts
 from helpers import RATE, WHISPER_SHAPES, run, tone_speech, torchrun, whisper_features, write_wav, write_whisper
 

@@ -34,7 +34,7 @@ model: SANM
 model_conf: {ctc_weight: 0.0, lsm_weight: 0.1}
 encoder: SANMEncoder
 encoder_conf: {output_size: 16, linear_units: 24, num_blocks: 2, input_layer: pe, kernel_size: 7, sanm_shfit: 2}
-decoder: FsmnDecoder
+decoder: none
 decoder_conf: {att_layer_num: 1}
 frontend: WavFrontend
 frontend_conf: {n_mels: 20, lfr_m: 7, lfr_n: 6}
@@ -77,9 +77,9 @@ def test_an_espnet_command_trains_and_says_what_it_did(command, tones, tmp_path)
     assert len(run("transcribe", "--model", tmp_path / "exp", tones / "valid").check().out.splitlines()) == 8
 
 
-def test_a_funasr_config_trains_without_the_decoder_that_we_lack(command, tones, tmp_path):
+def test_a_funasr_config_trains_without_a_decoder(command, tones, tmp_path):
     log = run(*command("funasr", FUNASR, *data_flags(tones, tmp_path / "exp"))).check().err
-    assert "the decoder 'FsmnDecoder' is not supported" in log and "ranked only by the validation's error rate" in log
+    assert "CTC ALONE" in log and "ranked only by the validation's error rate" in log
     config = yaml.safe_load((tmp_path / "exp/config.yaml").read_text())
     assert holds(config, decoder=None, batch_seconds=10, speed_perturb=[0.9, 1.1], grad_clip=10, normalize="global_mvn")
     assert holds(config["encoder_conf"], memory_kernel=7, memory_shift=2)
@@ -143,7 +143,8 @@ def test_chunks_are_read_as_funasr_cuts_them(command):
         (["--encoder_conf", "num_blocks=many"], "encoder_conf.num_blocks must be int"),
         (["--encoder_conf", "selfattention_layer_type=selfattn"], "same kind"),
         (["--encoder", "longformer"], "encoder: longformer is not supported"),
-        (["--model_conf", "ctc_weight=0"], "CTC layer"),
+        (["--decoder", "rnn"], "decoder: rnn is not supported. These are: transformer, transducer. To train"),
+        (["--decoder", "transducer"], "decoder_conf.linear_units is unknown"),
         (["--scheduler", "reducelronplateau"], "These are: warmuplr, noamlr, none"),
         (["--batch_bins", "0"], "above 0"),
         (["--max_stepz", "3"], "Did you mean 'max_steps'"),

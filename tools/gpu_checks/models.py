@@ -71,6 +71,9 @@ FAMILIES: dict[tuple[str, str | None], SmallModel] = {
     ("asr", "ctc_attention"): SmallModel(
         with_encoder("conformer", decoder="transformer", decoder_conf=dict(num_blocks=1, linear_units=48))
     ),
+    ("asr", "transducer"): SmallModel(
+        with_encoder("conformer", model_conf=dict(predictor="lstm", predictor_size=16, joint_size=32))
+    ),
     ("asr", "whisper"): SmallModel(prepare=_pretrained_whisper),
     ("ssl", "wav2vec2"): SmallModel(with_encoder("wav2vec2", model_conf=dict(codebook_entries=16, num_negatives=10))),
     ("ssl", "data2vec"): SmallModel(with_encoder("conformer")),

@@ -1,4 +1,4 @@
-"""The searches that also ask the attention decoder. Both maximise w * CTC + (1 - w) * decoder + the scorer's score."""
+"""The searches that ask CTC and the attention decoder. Both maximise w * CTC + (1 - w) * decoder + the scorer."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from framework.decoders.abs_decoder import AbsDecoder
+from framework.inference.beams import Hypothesis
 from framework.inference.ctc.emissions import Emissions
-from framework.inference.ctc.prefix_search import Hypothesis
 from framework.inference.scorers import TokenScorer
 from framework.text.vocabulary import Vocabulary
 

@@ -17,7 +17,7 @@ from framework.inference.options import SearchOptions
 from framework.inference.results import Word
 from framework.models.asr import ASRModel
 from framework.text.scripts import word_spans
-from framework.utils.errors import ClipError, UserError
+from framework.utils.errors import ClipError
 
 _LONGEST_SEGMENT = 30  # seconds; the cost of a joint search grows with the square of this
 _SHORTEST_WORD = 0.01  # seconds
@@ -74,8 +74,6 @@ class CTCDecoding(AbsDecoding):
         return Recognition(clip, text, words)
 
     def open_stream(self) -> LiveDecoder:
-        if reason := self.model.acoustic.why_not_streamable():
-            raise UserError(f"this model cannot stream: {reason}")
         return GreedyStream(self.model, self.batcher)
 
     def _word(self, text: str, spans: Sequence[TokenSpan], clip: Clip) -> Word:

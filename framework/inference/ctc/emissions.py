@@ -10,14 +10,13 @@ from torch import Tensor
 from framework.data.audio import Audio
 from framework.decoders.greedy import runs
 from framework.inference.batching import NOT_FINITE, Batcher, Clip, Cut, Piece
-from framework.inference.vad import Span, SpeechDetector
+from framework.inference.vad import SPEECH_MARGIN_SECONDS, Span, SpeechDetector
 from framework.inference.windows import Windows, join_windows
 from framework.models.asr import ASRModel
 from framework.utils.errors import ClipError
 
 NEVER = -1e4
 NEIGHBOURHOOD = 12  # frames on either side of a cut in which two windows should agree
-_SPEECH_MARGIN_SECONDS = 1.5  # a model may put a token well before or after its sound
 # The mean probability that tokens need where no speech was detected, at a doubtful sound without voice, and with it.
 _SURE, _LIKELY, _PLAUSIBLE = 0.9, 0.85, 0.55
 _FEWEST_SURE_TOKENS = 3  # a model is often sure of one letter in a bark or a click
@@ -68,7 +67,7 @@ class Emitter:
         self.model = model
         self.batcher = batcher
         self.windows = Windows(batcher.window_seconds, batcher.rate, model.acoustic.samples_per_frame())
-        self.speech_margin = round(_SPEECH_MARGIN_SECONDS * batcher.rate)
+        self.speech_margin = round(SPEECH_MARGIN_SECONDS * batcher.rate)
         self._is_space = np.array([not surface.strip() for surface in model.codec.surfaces])  # the blank too
 
     def __call__(

@@ -2,30 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from framework.inference.beams import NARROW, Hypothesis, Pruning, unroll
 from framework.inference.scorers import TokenScorer
 
 _GAIN_LIMIT = 200.0  # keeps the exponential of one token's gain within a float
-
-
-class Hypothesis(NamedTuple):
-    score: float  # a natural logarithm
-    tokens: list[int]
-
-
-class Pruning(NamedTuple):
-    token: float  # how far below its frame's best token a token is still tried
-    prefix: float  # how far below the best prefix a prefix is kept
-    merge: bool  # whether prefixes that will go on alike give way to the best of them
-
-
-NARROW = Pruning(5.0, 10.0, merge=True)
-WITH_LM = Pruning(6.0, 9.0, merge=True)
-WITH_HOTWORDS = Pruning(9.0, 12.0, merge=True)  # a hotword may be far from what the model would write
-WIDE = Pruning(30.0, 50.0, merge=False)  # for when the runners-up are wanted
 
 # A prefix is a plain tuple, for speed: its probability; the part of that which ends in a blank; a hash of its tokens;
 # that of all but the last; the last; its scorer state; the scorer's factor for the last; the tokens as nested pairs.
@@ -124,12 +108,3 @@ def _advance(
     while following[-1][0] <= best * lowest:
         following.pop()
     return following
-
-
-def unroll(pairs: Any) -> list[Any]:
-    """[a, b] from ((None, a), b)."""
-    items = []
-    while pairs is not None:
-        pairs, item = pairs
-        items.append(item)
-    return items[::-1]

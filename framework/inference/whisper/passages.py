@@ -18,7 +18,8 @@ from framework.inference.whisper.language import LanguageVote, in_one_script, la
 from framework.inference.whisper.loops import Repetition, find_loop
 from framework.inference.whisper.prompts import is_confirmed, shared_run
 from framework.inference.whisper.search import Search, SearchResult
-from framework.inference.whisper.timing import FRAME_SECONDS, find_sounds, timed_words, token_times
+from framework.inference.whisper.timing import token_times
+from framework.inference.word_times import FRAME_SECONDS, find_sounds, timed_words
 from framework.models.asr.whisper import WhisperModel
 from framework.text.scripts import join_texts
 

@@ -5,6 +5,8 @@ from framework.interop.dialects.section import Flags, Section
 
 _HYBRID_MODELS = ("espnet", "asr", "Conformer", "Transformer", "SANM")
 _PREDICTOR_MODELS = ("Paraformer", "ParaformerStreaming", "paraformer_online", "paraformer_streaming", "SCAMA")
+_TRANSFORMERS = ("transformer", "transformerdecoder")
+_JOINT_ACTIVATIONS = ("tanh", "relu", "swish")
 
 
 def translate_outputs(config: Section, interctc_layers: list[int]) -> Flags:
@@ -21,33 +23,68 @@ def translate_outputs(config: Section, interctc_layers: list[int]) -> Flags:
     model.ignore("features are always computed in float32", autocast_frontend=False)
 
     ctc_weight, name = model.take("ctc_weight", 0.5), config.take("decoder", None, str | None)
-    ours: Flags = {"decoder": None, "model_conf": {}}
-    if not has_predictor and str(name).lower() in ("transformer", "transformerdecoder") and ctc_weight != 1:
-        if ctc_weight == 0:
-            model.refuse("ctc_weight: 0", "Every model here has a CTC layer; train with --model_conf ctc_weight=0.3.")
-        per_token = model.take("length_normalized_loss", False)
-        ours["decoder"], ours["decoder_conf"] = "transformer", _decoder(config.section("decoder_conf"))
-        ours["model_conf"] = model.take_all(lsm_weight=0.0) | {"ctc_weight": ctc_weight}
-        ours["model_conf"]["loss_reduction"] = "decoder_mean" if per_token else "sum"
+    if str(name).lower() == "transducer":
+        ours = _transducer(config, model, ctc_weight)
+    elif not has_predictor and str(name).lower() in _TRANSFORMERS and ctc_weight != 1:
+        ours = _attention(config, model, ctc_weight)
     else:
+        if name and ctc_weight != 1 and not has_predictor:
+            advice = "These are: transformer, transducer. To train the encoder with CTC alone, add --decoder none."
+            config.refuse(f"decoder: {name}", advice)
         if ctc_weight != 1:
-            missing = "Paraformer's predictor and decoder are" if has_predictor else f"the decoder '{name}' is"
-            reason = f"{missing} not supported" if name or has_predictor else "there is no decoder"
+            reason = "Paraformer's predictor and decoder are not supported" if has_predictor else "there is no decoder"
             config.note("decoder", f"{reason}, so the model is the encoder with CTC ALONE, and ctc_weight is 1")
         config.ignore("there is no decoder", "decoder_conf", "predictor", "predictor_conf", "joint_net_conf")
         decoder_keys = ("lsm_weight", "length_normalized_loss", "predictor_weight", "predictor_bias", "sampling_ratio")
         model.ignore("there is no decoder", *decoder_keys, "use_1st_decoder_loss")
-    config.require(joint_net_conf=None)
+        ours = {"decoder": None, "model_conf": {}}
+    ours["model_conf"] |= translate_interctc(model, interctc_layers)
+    return ours | {"ctc_conf": translate_ctc(config.section("ctc_conf"))}
 
+
+def has_known_decoder(config: Section) -> bool:
+    return str(config.unread.get("decoder")).lower() in (*_TRANSFORMERS, "transducer")
+
+
+def _attention(config: Section, model: Section, ctc_weight: float) -> Flags:
+    config.ignore("the decoder is not a transducer", "joint_net_conf")
+    conf = model.take_all(lsm_weight=0.0) | {"ctc_weight": ctc_weight}
+    if ctc_weight == 0:
+        conf["counted_positions"] = False
+    conf["loss_reduction"] = "decoder_mean" if model.take("length_normalized_loss", False) else "sum"
+    decoder_conf = translate_decoder(config.section("decoder_conf"))
+    return {"decoder": "transformer", "decoder_conf": decoder_conf, "model_conf": conf}
+
+
+def _transducer(config: Section, model: Section, ctc_weight: float) -> Flags:
+    model.require(transducer_multi_blank_durations=[])
+    model.ignore("a transducer's loss has no such setting", lsm_weight=0.0, length_normalized_loss=False)
+    predictor, joint = config.section("decoder_conf"), config.section("joint_net_conf")
+    joint.require(lin_dec_bias=True)
+    conf = {
+        "ctc_weight": ctc_weight,
+        "monotonic": False,
+        "predictor": predictor.choose("rnn_type", "lstm", {"lstm": "lstm", "gru": "gru"}),
+        "predictor_size": predictor.take("hidden_size", 320),
+        "predictor_layers": predictor.take("num_layers", 1),
+        "predictor_dropout_rate": predictor.take("dropout", 0.0),
+        "embedding_dropout_rate": predictor.take("dropout_embed", 0.0),
+        "joint_size": joint.take("joint_space_size", 256),
+        "joint_activation": joint.choose("joint_activation_type", "tanh", {name: name for name in _JOINT_ACTIVATIONS}),
+    }
+    return {"model": "transducer", "model_conf": conf, "decoder": None}
+
+
+def translate_interctc(model: Section, interctc_layers: list[int]) -> Flags:
     weight = model.take("interctc_weight", 0.0)
     if weight and interctc_layers:
-        ours["model_conf"] |= {"interctc_weight": weight, "interctc_layers": interctc_layers}
-    elif weight or interctc_layers:
+        return {"interctc_weight": weight, "interctc_layers": interctc_layers}
+    if weight or interctc_layers:
         model.note("interctc_weight", "no effect; it and encoder_conf.interctc_layer_idx need each other")
-    return ours | {"ctc_conf": _ctc(config.section("ctc_conf"))}
+    return {}
 
 
-def _decoder(conf: Section) -> Flags:
+def translate_decoder(conf: Section) -> Flags:
     conf.require(input_layer="embed", use_output_layer=True)
     conf.ignore("see --gradient_checkpointing", "gradient_checkpoint_layers")
     rate = conf.take("self_attention_dropout_rate", 0.0)
@@ -55,7 +92,7 @@ def _decoder(conf: Section) -> Flags:
     return attention_sizes(conf) | conf.take_all(layer_drop_rate=0.0) | {"attention_dropout_rate": rate}
 
 
-def _ctc(conf: Section) -> Flags:
+def translate_ctc(conf: Section) -> Flags:
     conf.ignore("the loss is PyTorch's, averaged over the clips", ctc_type="builtin", reduce=True)
     conf.ignore("a clip whose transcript does not fit is always left out", ignore_nan_grad=True, zero_infinity=True)
     conf.ignore(

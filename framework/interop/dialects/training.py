@@ -12,7 +12,7 @@ _OPTIMIZERS: dict[str, Flags] = {
     "adadelta": {"lr": 1.0, "rho": 0.9, "eps": 1e-6, "weight_decay": 0.0},
     "sgd": {"lr": 0.1, "momentum": 0.0, "weight_decay": 0.0},
 }
-_STATISTICS = {"cer_ctc": "cer", "wer_ctc": "wer", "loss": "loss"}
+_STATISTICS = {"cer_ctc": "cer", "wer_ctc": "wer", "cer_transducer": "cer", "wer_transducer": "wer", "loss": "loss"}
 _DECODER_STATISTICS = {"acc": "acc", "loss_att": "loss_att", "loss_ctc": "loss_ctc"}
 
 

@@ -9,9 +9,16 @@ import yaml
 from torch import Tensor
 
 from framework.config.yaml_io import read_yaml_mapping
+from framework.interop.dialects.outputs import has_known_decoder
 from framework.interop.dialects.section import Section
 from framework.interop.espnet.config import translate_model
-from framework.interop.espnet.weights import global_statistics, import_decoder, import_encoder, part_of
+from framework.interop.espnet.weights import (
+    global_statistics,
+    import_decoder,
+    import_encoder,
+    import_transducer,
+    part_of,
+)
 from framework.interop.renaming import rename
 from framework.models.storage import CONFIG_FILE, WEIGHTS_FILE, StoredModel, Weights, read_weights
 from framework.text.vocabulary import SENTENCE_EDGE
@@ -53,7 +60,11 @@ def import_config(weights_file: Path) -> dict[str, Any]:
         config.refuse("input_size", "The model was trained on dumped features, which the config does not describe.")
     token_type = config.choose("token_type", "bpe", {name: name for name in ("bpe", "char", "word")})
     ours = {"task": "asr", "token_type": token_type, "token_list": _tokens(config, path), "cleaner": None}
+    if not has_known_decoder(config):  # its CTC layer still transcribes
+        config.unread["decoder"] = None
     ours |= translate_model(config)
+    if ours.get("model") == "transducer":
+        ours["model_conf"]["greedy_tokens_per_frame"] = 1  # as their greedy search has it
     config.finish(others_matter=False)  # the other keys are about training
     if ours["decoder"] and SENTENCE_EDGE not in ours["token_list"]:
         config.refuse(f"token_list without {SENTENCE_EDGE}", "The decoder needs it.")
@@ -63,12 +74,14 @@ def import_config(weights_file: Path) -> dict[str, Any]:
 def import_model(weights_file: Path) -> StoredModel:
     config, theirs = import_config(weights_file), read_weights(weights_file)
     logger.info("Reading %s", weights_file)
-    if not part_of(theirs, "ctc"):
-        raise UserError(f"{weights_file} has no CTC layer, which every model here needs")
+    if config["model_conf"].get("ctc_weight") != 0 and not part_of(theirs, "ctc"):
+        raise UserError(f"{weights_file} has no CTC layer, nor a Transformer decoder or a transducer to do without it")
     weights = import_encoder(part_of(theirs, "encoder"), weights_file)
     weights |= rename(part_of(theirs, "ctc"), {"ctc_lo": "ctc.output"}, weights_file)
     if config["decoder"]:
         weights |= import_decoder(part_of(theirs, "decoder"), weights_file)
+    elif config.get("model") == "transducer":
+        weights |= import_transducer(theirs, weights_file)
     elif part_of(theirs, "decoder"):
         logger.warning("%s: its decoder is not used, only its CTC layer", weights_file)
     weights |= rename(part_of(theirs, "preencoder"), {"linear_out": "acoustic.preencoder.linear"}, weights_file)

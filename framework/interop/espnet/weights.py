@@ -58,6 +58,13 @@ _DECODER_LAYER = {
     "src_attn.query_key_value": "cross_attention.query_key_value",
     "src_attn.linear_out": "cross_attention.output",
 }
+_TRANSDUCER = {
+    "decoder.embed": "predictor.embedding",
+    "rnn": "predictor.rnn",
+    "joint_network.lin_enc": "projections.frame",
+    "joint_network.lin_dec": "projections.prediction",
+    "joint_network.lin_out": "output",
+}
 _INPUT_LAYER = {
     **{f"embed.conv.{2 * index}": f"input_layer.convs.{index}" for index in range(3)},
     "embed.out.0": "input_layer.projection",
@@ -97,6 +104,13 @@ def import_decoder(theirs: Weights, source: object) -> Weights:
         else:
             ours[name] = tensor * math.sqrt(tensor.shape[-1]) if name == "embedding.weight" else tensor
     return {f"decoder.{name}": tensor for name, tensor in ours.items()}
+
+
+def import_transducer(theirs: Weights, source: object) -> Weights:
+    """From a whole model's weights. Each of their predictor's layers is a network of its own."""
+    parts = {name: tensor for name, tensor in theirs.items() if name.startswith(("decoder.", "joint_network."))}
+    parts = {re.sub(r"^decoder\.decoder\.(\d+)\.(\w+)0$", r"rnn.\g<2>\1", name): t for name, t in parts.items()}
+    return {f"transducer.{name}": tensor for name, tensor in rename(parts, _TRANSDUCER, source).items()}
 
 
 def global_statistics(mean: torch.Tensor, std: torch.Tensor) -> Weights:

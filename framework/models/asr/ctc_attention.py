@@ -1,4 +1,4 @@
-"""The CTC family: CTC, alone or trained jointly with an attention decoder."""
+"""CTC, an attention decoder, or both trained jointly."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -8,37 +8,33 @@ from torch import Tensor, nn
 
 from framework.config.conf import require_rate
 from framework.decoders.abs_decoder import AbsDecoder
-from framework.decoders.ctc import AbsCTC, collapse, ctc_losses, ctc_losses_with_priors, frames_needed
+from framework.decoders.ctc import AbsCTC, collapse, frames_needed
+from framework.layers.counted_positions import CountedPositions
 from framework.layers.padding import valid_mask
-from framework.models.abs_model import Dropped, LossResult, Stats
+from framework.models.abs_model import LossResult, Stats
 from framework.models.acoustic import AcousticModel
-from framework.models.asr.abs_asr_model import AbsASRModel
-from framework.models.asr.ctc_heads import continue_heads
-from framework.models.storage import StoredModel, Weights
+from framework.models.asr.ctc_branch import ONLY_BLANKS, ModelWithCTC, too_long
 from framework.text.codec import TextCodec
 from framework.utils.errors import UserError
 
 _IGNORED = -1
-_PRIORS_END = 0.3  # of the regularisation warm-up
+_SPARE_TOKENS = 5
 
 
-class ASRModel(AbsASRModel):
-    """A CTC layer over the encoder, and perhaps an attention decoder beside it.
+class ASRModel(ModelWithCTC):
+    """A CTC layer over the encoder, an attention decoder, or both.
 
     Args:
-        ctc_weight: CTC's share of the loss. By default 0.3 with a decoder, and 1 without.
+        ctc_weight: CTC's share of the loss. By default 0.3 with a decoder, and 1 without. 0 is attention alone.
         lsm_weight: the decoder's label smoothing.
         loss_reduction: a clip's loss is the ``sum`` over its tokens, or their ``mean``. Clips are then averaged.
             ``decoder_mean`` sums CTC's, and averages the decoder's over all the batch's tokens.
-        interctc_layers, interctc_weight: encoder layers, counted from 1, that take this share of the CTC loss.
-        label_prior_weight: what stays of CTC's label priors after the warm-up, to hold long tokens on their sounds.
-            A token that is said twice in a row is then more often written once.
+        counted_positions: with attention alone, whether the decoder's memory gets ``CountedPositions``, whose
+            count's distance from the transcript's length is added to the loss.
     """
 
     decoding = "ctc"
-    trains_on_joined_clips = True
     graph_parts: tuple[str, ...] = ("acoustic", "ctc", "decoder")
-    regularization_share = 1.0  # the trainer raises this from 0, and label priors fade out meanwhile
 
     def __init__(
         self,
@@ -52,25 +48,21 @@ class ASRModel(AbsASRModel):
         interctc_layers: tuple[int, ...] = (),
         interctc_weight: float = 0.3,
         label_prior_weight: float = 0.0,
+        counted_positions: bool = True,
     ) -> None:
-        super().__init__(acoustic, codec)
-        require_rate(lsm_weight=lsm_weight, interctc_weight=interctc_weight, label_prior_weight=label_prior_weight)
-        self.label_prior_weight = label_prior_weight
-        depth = len(getattr(acoustic.encoder, "layers", ())) if interctc_layers else 0
-        if not all(0 < layer < depth for layer in interctc_layers) or interctc_layers and acoustic.postencoder:
-            raise ValueError(f"interctc_layers must lie below the encoder's last layer, {depth}, with no postencoder")
-        self.interctc_layers, self.interctc_weight = interctc_layers, interctc_weight
-        self.ctc_weight = (1.0 if decoder is None else 0.3) if ctc_weight is None else ctc_weight
-        if decoder is None and self.ctc_weight != 1:
+        ctc_weight = (1.0 if decoder is None else 0.3) if ctc_weight is None else ctc_weight
+        super().__init__(acoustic, codec, ctc, ctc_weight, interctc_layers, interctc_weight, label_prior_weight)
+        require_rate(lsm_weight=lsm_weight)
+        if decoder is None and ctc_weight != 1:
             raise ValueError("a ctc_weight other than 1 needs a decoder, such as --decoder transformer")
-        if decoder is not None and not 0 < self.ctc_weight < 1:
-            raise ValueError("with a decoder, ctc_weight must lie between 0 and 1; for CTC alone use --decoder none")
-        self.blank_id = codec.vocabulary.blank_id
-        self.ctc = ctc
+        if decoder is not None and not 0 <= ctc_weight < 1:
+            raise ValueError("with a decoder, ctc_weight must be from 0 to below 1; for CTC alone use --decoder none")
         self.decoder = decoder
         self.lsm_weight = lsm_weight
         self.loss_reduction = loss_reduction
-        self.default_criterion = self.error_rate_name
+        self.positions = CountedPositions(acoustic.output_size()) if counted_positions and not ctc_weight else None
+        if not ctc_weight:
+            self.decoding, self.graph_parts = "attention", ("acoustic",)
 
     def logits(self, speech: Tensor, speech_lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(B, samples) to (B, frames, tokens) CTC logits, with each clip's number of frames."""
@@ -86,14 +78,10 @@ class ASRModel(AbsASRModel):
         reference: list[str] | None = None,
     ) -> LossResult:
         """speech: (B, samples). text: (B, L) token ids. reference: the transcripts as written, for error rates."""
-        if self.interctc_layers:
-            encoder = self.acoustic.encoder
-            (*layers, frames), lengths = encoder.layer_outputs(*self.acoustic.features(speech, speech_lengths))
-            lower = [encoder.normalize_intermediate(layers[layer - 1]) for layer in self.interctc_layers]
-        else:
-            (frames, lengths), lower = self.acoustic(speech, speech_lengths), []
-        log_probs, *intermediate = (self.ctc(x).float().log_softmax(dim=-1) for x in (frames, *lower))
-        return self.losses(frames, log_probs, lengths, text, text_lengths, reference, intermediate)
+        frames, lengths, log_probs = self.encode(speech, speech_lengths)
+        if not self.ctc_weight:
+            return self._attention_alone(frames, lengths, text, text_lengths, reference)
+        return self.losses(frames, log_probs[0], lengths, text, text_lengths, reference, log_probs[1:])
 
     def losses(
         self,
@@ -106,64 +94,67 @@ class ASRModel(AbsASRModel):
         intermediate: Sequence[Tensor] = (),
     ) -> LossResult:
         """frames: (B, T, D). log_probs, and each of intermediate: (B, T, tokens). lengths: (B,) frames."""
-        blank = self.blank_id
-        needed = frames_needed(text, text_lengths)
-        fits = needed <= lengths
-        weight = fits.sum()
-        shares = fits / weight.clamp(min=1)
-        if self.loss_reduction == "mean":
-            shares = shares / text_lengths.clamp(min=1)
-
-        prior_weight = max(1 - self.regularization_share / _PRIORS_END, self.label_prior_weight)
-        if self.training and prior_weight:
-            losses = ctc_losses_with_priors(log_probs, lengths, text, text_lengths, blank, prior_weight)
-        else:
-            losses = ctc_losses(log_probs, lengths, text, text_lengths, blank)
-        loss = (losses * shares).sum()
-        stats: Stats = {}
-        if intermediate:
-            lower = torch.stack([ctc_losses(each, lengths, text, text_lengths, blank) for each in intermediate])
-            stats["loss_interctc"] = (lower.mean(dim=0) * shares).sum()
-            loss = (1 - self.interctc_weight) * loss + self.interctc_weight * stats["loss_interctc"]
+        dropped = too_long(frames_needed(text, text_lengths), lengths)
+        ctc_shares, decoder_shares = self._shares(~dropped.rows, text_lengths)
+        loss, stats = self.ctc_loss([log_probs, *intermediate], lengths, text, text_lengths, ctc_shares)
         if self.decoder is not None:
-            if self.loss_reduction == "decoder_mean":
-                shares = fits / ((text_lengths + 1) * fits).sum().clamp(min=1)
             losses, stats["acc"] = self._attention_losses(self.decoder, frames, lengths, text, text_lengths)
-            stats["loss_ctc"], stats["loss_att"] = loss, (losses * shares).sum()
+            stats["loss_ctc"], stats["loss_att"] = loss, (losses * decoder_shares).sum()
             loss = self.ctc_weight * loss + (1 - self.ctc_weight) * stats["loss_att"]
 
-        best = log_probs.argmax(dim=-1)
+        blank, best = self.blank_id, log_probs.argmax(dim=-1)
         stats["blank_rate"] = ((best == blank) & valid_mask(lengths, best.shape[1])).sum(), lengths.sum()
-        stats["dropped"] = Dropped(
-            ~fits, "the transcript is too long for its audio: {} frames are needed, of {}", needed, lengths
-        )
+        stats["dropped"] = dropped
         if not self.training:
             hypotheses = [collapse(row[:count], blank) for row, count in zip(best.cpu(), lengths.tolist(), strict=True)]
-            written = reference or [self.codec.decode(row[row >= 0].tolist()) for row in text]
-            stats |= self.error_rates(written, [self.codec.decode(ids) for ids in hypotheses])
-        return loss, stats, weight
+            stats |= self.token_error_rates(hypotheses, text, reference)
+        return loss, stats, (~dropped.rows).sum()
+
+    def memory(self, frames: Tensor, lengths: Tensor) -> Tensor:
+        """What the decoder attends to, from the encoder's (B, T, D) frames."""
+        return frames if self.positions is None else self.positions(frames, lengths)[0]
 
     def diagnose(self, stats: Mapping[str, float]) -> str | None:
-        if stats.get("blank_rate", 0) < 0.9999:
-            return None
-        return (
-            "the model emits only blanks. Likely causes: too few steps so far, a learning rate that is too high or "
-            "too low, transcripts that do not match their audio, or too many tokens for this little data."
-        )
-
-    def pretrained_heads(self, stored: StoredModel) -> tuple[Weights, str]:
-        heads, kept = continue_heads(stored, self)
-        return heads, f"with the output rows of {kept} tokens that it knows" if kept else ""
+        return ONLY_BLANKS if stats.get("blank_rate", 0) >= 0.9999 else None
 
     def graph_outputs(self, frames: Tensor, lengths: Tensor) -> dict[str, Tensor]:
-        return {"logits": self.ctc(frames)}
+        return {"logits": self.ctc(frames)} if self.ctc_weight else {}
 
     def use_graph(self, graph: Any) -> None:
-        if (outputs := graph.size_of("logits")) != len(self.codec.vocabulary):
+        if self.ctc_weight and (outputs := graph.size_of("logits")) != len(self.codec.vocabulary):
             raise UserError(f"the graph has {outputs} outputs and the token list {len(self.codec.vocabulary)} tokens")
         super().use_graph(graph)
         if "ctc" in self.graph_parts:
             self.ctc, self.decoder = nn.Identity(), None  # type: ignore[assignment]
+
+    def _attention_alone(
+        self, frames: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor, reference: list[str] | None
+    ) -> LossResult:
+        assert self.decoder is not None
+        dropped = too_long(text_lengths, lengths)  # a search ends after a token for each frame
+        _, shares = self._shares(~dropped.rows, text_lengths)
+        memory, counts = (frames, None) if self.positions is None else self.positions(frames, lengths)
+        losses, accuracy = self._attention_losses(self.decoder, memory, lengths, text, text_lengths)
+        loss = (losses * shares).sum()
+        stats: Stats = {"acc": accuracy, "loss_att": loss, "dropped": dropped}
+        if counts is not None:
+            stats["loss_count"] = ((counts - text_lengths).abs() * shares).sum()
+            loss = loss + stats["loss_count"]
+        if not self.training:
+            # A model that repeats itself then loses the clip, and not the whole set.
+            limits = torch.minimum(lengths, 2 * text_lengths + _SPARE_TOKENS)
+            heard = self.decoder.greedy_search(memory, lengths, self.codec.vocabulary.edge_id, limits)
+            stats |= self.token_error_rates(heard, text, reference)
+        return loss, stats, (~dropped.rows).sum()
+
+    def _shares(self, fits: Tensor, text_lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The (B,) factors of the clips' CTC losses, and of their decoder's."""
+        shares = fits / fits.sum().clamp(min=1)
+        if self.loss_reduction == "mean":
+            shares = shares / text_lengths.clamp(min=1)
+        if self.loss_reduction == "decoder_mean":
+            return shares, fits / ((text_lengths + 1) * fits).sum().clamp(min=1)
+        return shares, shares
 
     def _attention_losses(
         self, decoder: AbsDecoder, frames: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor

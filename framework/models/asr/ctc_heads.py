@@ -1,25 +1,22 @@
-"""Carrying a pretrained CTC layer and attention decoder over to another token list."""
-
-from typing import TYPE_CHECKING
+"""Carrying a pretrained CTC layer, attention decoder or transducer over to another token list."""
 
 import torch
 from torch import Tensor, nn
 
 from framework.decoders.syllable_ctc import SyllableCTC
 from framework.models.acoustic import AcousticModel
+from framework.models.asr.abs_asr_model import AbsASRModel
 from framework.models.storage import StoredModel, Weights
 from framework.text.vocabulary import BLANK, SENTENCE_EDGE, SPACE, UNKNOWN, WORD_START, Vocabulary
 
-if TYPE_CHECKING:
-    from framework.models.asr.ctc_attention import ASRModel
-
+_OUTPUT_PARTS = ("ctc.", "decoder.", "transducer.")
 _OTHER_SPELLING = {SPACE: WORD_START, WORD_START: SPACE}
 _SURE = 0.99
 
 
-def continue_heads(stored: StoredModel, model: "ASRModel") -> tuple[Weights, int]:
-    """The weights after the encoder, in the new model's order of tokens, and how many CTC rows are the old ones."""
-    if stored.config.get("token_list") is None or not any(name.startswith("ctc.") for name in stored.weights):
+def continue_heads(stored: StoredModel, model: AbsASRModel) -> tuple[Weights, int]:
+    """The weights after the encoder, in the new model's order of tokens, and how many output rows are the old ones."""
+    if stored.config.get("token_list") is None or not any(name.startswith(_OUTPUT_PARTS) for name in stored.weights):
         return {}, 0
     old, new = _trained_vocabulary(stored, model.acoustic), model.codec.vocabulary
     rows = _shared_rows(old, new)
@@ -28,9 +25,10 @@ def continue_heads(stored: StoredModel, model: "ASRModel") -> tuple[Weights, int
         if name.startswith("acoustic.") or (tensor := stored.weights.get(name)) is None:
             continue
         if old.tokens != new.tokens:
-            if not name.startswith(("ctc.", "decoder.")):  # a rater's layers and the calibration go with their units
+            # A rater's layers and the calibration go with their units.
+            if not name.startswith((*_OUTPUT_PARTS, "positions.")):
                 continue
-            if isinstance(model.ctc, SyllableCTC) and name.startswith("ctc."):
+            if name.startswith("ctc.") and isinstance(model.ctc, SyllableCTC):
                 tensor = _by_syllable_part(tensor, own, old, model.ctc, rows)
             elif _has_token_rows(model, name) and (len(tensor), len(own)) == (len(old), len(new)):
                 edge = {new.edge_id: old.edge_id} if name.startswith("decoder.") else {}
@@ -40,7 +38,7 @@ def continue_heads(stored: StoredModel, model: "ASRModel") -> tuple[Weights, int
     # A layer's bias is of no use without its weight.
     misfits = {name.rpartition(".")[0] for name, _ in model.named_parameters() if name not in heads}
     heads = {name: tensor for name, tensor in heads.items() if name.rpartition(".")[0] not in misfits}
-    return heads, len(rows) if any(name.startswith("ctc.") for name in heads) else 0
+    return heads, len(rows) if any(name.startswith(_OUTPUT_PARTS) for name in heads) else 0
 
 
 def _shared_rows(old: Vocabulary, new: Vocabulary) -> dict[int, int]:

@@ -1,0 +1,1 @@
+"""The transducer family's decoding."""
