@@ -1,13 +1,16 @@
 """Score how a known text was said: which syllable or phone was wrong, and how.
 
-Give --text and recordings of it, or data directories whose `text` says what each clip should be.
+Give --text and recordings of it, or data directories whose `text` says what each clip should be. For a class, give
+a folder, and --format csv for a spreadsheet or --format html for a page with everyone's errors and audio.
 """
 
+import argparse
+import functools
 import json
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,6 +23,7 @@ from framework.data.kaldi import is_data_dir, read_data_dir, read_values
 from framework.data.utterance import Utterance, add_unique, choose_track
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
+from framework.utils.files import encode_text
 from framework.utils.outputs import Outputs
 
 logger = logging.getLogger(__name__)
@@ -30,7 +34,7 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a file, a folder or a data directory")
     parser.add_argument("--model", required=True, metavar="M", help="mandarin-tutor, english-scorer or a model folder")
     parser.add_argument("--text", help="Hanzi, pinyin or English; 行[hang2] or read[R EH1 D] gives a reading")
-    parser.add_argument("--format", choices=("text", "json"), default="text", help="of the results")
+    parser.add_argument("--format", choices=("text", "json", "csv", "html"), default="text", help="of the results")
     parser.add_argument(
         "--method", choices=("alignments", "frames"), default="alignments", help="frames is the baseline"
     )
@@ -47,6 +51,8 @@ def run(argv: Sequence[str]) -> int:
     args = parser.parse(argv)
     for path in args.inputs:
         _check_input(path, args.text)
+    if args.format == "html" and not args.output_file and sys.stdout.isatty():
+        raise UserError("--format html makes a page for a browser. Name it with --output_file, such as class.html.")
     if args.report_dir and (args.output_file or int(os.environ.get("WORLD_SIZE", 1)) > 1):
         raise UserError(
             "--report_dir needs all the clips in one pass, so it goes with neither --output_file nor torchrun"
@@ -56,6 +62,7 @@ def run(argv: Sequence[str]) -> int:
     from framework.cli.jobs import open_job
     from framework.data.ratings import RATINGS_FILE
     from framework.pronunciation.agreement import Agreement
+    from framework.pronunciation.class_report import playable
     from framework.pronunciation.display import format_assessment
     from framework.pronunciation.measurement import Measurement
 
@@ -66,9 +73,10 @@ def run(argv: Sequence[str]) -> int:
         raise UserError(f"{args.model} is {kind}. To assess, use mandarin-tutor, english-scorer or a model like them.")
     if args.lexicon is not None:
         assessor.use_lexicon(args.lexicon)
+    read = functools.lru_cache(1)(assessor.read)
     if args.text is not None:
         try:
-            assessor.read(args.text)
+            read(args.text)
         except ClipError as error:
             raise UserError(f"--text: {error}") from None
     ratings: dict[str, str] = {}
@@ -77,7 +85,11 @@ def run(argv: Sequence[str]) -> int:
     agreement, measurement = Agreement(assessor), Measurement(assessor)
 
     failures = 0
-    with open_job(args, clips, {}) as (job, own), ExitStack() as held:
+    assemble = functools.partial(_assemble, args, [clip.id for clip in clips], assessor.model.phonology.language)
+    with (
+        open_job(args, clips, {}, assemble=assemble if args.format in ("csv", "html") else None) as (job, own),
+        ExitStack() as held,
+    ):
         is_for_terminal = sys.stdout.isatty() and not args.output_file and job.world.size == 1
         colour = is_for_terminal and args.format == "text" and "NO_COLOR" not in os.environ
         if args.report_dir:
@@ -89,8 +101,9 @@ def run(argv: Sequence[str]) -> int:
         for clip in bar:
             text = args.text or clip.text or ""
             try:
-                words, recording = assessor.read(text), assessor.listen(clip.audio)
+                words, recording = read(text), assessor.listen(clip.audio)
                 result = assessor.report(clip.id, text, words, recording, args.method)
+                audio = {"audio": playable(clip.audio)} if args.format == "html" else {}
                 if ratings:
                     agreement.add(words, recording, result, ratings.get(clip.id, ""))
                 elif args.report_dir:
@@ -100,14 +113,28 @@ def run(argv: Sequence[str]) -> int:
                 failures += 1
                 continue
             bar.clear()
-            shown = (
-                json.dumps(result, ensure_ascii=False) if args.format == "json" else format_assessment(result, colour)
-            )
+            if args.format == "text":
+                shown = format_assessment(result, colour)
+            else:
+                shown = json.dumps(result | audio, ensure_ascii=False)
             job.deliver(clip, shown + "\n", colour)
         if args.report_dir and failures < len(own):
             (agreement if ratings else measurement).write(report.new_staging_folder())
             report.publish()
         return job.finish(failures)
+
+
+def _assemble(args: argparse.Namespace, ids: Sequence[str], language: str, lines: Iterable[str]) -> Iterable[str]:
+    from framework.pronunciation.class_report import format_csv, format_html
+
+    results = {uid: json.loads(line) if line else None for uid, line in zip(ids, lines, strict=True)}
+    if args.format == "html":
+        pieces = format_html(results, {uid: one["audio"] for uid, one in results.items() if one}, language)
+    else:
+        table = format_csv(results)
+        # Excel takes a file for UTF-8 only if it opens with a byte order mark.
+        pieces = iter(["\ufeff" * bool(args.output_file and not table.isascii()), table])
+    return (encode_text(piece).decode() for piece in pieces)
 
 
 def _check_input(path: Path, text: str | None) -> None:

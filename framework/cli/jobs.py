@@ -25,6 +25,9 @@ logger = logging.getLogger(__name__)
 # Flags that change no result.
 _FREE = ("device", "batch_size", "overwrite", "inputs", "output_file", "output_dir", "config")
 
+# Makes one document of every clip's output, which is empty for a clip that failed.
+Assemble = Callable[[Iterable[str]], Iterable[str]]
+
 
 class Job:
     """Results go to a file for each clip, to one file, or to standard output.
@@ -40,9 +43,11 @@ class Job:
         paths: Mapping[str, Path],
         world: World,
         has_header: bool = False,
+        assemble: Assemble | None = None,
     ) -> None:
         self.clips, self.paths, self.world = clips, paths, world
         self.has_header = has_header  # each result then opens with the same line, which is written once
+        self.assemble = assemble
         self._header: str | None = None
         self.output_file: Path | None = args.output_file
         inputs = self._inputs(args)
@@ -94,7 +99,7 @@ class Job:
             print(json.dumps([self._keys[clip.id], output]), file=self._journal, flush=True)
             if self.paths:
                 self.outputs.write(self.paths[clip.id], output)
-        elif self.world.size > 1:
+        elif self.world.size > 1 or self.assemble:
             self._own[clip.id] = output
         elif is_coloured:
             print_coloured(output)
@@ -125,7 +130,8 @@ class Job:
         (has_failures,) = self.world.any(failures > 0)
         if not self.world.is_main:
             return 0  # at any other status, torchrun would end rank 0 while it writes
-        print("".join(self._without_repeated_header(printed.get(clip.id, "")) for clip in self.clips), end="")
+        if not self.outputs:
+            print("".join(self._joined(printed.get(clip.id, "") for clip in self.clips)), end="")
         if self.outputs and self.output_file:
             self._write_output_file(self.outputs, self.output_file)
         if self.outputs and not has_failures:
@@ -139,8 +145,10 @@ class Job:
             logger.error("no clip succeeded, so %s was not written", path)
             return
         with outputs.replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-            for clip in self.clips:
-                file.write(self._without_repeated_header(results.value(self._keys[clip.id]) or ""))
+            file.writelines(self._joined(results.value(self._keys[clip.id]) or "" for clip in self.clips))
+
+    def _joined(self, outputs: Iterable[str]) -> Iterable[str]:
+        return self.assemble(outputs) if self.assemble else map(self._without_repeated_header, outputs)
 
     def _without_repeated_header(self, output: str) -> str:
         if not (self.has_header and output):
@@ -192,12 +200,16 @@ def _stamp(name: str | Path) -> tuple[int, int] | None:
 
 @contextmanager
 def open_job(
-    args: argparse.Namespace, clips: Sequence[Utterance], paths: Mapping[str, Path], has_header: bool = False
+    args: argparse.Namespace,
+    clips: Sequence[Utterance],
+    paths: Mapping[str, Path],
+    has_header: bool = False,
+    assemble: Assemble | None = None,
 ) -> Iterator[tuple[Job, list[Utterance]]]:
     """Yield the job and this rank's clips. ``paths`` has each id's own file, or is empty."""
     with join_world(args.device) as world, ExitStack() as held:
         show_logs(logging.INFO if world.is_main else logging.WARNING)
-        job = Job(args, clips, paths, world, has_header)
+        job = Job(args, clips, paths, world, has_header, assemble)
 
         def begin() -> list[int]:
             if job.outputs:

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -11,9 +11,16 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 def csv_with_header(result: Mapping[str, Any]) -> str:
     """Two lines. A nested dict gives columns such as ``scores.en``, and a list is one cell of JSON."""
-    cells, text = dict(_flattened(result)), io.StringIO()
-    header = [" ".join(name.split()) for name in cells]
-    csv.writer(text, lineterminator="\n").writerows([map(_cell, header), map(_cell, cells.values())])
+    cells = dict(_flattened(result))
+    return csv_table(list(cells), [cells])
+
+
+def csv_table(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
+    """A header and the rows. A cell is empty where its row lacks the column."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_cell(" ".join(name.split())) for name in columns)
+    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
     return text.getvalue()
 
 

@@ -18,6 +18,7 @@ from framework.text.phonology import TargetWord, Unit, all_units
 
 WRONG_BELOW = 35.0  # experts give 0 to a wrong phone, 50 to a heavily accented one and 100 to a right one
 _DOUBTFUL_BELOW = np.log(0.03)  # the phone's posterior among its competitors
+_OTHER_SENSE_ODDS = np.log(5)  # by which a homograph's other vowel must be the likelier
 _CHANCE_AGREEMENT = 0.18
 
 
@@ -50,8 +51,11 @@ class RatingAssessor(Assessor):
         marks, said = Marks([], [], 0.0, [], {}), 0
         for word, is_read in zip(words, was_read, strict=True):
             marks.verdicts += [next(verdicts) if is_read else Verdict(None, 0.0, [OMITTED]) for _ in word.units]
-            said += any(verdict.heard for verdict in marks.verdicts[-len(word.units) :])
+            own = marks.verdicts[-len(word.units) :]
+            said += any(verdict.heard for verdict in own)
             row = next(rows) if is_read else [0.0] * len(WORD_RATINGS)
+            if any(verdict.heard in unit.in_other_sense for unit, verdict in zip(word.units, own, strict=True)):
+                row[-1] = min(row[-1], float(np.mean([verdict.score for verdict in own])) / 100)
             marks.word_scores.append(100 * row[-1])
             marks.word_ratings.append(_on_expert_scale(zip(WORD_RATINGS, row, strict=True)))
         sentence = dict(zip(SENTENCE_RATINGS, predicted.sentence.tolist(), strict=True))
@@ -72,10 +76,14 @@ class RatingAssessor(Assessor):
     def _verdict(self, unit: Unit, score: float, competitors: np.ndarray) -> Verdict:
         """A phone is wrong only if it is rated low and the CTC output prefers something else too."""
         best = int(competitors.argmax())
+        expected = competitors[self.inventory.id_of(unit.token)]
+        # A well said vowel of the wrong sense is rated high, since the experts seldom met one.
+        if self.inventory.tokens[best] in unit.in_other_sense and competitors[best] - expected > _OTHER_SENSE_ODDS:
+            score = min(score, 100 * float(np.exp(expected)))
         is_wrong = score < WRONG_BELOW and best not in self.inventory.accepted_ids(unit)
         if is_wrong and best == self.inventory.blank:
             return Verdict(None, score, [OMITTED])
-        is_doubtful = score < UNSURE_BELOW or bool(competitors[self.inventory.id_of(unit.token)] < _DOUBTFUL_BELOW)
+        is_doubtful = score < UNSURE_BELOW or bool(expected < _DOUBTFUL_BELOW)
         heard = likeliest(unit, competitors, self.inventory, np.array([is_wrong]), is_doubtful)
         return Verdict(heard, score, ["substituted"] if is_wrong else [], is_doubtful)
 

@@ -16,6 +16,7 @@ class Unit:
     also_right: frozenset[str] = frozenset()  # where native speakers differ
     stress: int = 0
     is_erhua: bool = False  # a Mandarin syllable that ends in the suffix r
+    in_other_sense: frozenset[str] = frozenset()  # what a homograph has here in a sense that its sentence rules out
     is_guessed: bool = False  # from the spelling, since no dictionary has its word
 
 

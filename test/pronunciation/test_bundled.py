@@ -14,6 +14,7 @@ from framework.data.silence import squeeze_silence
 from framework.interop.sources import BUNDLED
 from framework.models.storage import quantized, read_weights, write_weights
 from framework.pronunciation.display import format_assessment
+from framework.text.phonology import Unit
 from helpers import RATE, ROOT, run, write_files, write_wav
 
 KEYS = {"id", "status", "score", "text", "duration", "words", "added", "unknown_words", "ratings"}
@@ -188,11 +189,13 @@ def test_a_long_recording_scores_as_its_sentences_do(tutor, sentences):
     )
 
 
-def test_english_names_an_unknown_word_and_scores_the_rest(scorer):
+def test_english_guesses_a_word_names_one_that_it_cannot_and_scores_the_rest(scorer):
     clip = next(c for c in read_data_dir(ROOT / "egs/demo/asr/synthetic_speech/train") if c.text.startswith("set a"))
-    result = scorer.assess(clip.audio, clip.text.replace("timer", "tymurr"))
-    assert (result["status"], result["unknown_words"]) == ("ok", ["tymurr"])
-    assert [word["score"] is None for word in result["words"]] == [False, False, True, False, False, False]
+    result = scorer.assess(clip.audio, clip.text.replace("timer", "tymurr") + " λόγος")
+    assert (result["status"], result["unknown_words"]) == ("ok", ["λόγος"])
+    assert [word["score"] is None for word in result["words"]] == [False] * 6 + [True]
+    assert [word["word"] for word in result["words"] if word["guessed"]] == ["tymurr"]
+    assert "pronunciation guessed" in format_assessment(result, colour=False)
     assert result["score"] == pytest.approx(10 * result["ratings"]["total"], abs=0.1)
 
 
@@ -209,6 +212,15 @@ def test_english_on_a_native_reader(scorer, corpora):
     assert [unit["errors"] for unit in skipped["words"][3]["units"]] == [["omitted"]] * 4
     assert skipped["ratings"]["completeness"] <= 8 and skipped["score"] < right["score"] - 10
     assert scorer.assess(speech, "the quick brown fox jumps over a lazy dog")["status"] == "mismatch"
+
+
+def test_english_catches_a_homograph_in_its_other_sense(scorer, corpora):
+    speech = load_audio(corpora / "long/lj001.opus", RATE)[int(9.655 * RATE) : int(11.555 * RATE)], RATE
+    text = "in being comparatively modern"
+    words, recording = scorer.read(text), scorer.listen(speech)
+    words[1].units[1] = Unit("IH", stress=1, in_other_sense=frozenset({"IY"}))
+    being = scorer.report("me", text, words, recording, "alignments")["words"][1]
+    assert (being["units"][1]["heard"], being["units"][1]["verdict"]) == ("IY", "wrong") and being["score"] < 85
 
 
 def test_english_when_the_reader_stops_early(scorer, corpora):
