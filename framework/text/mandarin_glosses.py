@@ -21,7 +21,7 @@ def find_glosses(phrases: list[list[Syllable]]) -> list[tuple[Syllable, Syllable
         (is_pinyin, [syllable for _, syllable in run])
         for is_pinyin, run in itertools.groupby(scripts, key=lambda pair: pair[0])
     ]
-    pairs = []
+    pairs: list[tuple[Syllable, Syllable]] = []
     for (starts_with_pinyin, first), (_, second) in itertools.pairwise(runs):
         length = min(len(first), len(second))
         neighbours = [first[len(first) - length :], second[:length]]
