@@ -37,6 +37,12 @@ EVERYDAY = (
     "过 guo4/guo5,六 liu4,万 wan4,家 jia1,头 tou2,远 yuan3,比 bi3,有 you3,女 nv3,妻 qi1,雨 yu3,王 wang2,胖 pang4,"
     "钥 yao4"
 )
+# Readings that few words have, but that are common where the character stands alone.
+ALSO_ALONE = (
+    "数 shu3,落 la4,待 dai1,冲 chong4,发 fa4,场 chang2,色 shai3,片 pian1,罢 ba5,重 chong2,种 zhong4,处 chu3,当 dang4,"
+    "倒 dao4,背 bei1,觉 jiao4,空 kong4,调 tiao2,传 zhuan4,朝 zhao1,藏 cang2,弹 tan2,量 liang2,应 ying4,相 xiang4,"
+    "间 jian4,分 fen4,兴 xing4,降 xiang2,率 shuai4,卷 juan3,划 hua2,似 shi4,曲 qu1,散 san3,露 lou4,切 qie1"
+)
 # Words whose everyday readings CC-CEDICT lacks, or lists among obscure ones.
 PREFERRED = (
     "都会 dou1/du1 hui4,大夫 dai4/da4 fu5/fu1,东西 dong1 xi5/xi1,地方 di4 fang5/fang1,多少 duo1 shao5/shao3,"
@@ -46,7 +52,8 @@ PREFERRED = (
     "尽量 jin3/jin4 liang4,花儿 hua1 r5/er2,空地 kong4 di4,结实 jie1 shi5/shi2,大方 da4 fang5/fang1,"
     "买卖 mai3 mai5/mai4,本事 ben3 shi5/shi4,不了 bu4 liao3/le5,不是 bu4 shi4,还是 hai2 shi4,一个 yi1 ge4,"
     "起来 qi3 lai2,出来 chu1 lai2,过来 guo4 lai2,过去 guo4 qu4,当时 dang1/dang4 shi2,好玩 hao3 wan2,"
-    "好学 hao4/hao3 xue2,高中 gao1 zhong1"
+    "好学 hao4/hao3 xue2,高中 gao1 zhong1,"
+    "小姐 xiao3 jie3,穿着 chuan1 zhe5/zhuo2,穿著 chuan1 zhe5/zhuo2,马马虎虎 ma3 ma5/ma3 hu1/hu3 hu1/hu3"
 )
 # Entries that are far more often two words which happen to meet.
 ACCIDENTS = (
@@ -153,10 +160,11 @@ class Sources:
                 self.taiwan[entry.simplified] = " ".join(map("/".join, zip(entry.tokens, tokens, strict=True)))
             else:
                 readings.append(tokens)
+        for form in (entry.simplified, folded):
+            self.costs[form] = min(self.cost(entry.simplified), self.costs.get(form, RARE_COST))
         if len(folded) == 1:
             for form in {entry.traditional, entry.simplified}:
                 self.characters[form] += [tokens[0] for tokens in readings if tokens != [ERHUA]]
-            self.costs[entry.simplified] = self.cost(entry.simplified)
             return
         # A weak syllable is not weak for every speaker, but in 椅子 and 姐姐 its third tone would bring sandhi.
         is_always_weak = entry.tokens[-2].endswith("3") and entry.simplified[-1] in ("子", "朵", entry.simplified[-2])
@@ -164,7 +172,6 @@ class Sources:
             readings.append(list(map(_in_full_tone, entry.traditional, entry.tokens)))
         for form in sorted({entry.simplified, folded}):
             self.words[form] += readings
-            self.costs[form] = min(self.cost(entry.simplified), self.costs.get(form, RARE_COST))
 
     def _add_pypinyin(self) -> None:
         """Its words have mistakes. They rank CC-CEDICT's readings, and one that only it has is not taken as sure."""
@@ -193,7 +200,7 @@ class Sources:
             used = [token for token in used if not token.endswith(NEUTRAL)]
             ranked = sorted(dict.fromkeys([*usual, *used, *own]), key=lambda token: -own[token] - 5 * (token in usual))
             result[character] = [token for token in ranked if token in usual + used or own[token] >= 100]
-        for character, token in SURNAMES.items():
+        for character, token in [*SURNAMES.items(), *map(str.split, ALSO_ALONE.split(","))]:
             result[character] = list(dict.fromkeys([*result[character], token]))
         result |= {character: tokens.split("/") for character, (tokens,) in _rows(EVERYDAY).items()}
         for traditional, simplified in self.simplified.items():

@@ -42,16 +42,21 @@ class Rule:
 
 _DIGIT = "[〇零一二三四五六七八九十]"
 # 一 keeps its first tone as an ordinal or as the end of a word; these neighbours suggest that it is one.
-_BEFORE_PLAIN_YI = f"(?:{_DIGIT}|[第初周期统唯惟之万单专归划逐不同])"
+_BEFORE_PLAIN_YI = f"(?:{_DIGIT}|[第初周期统唯惟之万单专归划逐])"
 _AFTER_PLAIN_YI = f"(?:{_DIGIT}|[月号日楼级等线流审年班层路])"
+_YI_2 = "Before a fourth tone, 一 is said yí."
+_YI_4 = "Before a first, second or third tone, 一 is said yì."
 _THIRD = "Before another third tone, a third tone is said as a second."
 
 RULES = [
     Rule(f"<第 一 yi1 {_DIGIT}"),
+    Rule(f"<(?!{_BEFORE_PLAIN_YI}). 一 yi1 年 (?!2 2)", shown="4", accepted="1", reason=_YI_4),  # but 一年级
+    Rule("<[不同] 一 yi1 . [45]", shown="2", accepted="1", reason=_YI_2),
+    Rule("<[不同] 一 yi1", shown="4", accepted="1", reason=_YI_4),
     Rule(f"<{_BEFORE_PLAIN_YI} 一 yi1 . [45]| 一 yi1 {_AFTER_PLAIN_YI} [45]| _ yi1 . [45]", accepted="2"),
     Rule(f"<{_BEFORE_PLAIN_YI} 一 yi1| 一 yi1 {_AFTER_PLAIN_YI}| _ yi1", accepted="4"),  # typed yi1 may be 医
-    Rule(" 一 yi1 . [45]", shown="2", reason="Before a fourth tone, 一 is said yí."),
-    Rule(" 一 yi1", shown="4", reason="Before a first, second or third tone, 一 is said yì."),
+    Rule(" 一 yi1 . [45]", shown="2", reason=_YI_2),
+    Rule(" 一 yi1", shown="4", reason=_YI_4),
     Rule(" 不 bu4 . 4", shown="2", reason="Before a fourth tone, 不 is said bú."),
     Rule(" [不_] bu4 . [45]", accepted="2"),  # typed bu4 may be 部, which does not change
     Rule(r" ([^_]) [a-z]+3 \1 3", shown="2", accepted="3", reason=_THIRD),  # 想想 may end in the neutral tone

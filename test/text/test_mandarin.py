@@ -82,6 +82,10 @@ MANDARIN = Mandarin()
         ("我叫 Lǐ Míng", "wo3 jiao4 li3 ming2"),
         ("我有2个 Wǒ yǒu 2 ge", "wo2 you2 liang3 ge4"),
         ("行 háng", "hang2"),
+        ("一年，一年级，2001年", "yi4 nian2 yi1 nian2 ji2 er4 ling2 ling2 yi1 nian2"),
+        ("不一样", "bu4 yi2 yang4"),
+        ("他中了奖，数一数", "ta1 zhong4 le5 jiang3 shu3 yi4 shu3"),
+        ("穿著，小姐", "chuan1 zhe5 xiao2 jie3"),
     ],
 )
 def test_readings(text, expected):
