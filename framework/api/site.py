@@ -49,10 +49,10 @@ def export_web(name_or_dir: str, folder: Path) -> None:
     traced = TracedModel(assessor.model)
     traced.checked(traced.graph)
     # Arithmetic in int8 would move scores by several points, so only the file is int8.
-    stored, _ = traced.checked(store_in_int8(traced.graph, traced.parameters))
-    if stored.weights:
-        raise UserError(f"the model takes {len(stored) / 1e9:.1f} GB in int8, and a page can load at most 2 GB")
-    graph = stored.graph
+    graph_file, _ = traced.checked(store_in_int8(traced.graph, traced.parameters))
+    if graph_file.weights:
+        raise UserError(f"the model takes {len(graph_file) / 1e9:.1f} GB in int8, and a page can load at most 2 GB")
+    graph = graph_file.graph
 
     files = _page_files() | {"js/vendor/ort.js": script, "js/vendor/opus.js": opus}
     licence = next(path for path in importlib.metadata.files("pypinyin") or () if path.name.startswith("LICENSE"))

@@ -42,7 +42,7 @@ class AdaptedLayer(TransformerLayer):
         self.adapter_norm = nn.LayerNorm(size)
         self.adapter = FeedForward(size, adapter_size, "relu", 0.0)
 
-    def forward(self, x: Tensor, *context: Any) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, *context: Any) -> Tensor:
         x = super().forward(x, *context)
         return x + self.adapter(self.adapter_norm(x))
 

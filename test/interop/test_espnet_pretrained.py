@@ -84,6 +84,9 @@ def test_an_s3prl_experiment_opens(small_xlsr, tmp_path):
 def test_upstream_names_are_found_on_the_hub_or_refused(tmp_path):
     conf = ASRTask.parse_args(flags_for(tmp_path, s3prl(dict(upstream="wavlm_large")))).frontend_conf
     assert conf == dict(model="microsoft/wavlm-large", layers=[-1], normalize_layers=False, trainable=False)
+    funasr = yaml.dump(s3prl(dict(upstream="hubert")) | dict(preencoder=None, batch_type="length", batch_bins=100))
+    (tmp_path / "funasr.yaml").write_text(funasr)
+    assert ASRTask.parse_args(["--config_dialect", "funasr", "--config", tmp_path / "funasr.yaml"]).batch_bins == 32000
     run("train", "asr", *flags_for(tmp_path, s3prl(dict(upstream="apc")))).refused("upstream: apc", "hubert_base")
     own_file = s3prl(dict(upstream="wav2vec2_url", path_or_url="mine.pt"))
     run("train", "asr", *flags_for(tmp_path, own_file)).refused("path_or_url: mine.pt", "hf_wav2vec2_custom")

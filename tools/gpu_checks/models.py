@@ -49,6 +49,8 @@ ENCODERS: dict[str, Settings] = {
     "data2vec_encoder": dict(encoder_conf=_LAYERS | _POSITIONS | dict(conv_channels=[16, 16])),
     "whisper": dict(encoder_conf=_LAYERS),
 }
+# With the layers that the plain encoder's check does not reach.
+_WAVLM = ENCODERS["wav2vec2"]["encoder_conf"] | dict(variant="wavlm", adapter_size=4)
 
 
 def with_encoder(name: str, **more: Any) -> Settings:
@@ -75,7 +77,9 @@ FAMILIES: dict[tuple[str, str | None], SmallModel] = {
         with_encoder("conformer", model_conf=dict(predictor="lstm", predictor_size=16, joint_size=32))
     ),
     ("asr", "whisper"): SmallModel(prepare=_pretrained_whisper),
-    ("ssl", "wav2vec2"): SmallModel(with_encoder("wav2vec2", model_conf=dict(codebook_entries=16, num_negatives=10))),
+    ("ssl", "wav2vec2"): SmallModel(
+        with_encoder("wav2vec2", encoder_conf=_WAVLM, model_conf=dict(codebook_entries=16, num_negatives=10))
+    ),
     ("ssl", "data2vec"): SmallModel(with_encoder("conformer")),
     ("pronunciation", "ctc"): SmallModel(with_encoder("conformer"), corpus="pinyin"),
     ("pronunciation", "rater"): SmallModel(

@@ -108,6 +108,8 @@ def _loop(config: Section) -> Flags:
     ours = translate_loop(config, max_epoch=40, grad_clip=5.0)
     if batches is None:
         return ours
+    if batches < 1:
+        config.refuse(f"num_iters_per_epoch: {batches}", "It must be above 0.")
     # An epoch of a fixed number of batches is only the time between two validations.
     steps = max(batches // max(ours["accum_grad"], 1), 1)
     total = steps * ours["max_epoch"]

@@ -36,8 +36,8 @@ def translate_whisper(config: Section) -> Flags:
     model.ignore("the tokenizer has the special tokens", "sym_sos", "sym_eos")
     model.ignore("Whisper's loss is always a mean over the tokens", length_normalized_loss=True)
     model.ignore("there is no such stage", "extract_feats_in_collect_stats")
-    conf = {"pad_input": encoder.take("do_pad_trim", False), "freeze_embedding": "lora_rank" in ours}
-    return ours | {"model_conf": conf | model.take_all(lsm_weight=0.0)}
+    settings = {"pad_input": encoder.take("do_pad_trim", False), "freeze_embedding": "lora_rank" in ours}
+    return ours | {"model_conf": settings | model.take_all(lsm_weight=0.0)}
 
 
 def _language(config: Section) -> Flags:

@@ -10,6 +10,7 @@ from framework.interop.dialects.training import batch_limits, translate_criterio
 from framework.interop.espnet.config import translate_batches, translate_run
 
 _SOURCE_UNIT_SECONDS = 0.01  # of source_len in version 1's data lists
+_S3PRL_FRAME_SECONDS = 0.02
 
 
 def translate(config: Section) -> Flags:
@@ -74,6 +75,8 @@ def _tokenizer(config: Section) -> Flags:
 
 
 def _frame_seconds(ours: Flags) -> float:
+    if ours["frontend"] == "layer_sum":
+        return _S3PRL_FRAME_SECONDS
     conf = ours["frontend_conf"]
     is_kaldi = ours["frontend"] == "kaldi_fbank"
     seconds = conf["hop_ms"] * conf["stack_stride"] / 1000 if is_kaldi else conf["hop_length"] / ours["sample_rate"]

@@ -74,14 +74,14 @@ def find_language(code: str, names: Collection[str]) -> str | None:
     return found[0] if found else None
 
 
-def _standard_code(name: str, macro: bool = False) -> str | None:
+def _standard_code(name: str, macro: bool = False) -> str:
     """BCP 47's code for the language that a name starts with, which has two letters where there are such."""
     import langcodes
 
-    code = primary_language(name)
+    code = name
     with suppress(ValueError):  # a name of someone's own making
-        code = primary_language(langcodes.standardize_tag(str(code), macro=macro))
-    return code
+        code = langcodes.standardize_tag(str(primary_language(name)), macro=macro)
+    return str(primary_language(code))
 
 
 def _subtags(name: str) -> list[str]:
