@@ -84,8 +84,12 @@ def output_settings(config: dict[str, Any]) -> dict[str, Any]:
 def drop_unused_ctc_weight(args: argparse.Namespace) -> None:
     """``--decoder none`` also undoes the share of the loss that the pretrained model gave to its decoder."""
     weight = args.model_conf.get("ctc_weight")
-    lacks_decoder = args.decoder is None and asr_model_choices.takes(args.model, "decoder")
-    if args.pretrained and lacks_decoder and weight is not None:
+    if (
+        args.pretrained
+        and args.decoder is None
+        and weight is not None
+        and asr_model_choices.takes(args.model, "decoder")
+    ):
         from framework.interop.sources import open_config
 
         if weight == open_config(args.pretrained).get("model_conf", {}).get("ctc_weight"):
