@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.utils.process import tune_for_training
-from tools.benchmarks.works import BEAM, ENGLISH_MODEL, LETTERS, MASKS, Setting
+from tools.benchmarks.works import BEAM, ENGLISH_MODEL, LETTERS, MASKS, TRANSDUCER, Setting
 
 tune_for_training()
 
@@ -45,19 +45,23 @@ def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
         yield train
 
 
-def _as_published(setting: Setting, encoder: str, **more: Any) -> Rounds:
-    conf = setting.work.shape | dict(classic=True, positions="relative", **more)
+def _as_published(setting: Setting, encoder: str, more: dict[str, Any], **config: Any) -> Rounds:
+    conf = setting.work.shape | dict(classic=True, positions="relative") | more
     conf["subsampling_channels"] = conf["output_size"]
     features = dict(frontend_conf=dict(dynamic_range=None), normalize="utterance_mvn", specaug_conf=SPECAUG)
-    return _training(setting, "asr", encoder=encoder, encoder_conf=conf, **features)
+    return _training(setting, "asr", encoder=encoder, encoder_conf=conf, **features, **config)
 
 
-def classic(setting: Setting) -> Rounds:
-    return _as_published(setting, "conformer", cnn_module_norm="batch")
+def classic(setting: Setting, **config: Any) -> Rounds:
+    return _as_published(setting, "conformer", dict(cnn_module_norm="batch"), **config)
+
+
+def transducer(setting: Setting) -> Rounds:
+    return classic(setting, model="transducer", model_conf=TRANSDUCER | dict(predictor="lstm", monotonic=False))
 
 
 def e_branchformer(setting: Setting) -> Rounds:
-    return _as_published(setting, "e_branchformer")
+    return _as_published(setting, "e_branchformer", {})
 
 
 def sanm(setting: Setting) -> Rounds:

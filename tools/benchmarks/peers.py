@@ -2,9 +2,11 @@
 
 import itertools
 import json
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from tools.benchmarks.works import BEAM, ENGLISH_MODEL, LETTERS, MASKS, RATE, Clip, Setting
+from tools.benchmarks.works import BEAM, ENGLISH_MODEL, LETTERS, MASKS, RATE, TRANSDUCER, Clip, Setting
 
 Rounds = Iterator[Callable[[], list[str] | None]]
 Batch = dict[str, Tensor]
@@ -57,7 +59,9 @@ def _training(
     yield train
 
 
-def espnet_model(shape: dict[str, Any], specaug: nn.Module | None, encoder_class: Any = None) -> Any:
+def espnet_model(
+    shape: dict[str, Any], specaug: nn.Module | None, encoder_class: Any = None, is_transducer: bool = False
+) -> Any:
     from espnet2.asr.ctc import CTC
     from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
     from espnet2.asr.espnet_model import ESPnetASRModel
@@ -66,24 +70,42 @@ def espnet_model(shape: dict[str, Any], specaug: nn.Module | None, encoder_class
 
     encoder_class = encoder_class or partial(ConformerEncoder, macaron_style=True)
     encoder = encoder_class(80, **shape, rel_pos_type="latest")
+    decoder, joint = _espnet_transducer(encoder.output_size()) if is_transducer else (None, None)
     return ESPnetASRModel(
         *(len(LETTERS), LETTERS, DefaultFrontend(win_length=400, hop_length=160), specaug),
-        *(UtteranceMVN(norm_vars=True), None, encoder, None, None, CTC(len(LETTERS), encoder.output_size()), None),
-        ctc_weight=1.0,
+        *(UtteranceMVN(norm_vars=True), None, encoder, None, decoder, CTC(len(LETTERS), encoder.output_size()), joint),
+        ctc_weight=TRANSDUCER["ctc_weight"] if is_transducer else 1.0,
     )
+
+
+def _espnet_transducer(encoder_size: int) -> tuple[nn.Module, nn.Module]:
+    from espnet2.asr.decoder.transducer_decoder import TransducerDecoder
+    from espnet2.asr_transducer.joint_network import JointNetwork
+    from torchaudio.transforms import RNNTLoss
+
+    # ESPnet's own choice has to be compiled by hand. torchaudio's is the same loss, also in C++.
+    package: Any = SimpleNamespace(RNNTLoss=lambda blank, fastemit_lambda: RNNTLoss(blank))
+    sys.modules.setdefault("warprnnt_pytorch", package)
+    size, rate = TRANSDUCER["predictor_size"], TRANSDUCER["embedding_dropout_rate"]
+    decoder = TransducerDecoder(len(LETTERS), hidden_size=size, dropout=0.1, dropout_embed=rate)
+    return decoder, JointNetwork(len(LETTERS), encoder_size, size, TRANSDUCER["joint_size"])
 
 
 def espnet_batch(clips: list[Clip]) -> Batch:
     return _padded(_read(clips), "speech", 0) | _labels(clips, -1)
 
 
-def espnet(setting: Setting, encoder_class: Any = None) -> Rounds:
+def espnet(setting: Setting, encoder_class: Any = None, is_transducer: bool = False) -> Rounds:
     from espnet2.asr.specaug.specaug import SpecAug
 
     masks = dict(num_freq_mask=MASKS["count"], freq_mask_width_range=(0, MASKS["bands"]))
     masks |= dict(num_time_mask=MASKS["count"], time_mask_width_range=(0, MASKS["frames"]))
-    model = espnet_model(setting.work.shape, SpecAug(False, **masks), encoder_class)
+    model = espnet_model(setting.work.shape, SpecAug(False, **masks), encoder_class, is_transducer)
     return _training(setting, model, espnet_batch, lambda batch: model(**batch)[0])
+
+
+def transducer(setting: Setting) -> Rounds:
+    return espnet(setting, is_transducer=True)
 
 
 def e_branchformer(setting: Setting) -> Rounds:

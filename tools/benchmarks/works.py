@@ -17,6 +17,8 @@ CONFORMER_9M = dict(output_size=144, attention_heads=4, linear_units=576, num_bl
 CONFORMER_46M = dict(output_size=256, attention_heads=4, linear_units=2048, num_blocks=17, cnn_module_kernel=15)
 E_BRANCHFORMER_9M: dict[str, Any] = dict(output_size=144, linear_units=576, cgmlp_linear_units=576, num_blocks=14)
 E_BRANCHFORMER_9M |= dict(use_ffn=True, macaron_ffn=True, merge_conv_kernel=31, attention_dropout_rate=0.1)
+# The predictor and the joint network of ESPnet's LibriSpeech-100 recipe, with its auxiliary CTC loss.
+TRANSDUCER: dict[str, Any] = dict(predictor_size=256, joint_size=320, embedding_dropout_rate=0.2, ctc_weight=0.3)
 SANM_9M = dict(output_size=256, attention_heads=4, linear_units=1024, num_blocks=11, attention_dropout_rate=0.1)
 # Wav2Vec2Config's keys. Layer drop would make one round's work differ from another's.
 BASE: dict[str, Any] = dict(layerdrop=0.0)
@@ -48,6 +50,9 @@ WORKS = {
             "e_branchformer",
             E_BRANCHFORMER_9M,
             3,
+        ),
+        "transducer": Work(
+            "train a 9M Conformer transducer, same architecture", "ESPnet", "transducer", "transducer", CONFORMER_9M, 3
         ),
         "sanm": Work("train a 9M SANM", "FunASR", "sanm", "funasr", SANM_9M, 5),
         "finetune": Work(
