@@ -22,7 +22,11 @@ class AbsPredictor(nn.Module, ABC):
     output_size: int
 
     @abstractmethod
-    def forward(self, tokens: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def first_state(self, tokens: Tensor) -> Tensor:
+        """The (B, ...) state before (B, L) texts."""
+
+    @abstractmethod
+    def forward(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """(B, L) tokens that follow a (B, ...) state, to their (B, L, output_size) outputs and the state after them."""
 
 
@@ -36,9 +40,11 @@ class StatelessPredictor(AbsPredictor):
         self.context_size = context_size
         self.output_size = context_size * embedding.embedding_dim
 
-    def forward(self, tokens: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        earlier = tokens[:, :1].expand(-1, self.context_size) if state is None else state
-        contexts = torch.cat([earlier[:, 1:], tokens], dim=1).unfold(1, self.context_size, 1)
+    def first_state(self, tokens: Tensor) -> Tensor:
+        return tokens[:, :1].expand(-1, self.context_size)
+
+    def forward(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        contexts = torch.cat([state[:, 1:], tokens], dim=1).unfold(1, self.context_size, 1)
         return self.embedding_dropout(self.embedding(contexts).flatten(2)), contexts[:, -1].clone()
 
 
@@ -62,14 +68,14 @@ class RecurrentPredictor(AbsPredictor):
         rnn_class = nn.LSTM if self.has_cell else nn.GRU
         self.rnn = rnn_class(size, size, layers, batch_first=True, dropout=dropout_rate if layers > 1 else 0.0)
 
-    def forward(self, tokens: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        hidden: Tensor | tuple[Tensor, ...] | None = None
-        if state is not None:
-            parts = state.movedim(0, 2).contiguous().unbind()
-            hidden = parts if self.has_cell else parts[0]
+    def first_state(self, tokens: Tensor) -> Tensor:
+        return self.embedding.weight.new_zeros(len(tokens), 1 + self.has_cell, self.rnn.num_layers, self.output_size)
+
+    def forward(self, tokens: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        parts = state.movedim(0, 2).contiguous().unbind()
         # A state in half precision would gather rounding errors from token to token.
         with torch.autocast(tokens.device.type, enabled=False):
-            x, last = self.rnn(self.embedding_dropout(self.embedding(tokens)), hidden)
+            x, last = self.rnn(self.embedding_dropout(self.embedding(tokens)), parts if self.has_cell else parts[0])
         return self.dropout(x), torch.stack(last if self.has_cell else [last]).movedim(2, 0)
 
 
@@ -101,7 +107,8 @@ class TransducerDecoder(nn.Module):
 
     def predict(self, tokens: list[int], state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """One more token for each of B texts, to their (B, J) predictions and their new state."""
-        x, state = self.predictor(torch.tensor(tokens, device=self.output.weight.device)[:, None], state)
+        column = torch.tensor(tokens, device=self.output.weight.device)[:, None]
+        x, state = self.predictor(column, self.predictor.first_state(column) if state is None else state)
         return self.projections["prediction"](x[:, 0]), state
 
     def log_probs(self, projected: Tensor, predictions: Tensor) -> Tensor:
@@ -111,7 +118,8 @@ class TransducerDecoder(nn.Module):
     def forward(self, frames: Tensor, lengths: Tensor, text: Tensor, text_lengths: Tensor) -> Tensor:
         """The (B,) losses of (B, L) token ids, given the encoder's (B, T, D) frames."""
         text = torch.where(valid_mask(text_lengths, text.shape[1]), text, self.blank)
-        x, _ = self.predictor(nn.functional.pad(text, (1, 0), value=self.blank))
+        read = nn.functional.pad(text, (1, 0), value=self.blank)
+        x, _ = self.predictor(read, self.predictor.first_state(read))
         projected, predictions = self.project(zero_padding(frames, lengths)), self.projections["prediction"](x)
         return transducer_losses(
             projected,

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from framework.api.onnx_export import TracedPart
 from framework.decoders import transducer_loss
 from framework.tasks import ASRTask
 from helpers import TINY
@@ -144,3 +145,16 @@ def test_a_frame_is_left_once_a_stateless_predictor_sees_no_change():
     model.transducer.output.bias[0] = 100
     (spans,) = model.greedy_search(1).advance(torch.randn(1, 3, 32), [3])
     assert [span.start for span in spans] == [0, 0, 0, 1, 2]
+
+
+@pytest.mark.parametrize("predictor", ["stateless", "lstm"])
+@torch.no_grad()
+def test_the_exported_graphs_write_the_same_tokens(predictor):
+    model, frames = build(predictor=predictor, monotonic=True), 3 * torch.randn(2, 12, 32)
+    model.transducer.output.bias.zero_()
+    expected = model.greedy_search(2).advance(frames, [12, 7])
+    parts = [TracedPart(name, subgraph) for name, subgraph in model.subgraphs(frames[:1]).items()]
+    model.use_subgraphs({part.name: part.checked(part.graph)[1] for part in parts})
+    found = model.greedy_search(2).advance(frames, [12, 7])
+    assert [span[:3] for spans in found for span in spans] == [span[:3] for spans in expected for span in spans] != []
+    assert not model.transducer.state_dict()

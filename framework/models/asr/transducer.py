@@ -15,6 +15,8 @@ from framework.decoders.transducer import (
     StatelessPredictor,
     TransducerDecoder,
 )
+from framework.decoders.transducer_graphs import ExportedTransducerDecoder, transducer_subgraphs
+from framework.layers.subgraph import Subgraph
 from framework.models.abs_model import LossResult, Stats
 from framework.models.acoustic import AcousticModel
 from framework.models.asr.ctc_branch import ONLY_BLANKS, ModelWithCTC, too_long
@@ -103,6 +105,12 @@ class TransducerModel(ModelWithCTC):
 
     def greedy_search(self, clips: int) -> GreedySearch:
         return GreedySearch(self.transducer, clips, self.greedy_tokens_per_frame)
+
+    def subgraphs(self, frames: Tensor) -> dict[str, Subgraph]:
+        return transducer_subgraphs(self.transducer, frames[0])
+
+    def use_subgraphs(self, graphs: Mapping[str, nn.Module]) -> None:
+        self.transducer = ExportedTransducerDecoder(self.transducer, graphs)  # type: ignore[assignment]
 
     def diagnose(self, stats: Mapping[str, float]) -> str | None:
         return ONLY_BLANKS if stats.get("length_ratio") == 0 else None
