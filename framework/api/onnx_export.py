@@ -78,7 +78,7 @@ class TracedPart(Traced):
 
 
 class TracedModel(Traced):
-    """The graph from the waveform on, and the model's subgraphs as ``parts``."""
+    """The graph from the waveform on, with the model's subgraphs."""
 
     name, _runner = MAIN_GRAPH, OnnxAcoustic
 
@@ -91,16 +91,21 @@ class TracedModel(Traced):
             subgraphs = model.subgraphs(frames)
         self.graph, self.parameters = trace(module, list(subgraphs)), parameter_names(module)
         self._check, self._typical_inputs = GraphCheck(module, babble_cases(module.sample_rate)), [speech]
-        self.parts = [TracedPart(name, subgraph) for name, subgraph in subgraphs.items()]
+        self._subgraphs = subgraphs
+        self._parts = {name: TracedPart(name, subgraph) for name, subgraph in subgraphs.items()}
 
     def all_checked(self, is_int8: bool) -> tuple[dict[str, GraphFile], OnnxAcoustic]:
         """Each graph's content by its name, and the main graph running with its subgraphs."""
         contents, running = {}, {}
-        for traced in (self, *self.parts):
+        for traced in (self, *(self._part(name, is_int8) for name in self._parts)):
             contents[traced.name], running[traced.name] = traced.checked(traced.in_int8() if is_int8 else traced.graph)
         acoustic = running.pop(self.name)
         acoustic.subgraphs = running
         return contents, acoustic
+
+    def _part(self, name: str, is_int8: bool) -> TracedPart:
+        other_form = self._subgraphs[name].for_int8
+        return TracedPart(name, other_form) if is_int8 and other_form else self._parts[name]
 
 
 def export_onnx(

@@ -1,4 +1,4 @@
-"""Whisper's text decoder, and its key-value cache. The defaults are whisper-tiny."""
+"""Whisper's text decoder. The defaults are whisper-tiny."""
 
 from collections.abc import Sequence
 
@@ -7,65 +7,12 @@ from torch import Tensor, nn
 
 from framework.config.conf import require_positive
 from framework.decoders.abs_decoder import AbsDecoder
+from framework.decoders.whisper_cache import CachingDecoder, FloatMemory, Memory
 from framework.layers.attention import CrossAttention, SelfAttention
 from framework.layers.dropout import Dropout
 from framework.layers.padding import valid_mask_if_padded, zero_padding
 from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward
-
-_CACHE_GROWTH = 64  # positions
-
-Memory = tuple[Tensor, Tensor]
-
-
-class KeyValueCache:
-    """What decoding keeps between steps, for B clips that have K rows each: their beams, or just one.
-
-    Args:
-        memory: for each layer, the keys and the values of the encoder's frames, each (B, heads, T, D / heads).
-        valid: (B, T), or None where no clip is padded.
-        watched_heads: the (layer, head) pairs of cross-attention whose queries are kept, to time the tokens.
-    """
-
-    def __init__(self, memory: list[Memory], valid: Tensor | None, watched_heads: Sequence[Sequence[int]]) -> None:
-        self.memory, self.valid = memory, valid
-        self.watched_heads = sorted((layer, head) for layer, head in watched_heads)
-        self.length = 0
-        keys = memory[0][0]
-        clips, heads, _, size = keys.shape
-        # For each layer, the tokens' keys and values: (B * K, 2, heads, room, D / heads).
-        self.past = [keys.new_empty(clips, 2, heads, 0, size) for _ in memory]
-        self.queries = keys.new_empty(clips, len(self.watched_heads), 0, size)
-
-    def watched_keys(self) -> Tensor:
-        """(B, watched heads, T, D / heads), a copy."""
-        return torch.stack([self.memory[layer][0][:, head] for layer, head in self.watched_heads], dim=1)
-
-    def make_room(self, count: int) -> None:
-        """For this many more tokens."""
-        if self.length + count > self.queries.shape[2]:
-            padding = (0, 0, 0, count + _CACHE_GROWTH)
-            self.past = [nn.functional.pad(past, padding) for past in self.past]
-            self.queries = nn.functional.pad(self.queries, padding)
-
-    def keep_rows(self, rows: Sequence[int]) -> None:
-        """Go on with these rows, in this order. One may be named several times."""
-        self.past = [_take(past, rows) for past in self.past]
-        self.queries = _take(self.queries, rows)
-
-    def keep_clips(self, clips: Sequence[int]) -> None:
-        """Go on with the frames of these clips. Those that keep their place cost nothing."""
-        self.memory = [(_take(keys, clips), _take(values, clips)) for keys, values in self.memory]
-        self.valid = None if self.valid is None else self.valid[list(clips)]
-
-
-def _take(x: Tensor, rows: Sequence[int]) -> Tensor:
-    """``x[rows]``, in place where it fits, so that only the rows that move are copied."""
-    if len(rows) > len(x):
-        return x[list(rows)]
-    if moved := [place for place, row in enumerate(rows) if row != place]:
-        x[moved] = x[[rows[place] for place in moved]]
-    return x[: len(rows)]
 
 
 class WhisperDecoderLayer(nn.Module):
@@ -85,40 +32,30 @@ class WhisperDecoderLayer(nn.Module):
         x = self.dropout.add_to(x, self.cross_attention(self.cross_attention_norm(x), memory, valid))
         return self.dropout.add_to(x, self.feed_forward(self.feed_forward_norm(x)))
 
-    def advance(self, x: Tensor, past: Tensor, memory: Memory, valid: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The newest L positions (B * K, L, D) to their output, and their (B * K, L, D) cross-attention queries.
+    def run_step(
+        self, x: Tensor, past_keys: Tensor, past_values: Tensor, mask: Tensor, memory: Memory
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The newest positions (B, K, L, D) to their output, their keys and values, and their queries of the memory.
 
-        Their keys and values go into the last L places of ``past``. That and ``memory`` are as in the cache.
+        The past is (B, K, heads, room, D / heads). mask: (L, room + L), added to the scores of the past and the new.
         """
-        own, cross, count = self.self_attention, self.cross_attention, x.shape[1]
-        query, key, value = own.split_heads(own.query_key_value(self.self_attention_norm(x)), 3)
-        past[:, 0, :, -count:], past[:, 1, :, -count:] = key, value
-        x = x + own.attend(query, past[:, 0], past[:, 1], causal=True)
+        own, cross = self.self_attention, self.cross_attention
+        projected = own.query_key_value(self.self_attention_norm(x))
+        query, keys, values = projected.unflatten(3, (3, own.heads, -1)).transpose(2, 4).unbind(3)
+        # The new keys and values are not joined to the past ones, which would copy those.
+        query, room = query * query.shape[4] ** -0.5, past_keys.shape[3]
+        weights = (torch.cat([query @ past_keys.mT, query @ keys.mT], dim=4) + mask).softmax(dim=4)
+        context = weights[..., :room] @ past_values + weights[..., room:] @ values
+        x = x + own.output(context.transpose(2, 3).flatten(3))
+
         queries = cross.query(self.cross_attention_norm(x))
         # A clip's K rows ask about the same frames, so they go as the positions of one row.
-        (query,) = cross.split_heads(queries.reshape(len(memory[0]), -1, x.shape[2]), 1)
-        x = x + self._attend_to_memory(query, *memory, valid).view_as(x)
-        return x + self.feed_forward(self.feed_forward_norm(x)), queries
-
-    def project_memory(self, frames: Tensor) -> Memory:
-        """(B, T, D) to keys and values, laid out for ``advance``."""
-        keys, values = self.cross_attention.split_heads(self.cross_attention.key_value(frames), 2)
-        keys, values = keys.contiguous(), values.contiguous()  # five times as quick as transposing them at once
-        return keys, values.mT.contiguous().mT if frames.is_cpu else values
-
-    def _attend_to_memory(self, query: Tensor, keys: Tensor, values: Tensor, valid: Tensor | None) -> Tensor:
-        """Queries (B, heads, L, D / heads) to (B, L, D)."""
-        if not query.is_cpu:
-            return self.cross_attention.attend(query, keys, values, valid)
-        # With so few queries, the time goes on reading the memory. The fused kernel takes 1.6 times as long for that.
-        scores = (keys @ query.mT).mT * query.shape[3] ** -0.5
-        if valid is not None:
-            scores = scores.masked_fill(~valid[:, None, None], -torch.inf)
-        context = values.mT @ scores.softmax(dim=3).mT
-        return self.cross_attention.output(context.permute(0, 3, 1, 2).flatten(2))
+        (query,) = cross.split_heads(queries.flatten(1, 2), 1)
+        x = x + cross.output(memory.attend(query).transpose(1, 2).reshape(x.shape))
+        return x + self.feed_forward(self.feed_forward_norm(x)), keys, values, queries
 
 
-class WhisperDecoder(AbsDecoder):
+class WhisperDecoder(AbsDecoder, CachingDecoder):
     """A pre-norm Transformer decoder with learnt positions.
 
     Args:
@@ -141,7 +78,7 @@ class WhisperDecoder(AbsDecoder):
         super().__init__()
         require_positive(linear_units=linear_units, max_length=max_length)
         size = encoder_output_size
-        self.heads, self.max_length = attention_heads, max_length
+        self.heads, self.depth, self.size, self.max_length = attention_heads, num_blocks, size, max_length
         self.embedding = nn.Embedding(vocab_size, size)
         self.positions = nn.Embedding(max_length, size)
         for table in (self.embedding, self.positions):
@@ -168,31 +105,26 @@ class WhisperDecoder(AbsDecoder):
         return self.norm(x)
 
     def logits(self, states: Tensor) -> Tensor:
-        """(..., D) to (..., vocab_size). It costs as much as all the layers, so give only the positions that count."""
         return nn.functional.linear(states, self.embedding.weight) if self.output is None else self.output(states)
 
-    def new_cache(
-        self, memory: Tensor, memory_lengths: Tensor, watched_heads: Sequence[Sequence[int]] = ()
-    ) -> KeyValueCache:
-        """An empty cache for these (B, T, D) encoder frames, with one row for each clip."""
-        memory = zero_padding(memory, memory_lengths)
-        projected = [layer.project_memory(memory) for layer in self._layers()]
-        return KeyValueCache(projected, valid_mask_if_padded(memory_lengths, memory.shape[1]), watched_heads)
+    def project_memory(self, frames: Tensor, lengths: Tensor) -> list[Memory]:
+        frames, valid = zero_padding(frames, lengths), valid_mask_if_padded(lengths, frames.shape[1])
+        attentions = (layer.cross_attention for layer in self.decoder_layers())
+        return [FloatMemory.of(*cross.project(frames), valid) for cross in attentions]
 
-    def advance(self, tokens: Tensor, cache: KeyValueCache) -> Tensor:
-        """Add (B * K, L) tokens to the cache, and return their (B * K, L, D) states."""
-        cache.make_room(tokens.shape[1])
-        start, end = cache.length, cache.length + tokens.shape[1]
-        x = self.embedding(tokens) + self.positions.weight[start:end]
-        queries = []
-        for layer, past, memory in zip(self._layers(), cache.past, cache.memory, strict=True):
-            x, asked = layer.advance(x, past[:, :, :, :end], memory, cache.valid)
-            queries.append(asked.unflatten(2, (self.heads, -1)))
-        if cache.watched_heads:
-            watched = [queries[layer][:, :, head] for layer, head in cache.watched_heads]
-            cache.queries[:, :, start:end] = torch.stack(watched, dim=1)
-        cache.length = end
-        return self.norm(x)
+    def run_step(
+        self, tokens: Tensor, positions: Tensor, past: Sequence[Tensor], memory: Sequence[Memory]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        x = self.embedding(tokens) + self.positions(positions)
+        is_filled = torch.arange(past[0].shape[3], device=x.device) < positions[:1]
+        is_seen = torch.cat([is_filled.expand(positions.shape[0], -1), positions <= positions[:, None]], dim=1)
+        mask = torch.where(is_seen, 0.0, -torch.inf)
+        keys_and_values, queries = [], []
+        for index, layer in enumerate(self.decoder_layers()):
+            x, keys, values, asked = layer.run_step(x, past[2 * index], past[2 * index + 1], mask, memory[index])
+            keys_and_values += [keys, values]
+            queries.append(asked)
+        return self.norm(x), torch.stack(keys_and_values), torch.stack(queries)
 
-    def _layers(self) -> list[WhisperDecoderLayer]:
+    def decoder_layers(self) -> list[WhisperDecoderLayer]:
         return list(self.layers)  # type: ignore[arg-type]

@@ -126,8 +126,11 @@ class Batcher:
 
     def pad(self, pieces: Sequence[Piece]) -> tuple[Tensor, Tensor]:
         """(B, samples) or (B, samples, channels), and the (B,) lengths, on the device."""
-        speech = pad_clips([torch.from_numpy(piece.samples) for piece in pieces])
-        return speech.to(self.device), torch.tensor([len(piece.samples) for piece in pieces], device=self.device)
+        return self.pad_samples([piece.samples for piece in pieces])
+
+    def pad_samples(self, clips: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
+        speech = pad_clips([torch.from_numpy(clip) for clip in clips])
+        return speech.to(self.device), torch.tensor([len(clip) for clip in clips], device=self.device)
 
     def seconds(self, sample: float, clip: Clip) -> float:
         """When a sample, counted like a piece's start, lies in the original recording."""

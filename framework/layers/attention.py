@@ -204,5 +204,9 @@ class CrossAttention(_Attention):
     def forward(self, x: Tensor, memory: Tensor, valid: Tensor | None = None) -> Tensor:
         """x: (B, L, D). memory: (B, T, D). valid: (B, T), or None where the memory has no padding."""
         (query,) = self.split_heads(self.query(x), 1)
+        return self.attend(query, *self.project(memory), valid)
+
+    def project(self, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, T, D) to its keys and values, each (B, heads, T, D / heads)."""
         key, value = self.split_heads(self.key_value(memory), 2)
-        return self.attend(query, key, value, valid)
+        return key, value

@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 
 import framework
 from framework import UserError
-from framework.inference.whisper.filters import text_filters
+from framework.decoders.whisper_search import Search
 from framework.inference.whisper.language import in_one_script
 from framework.inference.whisper.loops import find_loop
 from framework.inference.whisper.prompts import is_confirmed, shared_run
-from framework.inference.whisper.search import Search
 from framework.inference.word_times import _monotonic_path, find_sounds, timed_words
 from framework.text.scripts import join_texts
 from helpers import RATE, WHISPER_SHAPES, run, tone_speech, torchrun, whisper_features, write_wav, write_whisper
@@ -30,8 +29,9 @@ def search(model, clips, prompt=(), end_bias=0.0, **settings):
     speech = torch.nn.utils.rnn.pad_sequence(list(map(torch.from_numpy, clips)), batch_first=True)
     frames = model.encode(speech, torch.tensor(list(map(len, clips))))
     cache = model.decoder.new_cache(*frames, model.alignment_heads)
-    searcher = Search(model, [*text_filters(model, speech.device), favour_the_end], **settings)
-    return [r.best for r in searcher(cache, [[*prompt, *model.prefix("en")]] * len(clips), [30] * len(clips))]
+    searcher = Search(model.decoder, model.codec, [*model.text_filters(), favour_the_end], **settings)
+    prefixes, stop_rules = [[*prompt, *model.prefix("en")]] * len(clips), [lambda tokens: False] * len(clips)
+    return [result.best for result in searcher(cache, prefixes, stop_rules)]
 
 
 @pytest.fixture(scope="module")

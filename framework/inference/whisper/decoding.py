@@ -5,17 +5,16 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from framework.data.audio_inputs import Audio
-from framework.data.collate import pad_clips
 from framework.inference.batching import NOT_FINITE, Batcher, BatchLimits, Piece
 from framework.inference.decoding import PieceDecoding, Recognition
 from framework.inference.options import DEFAULT_MODEL, DETECT_LANGUAGE, SearchOptions
 from framework.inference.whisper.language import LanguageVote
 from framework.inference.whisper.passages import Heard, Passage, PassageReader
 from framework.inference.whisper.prompts import prompt_tokens
+from framework.layers.onednn import OneDnnProducts
 from framework.models.asr.whisper import WhisperModel
 from framework.text.languages import primary_language
 from framework.text.scripts import join_texts
@@ -78,7 +77,7 @@ class WhisperDecoding(PieceDecoding):
             vote, ahead = LanguageVote(self.model), []
             while not vote.is_decided and (piece := next(pieces, None)):
                 ahead.append(piece)
-                with self.batcher.running():
+                with self.batcher.running(), OneDnnProducts():
                     reader.vote(piece.prepared, vote)
             language, pieces = vote.winner, itertools.chain(ahead, pieces)
         for piece in pieces:
@@ -87,10 +86,9 @@ class WhisperDecoding(PieceDecoding):
 
     def _encode(self, clips: list[np.ndarray]) -> list[Tensor]:
         """Each clip's (T, D) frames. A CPU is quickest with one at a time, which needs no padding and less memory."""
-        device, encoded = self.batcher.device, []
-        for batch in [[clip] for clip in clips] if device.type == "cpu" else [clips]:
-            speech = pad_clips([torch.from_numpy(clip) for clip in batch]).to(device)
-            frames, lengths = self.model.encode(speech, torch.tensor([len(clip) for clip in batch], device=device))
+        encoded = []
+        for batch in [[clip] for clip in clips] if self.batcher.device.type == "cpu" else [clips]:
+            frames, lengths = self.model.encode(*self.batcher.pad_samples(batch))
             encoded += [row[:length] for row, length in zip(frames, lengths.tolist(), strict=True)]
         return encoded
 
@@ -101,7 +99,8 @@ def _with_passage(piece: Piece) -> Piece:
 
 
 def _compute(reader: PassageReader, pieces: Sequence[Piece]) -> list[Heard | ClipError]:
-    results = reader([piece.prepared for piece in pieces])
+    with OneDnnProducts():
+        results = reader([piece.prepared for piece in pieces])
     for piece in pieces:
         piece.prepared = None  # its frames are larger than its audio
     return [result or ClipError(NOT_FINITE) for result in results]
@@ -109,7 +108,7 @@ def _compute(reader: PassageReader, pieces: Sequence[Piece]) -> list[Heard | Cli
 
 def _batch_limits(model: WhisperModel) -> BatchLimits:
     """A step of the decoder reads all its weights however few rows there are, so pieces of any length go together."""
-    is_light = len(model.decoder.layers) * model.decoder.embedding.embedding_dim <= _LIGHT_CACHE
+    is_light = model.decoder.depth * model.decoder.size <= _LIGHT_CACHE
     rows, seconds = 16 if is_light else 8, model.window_seconds
     if not model.pad_input:  # the same memory holds more short clips
         rows, seconds = 4 * rows, seconds / 4

@@ -7,7 +7,7 @@ import opencc
 import torch
 from torch import Tensor
 
-from framework.decoders.whisper import KeyValueCache
+from framework.decoders.whisper_cache import KeyValueCache
 from framework.models.asr.whisper import WhisperModel
 from framework.text.languages import is_traditional_chinese, primary_language
 

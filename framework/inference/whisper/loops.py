@@ -8,6 +8,7 @@ import numpy as np
 _FEWEST_REPEATS = 3
 _FEWEST_TOKENS = 10  # in all the repeats together
 _LONGEST_PERIOD = 80
+_CHECK_INTERVAL = 8  # tokens
 # More than this is no proof of a loop, as some scripts take several tokens a letter.
 _SPARE_TOKENS, _TOKENS_PER_SECOND = 16, 8
 _FASTEST_TOKEN_SECONDS, _FASTEST_REPEAT_SECONDS = 0.03, 0.08
@@ -31,8 +32,10 @@ def repetitions(tokens: Sequence[int]) -> Iterator[Repetition]:
                 yield Repetition(start, end + period, period)
 
 
-def usual_token_limit(seconds: float) -> int:
-    return _SPARE_TOKENS + round(_TOKENS_PER_SECOND * seconds)
+def has_run_away(tokens: Sequence[int], seconds: float) -> bool:
+    """Whether a search has written more than is usual for so much audio, and is repeating itself."""
+    is_due = len(tokens) >= _SPARE_TOKENS + round(_TOKENS_PER_SECOND * seconds) and len(tokens) % _CHECK_INTERVAL == 0
+    return is_due and final_repetition(tokens) is not None
 
 
 def final_repetition(tokens: Sequence[int]) -> Repetition | None:

@@ -1,5 +1,6 @@
 """From stretches of audio that fit Whisper's window to their text and words, with retries where the model fails."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -10,14 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from framework.decoders.whisper import KeyValueCache
+from framework.decoders.whisper_cache import KeyValueCache
+from framework.decoders.whisper_search import Search, SearchResult
 from framework.inference.results import Word
 from framework.inference.vad import Span
-from framework.inference.whisper.filters import text_filters
 from framework.inference.whisper.language import LanguageVote, in_one_script, language_probs
-from framework.inference.whisper.loops import Repetition, find_loop
+from framework.inference.whisper.loops import Repetition, find_loop, has_run_away
 from framework.inference.whisper.prompts import is_confirmed, shared_run
-from framework.inference.whisper.search import Search, SearchResult
 from framework.inference.whisper.timing import token_times
 from framework.inference.word_times import FRAME_SECONDS, find_sounds, timed_words
 from framework.models.asr.whisper import WhisperModel
@@ -58,6 +58,7 @@ class _Draft:
 
     result: SearchResult
     text: str
+    keys: Tensor  # (alignment heads, T, D / heads): what the result's queries meet
     times: np.ndarray  # (tokens + 1,) seconds
     loop: Repetition | None
 
@@ -83,7 +84,7 @@ class PassageReader:
         self.model, self.encode, self.vad = model, encode, vad
         self.prompt, self.translate, self.beam_size = prompt, translate, beam_size
         self.rate = model.acoustic.sample_rate
-        self.filters = text_filters(model, model.decoder.embedding.weight.device)
+        self.filters = model.text_filters()
 
     def __call__(self, passages: Sequence[Passage], rounds: int = _MOST_ROUNDS) -> list[Heard | None]:
         """None where the model's output is not finite. Speech that it leaves at the end takes another round."""
@@ -141,13 +142,14 @@ class PassageReader:
                 passage.language = passage.language or codes[best]
         prefixes = [prompt + self.model.prefix(passage.language, self.translate) for passage in passages]
         seconds = [len(passage.samples) / self.rate for passage in passages]
-        results = Search(self.model, self.filters, self.beam_size, temperature)(cache, prefixes, seconds)
-        drafts = []
-        for result, length in zip(results, seconds, strict=True):
+        stop_rules = [functools.partial(has_run_away, seconds=length) for length in seconds]
+        search = Search(self.model.decoder, self.model.codec, self.filters, self.beam_size, temperature)
+        watched_keys, drafts = cache.watched_keys(), []
+        for result, keys, length in zip(search(cache, prefixes, stop_rules), watched_keys, seconds, strict=True):
             best = result.best
-            times = token_times(best.queries, result.keys, length)
+            times = token_times(best.queries, keys, length)
             loop = find_loop(best.tokens, times, best.has_ended)
-            drafts.append(_Draft(result, self.model.codec.decode(best.tokens), times, loop))
+            drafts.append(_Draft(result, self.model.codec.decode(best.tokens), keys, times, loop))
         return drafts
 
     def _cache(self, passages: Sequence[Passage]) -> KeyValueCache:
@@ -176,7 +178,7 @@ class PassageReader:
         if draft.loop:  # what comes before it stands, with one of its repeats
             tokens = tokens[: draft.loop.start + draft.loop.period]
             seconds = len(passage.samples) / self.rate
-            times = token_times(best.queries[:, : len(tokens) + 1], draft.result.keys, seconds)
+            times = token_times(best.queries[:, : len(tokens) + 1], draft.keys, seconds)
         texts = in_one_script(self.model.codec.token_texts(tokens), "en" if self.translate else passage.language)
         words = timed_words(texts, [math.exp(log_prob) for log_prob in best.log_probs], times, sounds)
         return Heard(" ".join("".join(texts).split()) if words else "", words, passage.language)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from framework.interop.onnx.recurrent import RECURRENT_REWRITES
+from framework.layers.integers import integer_product, round_to
 
 # With no type given, the exporter adds a cast that keeps ONNX Runtime from folding what follows.
 _steps = partial(torch.arange, dtype=torch.int64)
@@ -86,6 +87,16 @@ def _attention(
     return scores.softmax(dim=-1) @ value
 
 
+def _round_to(x: Tensor, dtype: torch.dtype) -> Tensor:
+    inputs = (x, torch.tensor(1.0), torch.tensor(0, dtype=dtype))
+    return torch.onnx.ops.symbolic("QuantizeLinear", inputs, dtype=dtype, shape=x.shape)
+
+
+def _integer_product(left: Tensor, right: Tensor) -> Tensor:
+    shape = (*left.shape[:-1], right.shape[-1])
+    return torch.onnx.ops.symbolic("MatMulInteger", (left, right), dtype=torch.int32, shape=shape).float()
+
+
 def _is_one(size: Any) -> bool:
     """At every length. Comparing a size that varies would tie the graph to the answer."""
     return isinstance(size, int) and size == 1
@@ -97,6 +108,8 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     nn.functional.embedding_bag: _embedding_bag,
     nn.functional.scaled_dot_product_attention: _attention,
     **RECURRENT_REWRITES,
+    integer_product: _integer_product,
+    round_to: _round_to,
     torch.arange: _arange,
     torch.stft: _stft,
     Tensor.sum: _sum,

@@ -1,12 +1,18 @@
 """Whisper: an encoder and an attention decoder, which control tokens tell the language and the task."""
 
+from collections.abc import Mapping, Sequence
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_rate
 from framework.decoders.whisper import WhisperDecoder
+from framework.decoders.whisper_graphs import ExportedWhisperDecoder, decoder_subgraphs
+from framework.decoders.whisper_search import LogitFilter, Search, SuppressTokens
 from framework.encoders.whisper import WhisperEncoder
 from framework.layers.padding import zero_padding
+from framework.layers.subgraph import Subgraph
 from framework.models.abs_model import LossResult, Stats
 from framework.models.acoustic import AcousticModel
 from framework.models.asr.abs_asr_model import AbsASRModel
@@ -68,7 +74,7 @@ class WhisperModel(AbsASRModel):
             raise ValueError("padded_share must be from 0 to 1")
         if language_token and codec.language_id(language_token) is None:
             raise ValueError(f"language_token must be one of {', '.join(sorted(codec.language_ids))}")
-        depth = len(decoder.layers)
+        depth = decoder.depth
         if not 1 <= window_seconds <= 600:
             raise ValueError("window_seconds must be from 1 to 600")
         if not all(0 <= token < len(codec.vocabulary) for token in (*suppress_tokens, *begin_suppress_tokens)):
@@ -114,6 +120,9 @@ class WhisperModel(AbsASRModel):
     def unwritten_tokens(self) -> list[int]:
         """What decoding never writes: all but text and its end, and what the model's own settings rule out."""
         return sorted({*self.codec.control_ids, *self.suppress_tokens} - {self.codec.end_id})
+
+    def text_filters(self) -> list[LogitFilter]:
+        return [SuppressTokens(self.unwritten_tokens), SuppressTokens(self.begin_suppress_tokens, only_first=True)]
 
     @property
     def languages(self) -> list[str]:
@@ -173,27 +182,17 @@ class WhisperModel(AbsASRModel):
     @torch.no_grad()
     def greedy_tokens(self, frames: Tensor, lengths: Tensor, prefix: list[int], limits: list[int]) -> list[list[int]]:
         """The likeliest text token at each step, for (B, T, D) encoder frames, up to each clip's limit."""
-        end, room = self.codec.end_id, self.decoder.max_length - len(prefix)
-        never = torch.tensor(self.unwritten_tokens, device=frames.device)
-        texts: list[list[int]] = [[] for _ in limits]
-        clips, tokens = list(range(len(limits))), never.new_tensor([prefix] * len(limits))
+        search = Search(self.decoder, self.codec, self.text_filters())
+        stop_rules = [partial(_has_reached, limit) for limit in limits]
         with self.decoder.layers.gathered():
-            cache = self.decoder.new_cache(frames, lengths)
-            for step in range(room):
-                logits = self.decoder.logits(self.decoder.advance(tokens, cache)[:, -1])
-                logits[:, never] = -torch.inf
-                if step == 0:
-                    logits[:, list(self.begin_suppress_tokens)] = -torch.inf
-                best = logits.argmax(dim=1).tolist()
-                going = [row for row, clip in enumerate(clips) if best[row] != end and step < limits[clip]]
-                if not going:
-                    break
-                for row in going:
-                    texts[clips[row]].append(best[row])
-                clips, tokens = [clips[row] for row in going], never.new_tensor([[best[row]] for row in going])
-                cache.keep_clips(going)
-                cache.keep_rows(going)
-        return texts
+            results = search(self.decoder.new_cache(frames, lengths), [prefix] * len(limits), stop_rules)
+        return [list(result.best.tokens) for result in results]
+
+    def subgraphs(self, frames: Tensor) -> dict[str, Subgraph]:
+        return decoder_subgraphs(self.decoder, frames)
+
+    def use_subgraphs(self, graphs: Mapping[str, nn.Module]) -> None:
+        self.decoder = ExportedWhisperDecoder(self.decoder, graphs)  # type: ignore[assignment]
 
     def pretrained_heads(self, stored: StoredModel) -> tuple[Weights, str]:
         own = self.decoder.state_dict(prefix="decoder.")
@@ -249,6 +248,10 @@ def _with_silence(speech: Tensor, lengths: Tensor, samples: int) -> tuple[Tensor
     samples -= 1  # the last one would begin a frame that Whisper does not have
     speech = nn.functional.pad(zero_padding(speech, lengths), (0, samples - speech.shape[1]))
     return speech, torch.full_like(lengths, samples)
+
+
+def _has_reached(limit: int, tokens: Sequence[int]) -> bool:
+    return len(tokens) >= limit
 
 
 def _padded(rows: list[list[int]], value: int) -> Tensor:

@@ -1,19 +1,36 @@
-"""Greedy search, sampling and beam search over a batch of clips, which leave it as they finish."""
+"""Greedy search, sampling and beam search over a batch of clips, which leave it as they finish.
+
+It is here, and not with the rest of Whisper's inference, because validation searches too.
+"""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from framework.decoders.whisper import KeyValueCache
-from framework.inference.whisper.filters import LogitFilter
-from framework.inference.whisper.loops import final_repetition, usual_token_limit
-from framework.models.asr.whisper import WhisperModel
+from framework.decoders.whisper_cache import CachingDecoder, KeyValueCache
+from framework.text.whisper import WhisperCodec
 
-_LOOP_CHECK_INTERVAL = 8  # tokens
+# It changes the (rows, vocab_size) logits in place, given how many tokens each row has written.
+LogitFilter = Callable[[Tensor, int], None]
+# Whether to give a clip up, given its best tokens so far.
+StopRule = Callable[[Sequence[int]], bool]
+
 _NO_QUERIES = torch.empty(0)
+
+
+class SuppressTokens:
+    """Never write these tokens, or with ``only_first``, never begin with them."""
+
+    def __init__(self, ids: Iterable[int], only_first: bool = False) -> None:
+        self.ids, self.only_first = torch.tensor(sorted(ids), dtype=torch.long), only_first
+
+    def __call__(self, logits: Tensor, written: int) -> None:
+        if not (self.only_first and written):
+            self.ids = self.ids.to(logits.device)
+            logits.index_fill_(1, self.ids, -torch.inf)
 
 
 @dataclass(frozen=True)
@@ -37,15 +54,13 @@ class Hypothesis:
 class SearchResult:
     best: Hypothesis
     no_speech_prob: float
-    keys: Tensor  # (alignment heads, T, D / heads): what the queries meet
 
 
 @dataclass
 class _ClipSearch:
     """One clip's beam. ``parents`` are the rows of the cache that its hypotheses continue."""
 
-    number: int
-    token_limit: int  # past it, a hypothesis that repeats itself is given up
+    should_stop: StopRule
     beam: list[Hypothesis] = field(default_factory=lambda: [Hypothesis()])
     parents: list[int] = field(default_factory=list)
     finished: list[Hypothesis] = field(default_factory=list)
@@ -56,23 +71,26 @@ class Search:
     """With a ``temperature`` above 0 it samples, the same way on every run. Otherwise a beam of 1 is greedy."""
 
     def __init__(
-        self, model: WhisperModel, filters: Sequence[LogitFilter], beam_size: int = 1, temperature: float = 0.0
+        self,
+        decoder: CachingDecoder,
+        codec: WhisperCodec,
+        filters: Sequence[LogitFilter],
+        beam_size: int = 1,
+        temperature: float = 0.0,
     ) -> None:
-        self.model, self.filters, self.temperature = model, filters, temperature
+        self.decoder, self.codec, self.filters, self.temperature = decoder, codec, filters, temperature
         self.beam_size = 1 if temperature else beam_size
 
-    def __call__(self, cache: KeyValueCache, prefixes: list[list[int]], seconds: Sequence[float]) -> list[SearchResult]:
+    def __call__(
+        self, cache: KeyValueCache, prefixes: list[list[int]], stop_rules: Sequence[StopRule]
+    ) -> list[SearchResult]:
         """Decode each clip of an empty cache, which is used up. The prefixes are all of one length."""
-        decoder, codec = self.model.decoder, self.model.codec
-        keys = cache.watched_keys()
-        states = decoder.advance(torch.tensor(prefixes, device=keys.device), cache)
+        decoder, codec, device = self.decoder, self.codec, cache.past.device
+        states = decoder.advance(torch.tensor(prefixes, device=device), cache)
         at_start = decoder.logits(states[:, prefixes[0].index(codec.start_id)]).float()
         no_speech_probs = at_start.softmax(dim=1)[:, codec.no_speech_id].tolist()
 
-        clips = [
-            _ClipSearch(number, usual_token_limit(length), draws=random.Random(self.temperature))
-            for number, length in enumerate(seconds)
-        ]
+        clips = [_ClipSearch(rule, draws=random.Random(self.temperature)) for rule in stop_rules]
         active = list(clips)
         while True:
             self._step(active, states[:, -1], cache)
@@ -83,13 +101,13 @@ class Search:
             cache.keep_clips(places)
             cache.keep_rows([row for clip in active for row in clip.parents])
             newest = [hypothesis.tokens[-1:] for clip in active for hypothesis in clip.beam]
-            states = decoder.advance(torch.tensor(newest, device=keys.device), cache)
+            states = decoder.advance(torch.tensor(newest, device=device), cache)
         best = [max(clip.finished, key=lambda hypothesis: hypothesis.mean_log_prob) for clip in clips]
-        return [SearchResult(*fields) for fields in zip(best, no_speech_probs, keys, strict=True)]
+        return [SearchResult(*fields) for fields in zip(best, no_speech_probs, strict=True)]
 
     def _step(self, clips: list[_ClipSearch], states: Tensor, cache: KeyValueCache) -> None:
         """Give each hypothesis its next token, from the (rows, D) states of their last ones."""
-        logits = self.model.decoder.logits(states).float()
+        logits = self.decoder.logits(states).float()
         written = len(clips[0].beam[0].tokens)
         for logit_filter in self.filters:
             logit_filter(logits, written)
@@ -118,10 +136,10 @@ class Search:
             score = sum(old.log_probs)
             ranked += [(score + log_prob, row, old, token, log_prob) for token, log_prob in candidates[row]]
         ranked.sort(key=lambda candidate: -candidate[0])
-        is_stuck = self._is_stuck(clip, cache)
+        is_stuck = cache.length >= self.decoder.max_length or clip.should_stop(clip.beam[0].tokens)
         clip.beam, clip.parents = [], []
         for _, row, old, token, log_prob in ranked:
-            if token == self.model.codec.end_id:
+            if token == self.codec.end_id:
                 clip.finished.append(_with_queries(replace(old, log_probs=(*old.log_probs, log_prob)), row, cache))
             elif is_stuck:
                 clip.finished = clip.finished or [_with_queries(old, row, cache)]
@@ -133,14 +151,6 @@ class Search:
                 return
             if len(clip.beam) == self.beam_size:
                 return
-
-    def _is_stuck(self, clip: _ClipSearch, cache: KeyValueCache) -> bool:
-        """Whether the decoder has no more room, or the best hypothesis has run away in a loop."""
-        if cache.length >= self.model.decoder.max_length:
-            return True
-        tokens = clip.beam[0].tokens
-        is_due = len(tokens) >= clip.token_limit and len(tokens) % _LOOP_CHECK_INTERVAL == 0
-        return is_due and final_repetition(tokens) is not None
 
 
 def _with_queries(hypothesis: Hypothesis, row: int, cache: KeyValueCache) -> Hypothesis:
