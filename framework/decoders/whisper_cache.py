@@ -59,10 +59,10 @@ class Int8Memory(NamedTuple):
     def of(cls, keys: Tensor, values: Tensor, valid: Tensor) -> "Int8Memory":
         """Padding counts towards the scales, so it should repeat one of the clip's frames."""
         keys, key_scales, _ = _quantized(keys)
-        keys = keys.mT.contiguous()
+        values, value_scales, value_centres = _quantized(values)
         zeros = torch.full_like(key_scales, _UNSIGNED_ZERO, dtype=torch.uint8)
         offsets = torch.where(valid[:, None, None], -integer_product(zeros, keys), _HIDDEN)
-        return cls(keys, key_scales, offsets, *_quantized(values))
+        return cls(keys, key_scales, offsets, values.mT.contiguous(), value_scales, value_centres)
 
     def attend(self, query: Tensor) -> Tensor:
         query = query * self.key_scales
@@ -80,10 +80,13 @@ class Int8Memory(NamedTuple):
 
 
 def _quantized(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """(B, heads, T, size) to int8 of that shape, with each channel's (B, heads, 1, size) scale and centre."""
-    highest, lowest = x.amax(dim=2, keepdim=True), x.amin(dim=2, keepdim=True)
+    """(B, heads, T, size) to int8 (B, heads, size, T), with each channel's (B, heads, 1, size) scale and centre."""
+    batch, heads, frames, size = x.shape
+    channels = x.mT.reshape(-1, frames)  # ONNX Runtime reduces the last axis thirty times as fast as another
+    highest, lowest = channels.amax(dim=1, keepdim=True), channels.amin(dim=1, keepdim=True)
     scales, centres = (highest - lowest).clamp(min=1e-3) / (2 * _LARGEST_INTEGER), (highest + lowest) / 2
-    return round_to((x - centres) / scales, torch.int8).contiguous(), scales, centres
+    integers = round_to((channels - centres) / scales, torch.int8).reshape(batch, heads, size, frames)
+    return integers, scales.view(batch, heads, 1, size), centres.view(batch, heads, 1, size)
 
 
 Memory = FloatMemory | Int8Memory

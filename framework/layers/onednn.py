@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 _SMALLEST_WEIGHT = 1 << 17  # elements; below that, the conversions cost more than they save
-_FEWEST_FRAMES, _MOST_FRAMES = 256, 2048  # the same, and from where one head's scores outgrow the cache
+_FEWEST_FRAMES = 256  # likewise
+_QUERY_BLOCK = 512  # whose scores stay in the processor's cache
 
 
 class OneDnnProducts(TorchFunctionMode):
-    """Within this block and in this thread, large dense layers and unmasked attention run on oneDNN where they can."""
+    """Within this block and in this thread, large dense layers and unmasked attention run on oneDNN if they can."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = _ROUTES[func](*args, **kwargs or {}) if func in _ROUTES and args and _is_usable(args[0]) else None
@@ -39,15 +40,28 @@ def _attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, dropout_p: float = 0.0, **options: Any
 ) -> Tensor | None:
     """One head at a time, as two dense layers. query, key, value and the result: (B, heads, T, D / heads)."""
-    if attn_mask is not None or dropout_p or any(options.values()):
-        return None
-    if not _FEWEST_FRAMES <= query.shape[2] <= _MOST_FRAMES:
+    if attn_mask is not None or dropout_p or any(options.values()) or query.shape[2] < _FEWEST_FRAMES:
         return None
     contexts = []
     for queries, keys, values in zip(*(x.flatten(0, 1) for x in (query, key, value)), strict=True):
-        scores = nn.functional.linear(queries.to_mkldnn(), keys * keys.shape[1] ** -0.5)
-        contexts.append(nn.functional.linear(scores.softmax(dim=1), values.T.contiguous()).to_dense())
-    return torch.stack(contexts).unflatten(0, query.shape[:2])
+        keys, values = keys * keys.shape[1] ** -0.5, values.T.contiguous()
+        for block in queries.split(_QUERY_BLOCK):
+            weights = nn.functional.linear(block.to_mkldnn(), keys).softmax(dim=1)
+            contexts.append(nn.functional.linear(weights, values).to_dense())
+    return torch.cat(contexts).view(*query.shape[:3], -1)
 
 
-_ROUTES: dict[Any, Any] = {nn.functional.linear: _linear, nn.functional.scaled_dot_product_attention: _attention}
+def _conv2d(
+    x: Tensor, weight: Tensor, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+) -> Tensor | None:
+    """oneDNN works along an image's width, so a (B, C, T, 1) input takes three times as long as its transpose."""
+    if (x.shape[3], dilation, groups) != (1, 1, 1) or not (isinstance(stride, tuple) and isinstance(padding, tuple)):
+        return None
+    return nn.functional.conv2d(x.mT, weight.mT, bias, stride[::-1], padding[::-1]).mT
+
+
+_ROUTES: dict[Any, Any] = {
+    nn.functional.linear: _linear,
+    nn.functional.scaled_dot_product_attention: _attention,
+    nn.functional.conv2d: _conv2d,
+}
