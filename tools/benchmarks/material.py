@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import subprocess
 import sys
 import sysconfig
@@ -14,7 +15,7 @@ import soundfile
 from framework.data.audio import load_audio
 from framework.data.durations import measure_durations
 from framework.data.kaldi import read_data_dir
-from framework.data.utterance import Utterance
+from framework.data.utterance import AudioRef, Utterance
 from framework.text.cleaner import TextCleaner
 from framework.utils.errors import UserError
 from tools.benchmarks.works import ENGLISH_MODEL, LETTERS, LONGEST_TRAINING_CLIP, RATE, Clip, Work
@@ -22,7 +23,7 @@ from tools.benchmarks.works import ENGLISH_MODEL, LETTERS, LONGEST_TRAINING_CLIP
 # Their own pins would replace torch and NumPy, so these come without dependencies, and the next are what they need.
 PINNED = ["espnet==202511", "funasr==1.4.16", "pyctcdecode==0.5.0"]
 OTHERS = ["transformers", "humanfriendly", "librosa", "kaldiio", "torch_complex", "omegaconf", "hydra-core"]
-OTHERS += ["editdistance", "h5py", "opt_einsum", "einops", "pygtrie"]
+OTHERS += ["faster-whisper", "editdistance", "h5py", "opt_einsum", "einops", "pygtrie"]
 
 
 def install_peers(folder: Path) -> str:
@@ -45,15 +46,27 @@ def by_length(data: Path, scratch: Path, longest: float = math.inf) -> list[Utte
     return [clip for _, clip in sorted(usable, key=lambda pair: pair[0])]
 
 
-def choose_clips(works: dict[str, Work], train_data: Path, test_data: Path) -> dict[str, list[Utterance]]:
-    """Each work's, so that too little data is refused before anything is timed."""
-    with tempfile.TemporaryDirectory() as scratch:
-        return {
-            name: training_clips(by_length(train_data, Path(scratch), LONGEST_TRAINING_CLIP), work)
-            if work.batches
-            else by_length(test_data, Path(scratch))
-            for name, work in works.items()
-        }
+def choose_clips(work: Work, source: Path) -> tuple[list[Utterance], list[Utterance]]:
+    """Those that are timed, and those that score a training."""
+    if work.data == "long_audio":
+        return [long_recording(source)], []
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        if work.is_scored_training:
+            train, count = by_length(source / "train", scratch, LONGEST_TRAINING_CLIP), work.batches * work.batch_size
+            if len(train) < count:
+                raise UserError(f"{source / 'train'} needs {count} clips with transcripts")
+            return random.Random(0).sample(train, count), by_length(source / "test", scratch)
+        if work.batches:
+            return training_clips(by_length(source, scratch, LONGEST_TRAINING_CLIP), work), []
+        return by_length(source / "test" if work.data == "tune_data" else source, scratch), []
+
+
+def long_recording(path: Path) -> Utterance:
+    if not (table := path.with_suffix(".tsv")).is_file():
+        raise UserError(f"--long_audio needs its transcript in {table}, with the text in the last column")
+    text = " ".join(line.split("\t")[-1] for line in table.read_text("utf-8").splitlines())
+    return Utterance(path.stem, AudioRef(str(path)), text)
 
 
 def training_clips(ordered: list[Utterance], work: Work) -> list[Utterance]:
@@ -66,19 +79,17 @@ def training_clips(ordered: list[Utterance], work: Work) -> list[Utterance]:
     return [clip for start in starts for clip in ordered[start : start + work.batch_size]]
 
 
-def as_flac(utterances: list[Utterance], folder: Path) -> list[Clip]:
+def as_flac(utterances: list[Utterance], folder: Path, as_written: bool = False) -> list[Clip]:
+    """Unless they are to stay as written, the texts are cleaned as English."""
     folder.mkdir(exist_ok=True)
     clips, clean = [], TextCleaner("default", "en")
     for number, utterance in enumerate(utterances):
         soundfile.write(path := folder / f"{number}.flac", samples := load_audio(utterance.audio, RATE), RATE)
-        text = "".join(letter for letter in clean(utterance.text or "") if letter in LETTERS or letter == " ")
+        text = utterance.text or ""
+        if not as_written:
+            text = "".join(letter for letter in clean(text) if letter in LETTERS or letter == " ")
         clips.append(Clip(str(path), text, len(samples) / RATE))
     return clips
-
-
-def export_int8(clips: list[Clip], folder: Path) -> None:
-    words = ["export", "--model", ENGLISH_MODEL, "--format", "onnx", "--int8", "--output_dir", str(folder / "int8")]
-    subprocess.run([sys.executable, "-m", "framework", *words], check=True)
 
 
 def write_emissions(clips: list[Clip], folder: Path) -> None:
@@ -91,4 +102,4 @@ def write_emissions(clips: list[Clip], folder: Path) -> None:
 
 
 # By the name of our side's function.
-PREPARATIONS = {"int8": export_int8, "beam": write_emissions}
+PREPARATIONS = {"beam": write_emissions}

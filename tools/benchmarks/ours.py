@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from framework.utils.process import tune_for_training
-from tools.benchmarks.works import BEAM, ENGLISH_MODEL, LETTERS, MASKS, TRANSDUCER, Setting
+from tools.benchmarks.works import BEAM, LETTERS, MASKS, RATE, TRANSDUCER, WHISPER_LR, Setting
 
 tune_for_training()
 
@@ -16,24 +17,31 @@ SPECAUG = dict(num_freq_mask=MASKS["count"], num_time_mask=MASKS["count"])
 SPECAUG |= dict(max_freq_mask_width=MASKS["bands"], max_time_mask_width=MASKS["frames"], band_gain=0)
 
 
-def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
-    from framework.layers.output_cache import caching_outputs
+def _open_run(setting: Setting, task_name: str, config: dict[str, Any]) -> AbstractContextManager[Any]:
     from framework.tasks import task_choices
     from framework.tasks.training import open_run
 
-    folder, work = Path(setting.folder), setting.work
+    folder = Path(setting.folder)
     (folder / "wav.scp").write_text("".join(f"{n:05d} {clip.path}\n" for n, clip in enumerate(setting.clips)))
-    (folder / "text").write_text("".join(f"{n:05d} {clip.text}\n" for n, clip in enumerate(setting.clips)))
-    (folder / "tokens").write_text("\n".join(LETTERS))
-    config |= dict(train_data=[setting.folder], valid_data=[setting.folder], output_dir=str(folder / "exp"))
-    config["num_workers"] = setting.workers
-    config["allow_valid_in_train"] = True  # only speed is measured
-    config |= dict(batch_size=work.batch_size, device=setting.device, compile=setting.compile, max_epoch=1000)
-    config |= dict(optim="adamw", precision="auto", speed_perturb=[], gain_db_range=[0, 0], regularization_warmup=0)
-    config |= dict(join_seconds=0, token_list=str(folder / "tokens")) if task_name == "asr" else {}
+    (folder / "text").write_text("".join(f"{n:05d} {clip.text}\n" for n, clip in enumerate(setting.clips)), "utf-8")
+    config = config | dict(train_data=[setting.folder], valid_data=[setting.folder], output_dir=str(folder / "exp"))
+    config["allow_valid_in_train"] = True  # it never validates
+    config |= dict(batch_size=setting.work.batch_size, num_workers=setting.workers)
+    config |= dict(device=setting.device, compile=setting.compile)
     (folder / "train.yaml").write_text(json.dumps(config))
     task = task_choices.get_class(task_name)
-    with open_run(task, task.parse_args(["--config", folder / "train.yaml"])) as trainer:
+    return open_run(task, task.parse_args(["--config", folder / "train.yaml"]))
+
+
+def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
+    from framework.layers.output_cache import caching_outputs
+
+    folder, work = Path(setting.folder), setting.work
+    (folder / "tokens").write_text("\n".join(LETTERS))
+    config |= dict(optim="adamw", precision="auto", max_epoch=1000)
+    config |= dict(speed_perturb=[], gain_db_range=[0, 0], regularization_warmup=0)
+    config |= dict(join_seconds=0, token_list=str(folder / "tokens")) if task_name == "asr" else {}
+    with _open_run(setting, task_name, config) as trainer:
         steps = trainer.train.steps(0, accumulation=1)
 
         def train() -> None:
@@ -94,15 +102,36 @@ def pretrain(setting: Setting) -> Rounds:
     return _training(setting, "ssl", **_wav2vec2(setting))
 
 
-def transcribe(setting: Setting, model: str = ENGLISH_MODEL) -> Rounds:
+def whisper_tuning(setting: Setting) -> Rounds:
+    """With the defaults of ``--pretrained``, augmentation included."""
+    from framework.inference.batching import Batcher
+    from framework.inference.options import InferenceOptions
+    from framework.inference.recognizer import Recognizer
+
+    config: dict[str, Any] = dict(pretrained=setting.our_model, language=setting.language)
+    config |= dict(max_epoch=setting.work.epochs, optim_conf=dict(lr=WHISPER_LR))
+    with _open_run(setting, "asr", config) as trainer:
+        steps = trainer.train.steps(0, accumulation=1)
+
+        def train() -> None:
+            for _ in range(trainer.total_steps):
+                trainer.step(steps)
+
+        yield train
+        recognizer = Recognizer(trainer.model.eval(), Batcher(RATE, InferenceOptions(setting.device, vad=True)))
+        yield lambda: [result["text"] for result in recognizer.transcribe([clip.path for clip in setting.test_clips])]
+
+
+def transcribe(setting: Setting) -> Rounds:
     from framework import load
 
-    recognizer = load(model, setting.device)
-    yield lambda: [result["text"] for result in recognizer.transcribe([clip.path for clip in setting.clips])]
+    recognizer = load(setting.our_model, setting.device)
 
+    def texts() -> list[str]:
+        results = recognizer.transcribe([clip.path for clip in setting.clips], language=setting.language)
+        return [result["text"] for result in results]
 
-def int8(setting: Setting) -> Rounds:
-    return transcribe(setting, f"{setting.folder}/int8")
+    yield texts
 
 
 def beam(setting: Setting) -> Rounds:

@@ -15,48 +15,63 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from tools.benchmarks.works import BEAM, ENGLISH_MODEL, LETTERS, MASKS, RATE, TRANSDUCER, Clip, Setting
+from tools.benchmarks.works import BEAM, LETTERS, MASKS, RATE, TRANSDUCER, Clip, Setting
 
 Rounds = Iterator[Callable[[], list[str] | None]]
 Batch = dict[str, Tensor]
 _IDS = {" " if letter == "<space>" else letter: index for index, letter in enumerate(LETTERS)}
 
 
-def _read(clips: list[Clip]) -> list[np.ndarray]:
+def read_clips(clips: list[Clip]) -> list[np.ndarray]:
     return [soundfile.read(clip.path, dtype="float32")[0] for clip in clips]
 
 
-def _padded(rows: list[Any], name: str, padding: int) -> Batch:
+def padded(rows: list[Any], name: str, padding: int) -> Batch:
     tensors = [torch.as_tensor(row) for row in rows]
     return {name: pad_sequence(tensors, True, padding), f"{name}_lengths": torch.tensor(list(map(len, tensors)))}
 
 
 def _labels(clips: list[Clip], padding: int) -> Batch:
-    return _padded([[_IDS[letter] for letter in clip.text] for clip in clips], "text", padding)
+    return padded([[_IDS[letter] for letter in clip.text] for clip in clips], "text", padding)
 
 
-def _training(
-    setting: Setting, model: nn.Module, collate: Callable[[list[Clip]], Batch], loss: Callable[[Batch], Tensor]
+def training(
+    setting: Setting,
+    model: nn.Module,
+    collate: Callable[[list[Clip]], Batch],
+    loss: Callable[[Batch], Tensor],
+    lr: float = 1e-5,
 ) -> Rounds:
     work, on_gpu = setting.work, setting.device == "cuda"
     model.to(setting.device).train()
     parameters = [p for p in model.parameters() if p.requires_grad]
-    optimizer = torch.optim.AdamW(parameters, lr=1e-5, fused=True)
+    optimizer = torch.optim.AdamW(parameters, lr=lr, fused=True)
     plan = [range(start, start + work.batch_size) for start in range(0, len(setting.clips), work.batch_size)]
+    steps = work.epochs * len(plan)
+    # Only a training that is scored needs a schedule.
+    schedule = _linear_schedule(optimizer, steps) if work.is_scored_training else None
     clips: Any = setting.clips
     options: dict[str, Any] = dict(num_workers=setting.workers, pin_memory=on_gpu, batch_sampler=itertools.cycle(plan))
     batches = iter(torch.utils.data.DataLoader(clips, collate_fn=collate, **options))
 
     def train() -> None:
-        for batch in itertools.islice(batches, work.epochs * len(plan)):
-            with torch.autocast(setting.device, torch.bfloat16, enabled=on_gpu):
+        for batch in itertools.islice(batches, steps):
+            with torch.autocast(setting.device, torch.bfloat16, enabled=on_gpu or setting.bf16):
                 value = loss({key: tensor.to(setting.device, non_blocking=True) for key, tensor in batch.items()})
             value.sum().backward()
             nn.utils.clip_grad_norm_(parameters, 5.0)
             optimizer.step()
             optimizer.zero_grad()
+            if schedule:
+                schedule.step()
 
     yield train
+
+
+def _linear_schedule(optimizer: torch.optim.Optimizer, steps: int) -> Any:
+    from transformers import get_linear_schedule_with_warmup
+
+    return get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
 
 
 def espnet_model(
@@ -92,7 +107,7 @@ def _espnet_transducer(encoder_size: int) -> tuple[nn.Module, nn.Module]:
 
 
 def espnet_batch(clips: list[Clip]) -> Batch:
-    return _padded(_read(clips), "speech", 0) | _labels(clips, -1)
+    return padded(read_clips(clips), "speech", 0) | _labels(clips, -1)
 
 
 def espnet(setting: Setting, encoder_class: Any = None, is_transducer: bool = False) -> Rounds:
@@ -101,7 +116,7 @@ def espnet(setting: Setting, encoder_class: Any = None, is_transducer: bool = Fa
     masks = dict(num_freq_mask=MASKS["count"], freq_mask_width_range=(0, MASKS["bands"]))
     masks |= dict(num_time_mask=MASKS["count"], time_mask_width_range=(0, MASKS["frames"]))
     model = espnet_model(setting.work.shape, SpecAug(False, **masks), encoder_class, is_transducer)
-    return _training(setting, model, espnet_batch, lambda batch: model(**batch)[0])
+    return training(setting, model, espnet_batch, lambda batch: model(**batch)[0])
 
 
 def transducer(setting: Setting) -> Rounds:
@@ -126,14 +141,14 @@ def funasr(setting: Setting) -> Rounds:
     ctc = CTC(len(LETTERS), encoder.output_size())
 
     def collate(clips: list[Clip]) -> Batch:
-        features, lengths = frontend(*_padded(_read(clips), "speech", 0).values())
+        features, lengths = frontend(*padded(read_clips(clips), "speech", 0).values())
         return dict(features=features, lengths=lengths) | _labels(clips, -1)
 
     def loss(batch: Batch) -> Tensor:
         frames, lengths, _ = encoder(*specaug(batch["features"], batch["lengths"]))
         return ctc(frames, lengths, batch["text"], batch["text_lengths"])
 
-    return _training(setting, nn.ModuleList([specaug, encoder, ctc]), collate, loss)
+    return training(setting, nn.ModuleList([specaug, encoder, ctc]), collate, loss)
 
 
 def _wav2vec2(setting: Setting, model_class: str) -> tuple[Any, Callable[[list[Clip]], Batch]]:
@@ -144,13 +159,15 @@ def _wav2vec2(setting: Setting, model_class: str) -> tuple[Any, Callable[[list[C
     # Their advice is to give Base models no attention mask, which is also quicker.
     extractor = transformers.Wav2Vec2FeatureExtractor(return_attention_mask=config.feat_extract_norm == "layer")
     model = getattr(transformers, model_class)(config)
-    return model, lambda clips: dict(extractor(_read(clips), sampling_rate=RATE, padding=True, return_tensors="pt"))
+    return model, lambda clips: dict(
+        extractor(read_clips(clips), sampling_rate=RATE, padding=True, return_tensors="pt")
+    )
 
 
 def finetune(setting: Setting) -> Rounds:
     model, inputs = _wav2vec2(setting, "Wav2Vec2ForCTC")
     model.freeze_feature_encoder()
-    return _training(
+    return training(
         setting,
         model,
         lambda clips: inputs(clips) | {"labels": _labels(clips, -100)["text"]},
@@ -170,19 +187,19 @@ def pretrain(setting: Setting) -> Rounds:
         negatives = torch.from_numpy(_sample_negative_indices(shape, model.config.num_negatives, mask)).long()
         return batch | dict(mask_time_indices=torch.from_numpy(mask), sampled_negative_indices=negatives)
 
-    return _training(setting, model, collate, lambda batch: model(**batch).loss)
+    return training(setting, model, collate, lambda batch: model(**batch).loss)
 
 
 def transcribe(setting: Setting) -> Rounds:
     """One clip at a time: on a CPU that is their quickest, and the only way that padding changes no transcript."""
     import transformers
 
-    processor = transformers.AutoProcessor.from_pretrained(ENGLISH_MODEL)
-    model = transformers.AutoModelForCTC.from_pretrained(ENGLISH_MODEL, attn_implementation="sdpa").eval()
+    processor = transformers.AutoProcessor.from_pretrained(setting.peer_model)
+    model = transformers.AutoModelForCTC.from_pretrained(setting.peer_model, attn_implementation="sdpa").eval()
 
     @torch.inference_mode()
     def text_of(clip: Clip) -> str:
-        logits = model(**processor(_read([clip])[0], sampling_rate=RATE, return_tensors="pt")).logits
+        logits = model(**processor(read_clips([clip])[0], sampling_rate=RATE, return_tensors="pt")).logits
         return processor.decode(logits[0].argmax(dim=-1))
 
     yield lambda: [text_of(clip) for clip in setting.clips]

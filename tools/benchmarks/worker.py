@@ -41,10 +41,10 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints stays out of the answers
     work, clips = Work(**description.pop("work")), [Clip(*clip) for clip in description.pop("clips")]
+    description["test_clips"] = [Clip(*clip) for clip in description["test_clips"]]
     setting = Setting(work, list(clips), **description)
-    rounds = getattr(importlib.import_module(f"tools.benchmarks.{side}"), work.ours if side == "ours" else work.theirs)(
-        setting
-    )
+    module, _, function = (work.ours if side == "ours" else work.theirs).rpartition(".")
+    rounds = getattr(importlib.import_module(f"tools.benchmarks.{module or side}"), function)(setting)
     do_round = next(rounds)
     import torch
 
@@ -52,6 +52,8 @@ def main() -> None:
     for line in sys.stdin:
         request = json.loads(line)
         setting.clips[:] = clips[:: request.get("every", 1)]
+        if request.get("move_on"):  # from training to transcribing
+            do_round = next(rounds)
         if request.get("count"):
             torch.set_num_threads(1)  # what other threads do would not be counted
             print(json.dumps({"operations": count_operations(do_round)}), file=answers)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 RATE = 16000
 ENGLISH_MODEL = "facebook/wav2vec2-base-960h"
+WHISPER, WHISPER_LR = "openai/whisper-base", 1e-4
+TUNED = "--tuned_model"  # stands for the model that this flag names
 BEAM = 32
 LONGEST_TRAINING_CLIP = 15  # seconds; our pretraining would crop a longer one, and the peer's would not
 LETTERS = ["<blank>", "<unk>", "<space>", "'", *"abcdefghijklmnopqrstuvwxyz", "<sos/eos>"]
@@ -30,13 +32,56 @@ XLSR_300M |= dict(feat_extract_norm="layer", do_stable_layer_norm=True, conv_bia
 class Work:
     title: str
     peer: str
-    ours: str  # the names of functions in ours.py and peers.py
-    theirs: str
+    ours: str  # the name of a function in ours.py
+    theirs: str  # of one in peers.py, or MODULE.NAME
     shape: dict[str, Any] = field(default_factory=dict)
     batches: int = 0  # of training data in an epoch; 0 for work on the test data
     batch_size: int = 16
     epochs: int = 1  # in a round
+    data: str = ""  # the flag that names its speech, if not --train_data or --test_data
+    timed_every: int = 1  # one clip in this many is timed; all count towards the error rates
+    model: str = ENGLISH_MODEL
+    export: str = ""  # "fp32" or "int8", where our side runs an ONNX export
 
+    @property
+    def data_flag(self) -> str:
+        return self.data or ("train_data" if self.batches else "test_data")
+
+    @property
+    def is_whisper(self) -> bool:
+        return self.model in (WHISPER, TUNED)
+
+    @property
+    def is_scored_training(self) -> bool:
+        """It trains once, and then the result transcribes the test clips."""
+        return self.is_whisper and self.batches > 0
+
+
+def _whisper(title: str, peer: str, theirs: str, **settings: Any) -> Work:
+    settings = {"ours": "transcribe", "model": WHISPER} | settings
+    return Work(title, peer, theirs=f"whisper_peers.{theirs}", **settings)
+
+
+_LONG: dict[str, Any] = dict(data="long_audio")
+_CLIPS: dict[str, Any] = dict(peer="faster-whisper int8", theirs="faster_whisper_clips", export="int8", timed_every=4)
+# `tools/benchmark whisper` runs these.
+WHISPER_WORKS = {
+    "whisper_long": _whisper("whisper-base, long audio, fp32", "transformers", "transformers_long", **_LONG),
+    "whisper_long_int8": _whisper(
+        "long audio, int8", "faster-whisper int8, batched", "faster_whisper_batched", export="int8", **_LONG
+    ),
+    "whisper_clips": _whisper("a folder of clips, int8", **_CLIPS),
+    "whisper_tuned": _whisper("a fine-tune on its short clips, int8", model=TUNED, data="tune_data", **_CLIPS),
+    "whisper_tuning": _whisper(
+        "fine-tuning on such clips",
+        "transformers",
+        "transformers_tuning",
+        ours="whisper_tuning",
+        data="tune_data",
+        batches=32,
+        batch_size=4,
+    ),
+}
 
 WORKS = {
     "cpu": {
@@ -59,9 +104,12 @@ WORKS = {
             "fine-tune wav2vec2-base, CNN frozen, three epochs", "transformers", "finetune", "finetune", BASE, 1, 16, 3
         ),
         "pretrain": Work("pretrain wav2vec2-base", "transformers", "pretrain", "pretrain", BASE, 1, 8),
-        "transcribe": Work("transcribe with wav2vec2-base-960h, fp32", "transformers", "transcribe", "transcribe"),
-        "int8": Work("the same, int8", "transformers fp32", "int8", "transcribe"),
+        "transcribe": Work(
+            "transcribe with wav2vec2-base-960h, fp32", "transformers", "transcribe", "transcribe", timed_every=4
+        ),
+        "int8": Work("the same, int8", "transformers fp32", "transcribe", "transcribe", timed_every=4, export="int8"),
         "beam": Work(f"CTC beam search, beam {BEAM}", "pyctcdecode", "beam", "beam"),
+        **WHISPER_WORKS,
     },
     # Four epochs, so that what the workers have read ahead while the other side ran is a small part of a round.
     "cuda": {
@@ -85,10 +133,15 @@ class Setting:
     """What one side needs to do a work."""
 
     work: Work
-    clips: list[Clip]  # from the shortest to the longest
+    clips: list[Clip]  # from the shortest to the longest, but in random order for scored training
     device: str
     folder: str  # for files that it makes
     compile: bool
+    our_model: str = ""  # a name or a folder
+    peer_model: str = ""
+    language: str = "en"
+    test_clips: list[Clip] = field(default_factory=list)  # for scored training
+    bf16: bool = False  # whether that runs in it on a CPU
 
     @property
     def workers(self) -> int:
