@@ -47,7 +47,7 @@ class Hypothesis:
 
     @property
     def mean_log_prob(self) -> float:
-        return sum(self.log_probs) / len(self.log_probs)
+        return sum(self.log_probs) / max(len(self.log_probs), 1)
 
 
 @dataclass

@@ -68,7 +68,14 @@ def test_in_int8_a_batch_changes_not_one_bit(folder, settings):
 def test_the_int8_folder_takes_every_setting(folder):
     clips = [(clip, RATE) for clip in (np.concatenate(CLIPS), *CLIPS[:2])]
     settings = dict(prompt="ab", hotwords=["c"], beam_size=2, search="beam")
-    together, alone = (framework.load(folder / "int8", batch_size=n).transcribe(clips, **settings) for n in (8, 1))
+
+    def transcribe(batch_size):
+        recognizer = framework.load(folder / "int8", batch_size=batch_size, vad=False)
+        codec = recognizer.codec  # a random model may write nothing but signs, which are no words
+        recognizer.model.suppress_tokens = [i for i in range(codec.end_id) if not codec.decode([i]).isalpha()]
+        return recognizer.transcribe(clips, **settings)
+
+    together, alone = transcribe(8), transcribe(1)
     assert together == alone and together[0]["language"] in ("en", "zh", "fa") and together[0]["words"]
 
 
