@@ -77,27 +77,36 @@ class TracedPart(Traced):
         self._typical_inputs = [tensor.numpy() for tensor in examples[0].values()]
 
 
-class TracedModel(Traced):
-    """The graph from the waveform on, with the model's subgraphs."""
+class TracedAcoustic(Traced):
+    """The graph from the waveform on."""
 
     name, _runner = MAIN_GRAPH, OnnxAcoustic
+
+    def __init__(self, module: OneClip, subgraph_names: Sequence[str]) -> None:
+        self.graph, self.parameters = trace(module, subgraph_names), parameter_names(module)
+        self._check = GraphCheck(module, babble_cases(module.sample_rate))
+        self._typical_inputs = [babble(_TYPICAL_SECONDS, module.sample_rate)[None]]
+
+
+class TracedModel(TracedAcoustic):
+    """The same, with the model's subgraphs, and any other forms that it has for int8."""
 
     def __init__(self, model: AbsModel) -> None:
         logger.info("Tracing the model.")
         module = OneClip(model)
-        speech = babble(_TYPICAL_SECONDS, module.sample_rate)[None]
+        speech = torch.from_numpy(babble(_TYPICAL_SECONDS, module.sample_rate))
         with torch.no_grad():
-            frames, _ = model.acoustic(torch.from_numpy(speech), torch.tensor([speech.size]))
-            subgraphs = model.subgraphs(frames)
-        self.graph, self.parameters = trace(module, list(subgraphs)), parameter_names(module)
-        self._check, self._typical_inputs = GraphCheck(module, babble_cases(module.sample_rate)), [speech]
-        self._subgraphs = subgraphs
-        self._parts = {name: TracedPart(name, subgraph) for name, subgraph in subgraphs.items()}
+            frames, _ = model.acoustic(speech[None], torch.tensor([len(speech)]))
+            self._model, self._subgraphs = model, model.subgraphs(frames)
+        super().__init__(module, list(self._subgraphs))
+        self._parts = {name: TracedPart(name, subgraph) for name, subgraph in self._subgraphs.items()}
 
     def all_checked(self, is_int8: bool) -> tuple[dict[str, GraphFile], OnnxAcoustic]:
         """Each graph's content by its name, and the main graph running with its subgraphs."""
         contents, running = {}, {}
-        for traced in (self, *(self._part(name, is_int8) for name in self._parts)):
+        window = self._model.int8_window() if is_int8 else None
+        main = TracedAcoustic(OneClip(self._model, window), list(self._parts)) if window else self
+        for traced in (main, *(self._part(name, is_int8) for name in self._parts)):
             contents[traced.name], running[traced.name] = traced.checked(traced.in_int8() if is_int8 else traced.graph)
         acoustic = running.pop(self.name)
         acoustic.subgraphs = running

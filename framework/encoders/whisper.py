@@ -99,13 +99,13 @@ class WhisperEncoder(LayeredEncoder):
             outputs = [*outputs, x, *upper] if keep_all else upper
         return [*outputs[:-1], self.norm(outputs[-1])]
 
-    def forward_at(self, features: Tensor, places: Tensor, log_weights: Tensor) -> Tensor:
-        """(B, 2 T, input_size) to (B, T, D), for frames that are a sample of a longer input.
+    def forward_at(self, features: Tensor, places: Tensor, log_weights: Tensor, length: int) -> Tensor:
+        """(B, 2 T, input_size) to (B, T, D), for frames that are a sample of a longer input, of ``length`` frames.
 
         places: (T,), where each lies in that input. log_weights: (B, T), for how many of its frames each stands.
         """
         x, _ = self.embed(features, torch.full((len(features),), features.shape[1], device=features.device))
-        positions = self._positions(int(places.max()) + 1, x.device)[places]
+        positions = self._positions(length, x.device)[places]
         (x,) = self.layers(x + positions, log_weights)
         return self.norm(x)
 

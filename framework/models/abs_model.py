@@ -1,7 +1,7 @@
 """The contract between a model and the trainer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
@@ -101,6 +101,13 @@ class AbsModel(nn.Module, ABC):
     def use_graph(self, graph: Any) -> None:
         """Put an exported graph in the place of ``graph_parts``."""
         self.acoustic = graph
+
+    def int8_window(self) -> Callable[[Tensor], Tensor] | None:
+        """Optional, for a model that pads each clip to a window: from (1, samples) quickly to nearly its frames.
+
+        An int8 export's graph then computes this, as its output ``window``.
+        """
+        return None
 
     def subgraphs(self, frames: Tensor) -> dict[str, Subgraph]:
         """Optional: parts to export as graphs of their own, by name. Their examples can use these (1, T, D) frames."""

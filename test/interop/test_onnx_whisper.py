@@ -28,9 +28,24 @@ def folder(tmp_path_factory):
 
 
 def cache_for(model, clips):
-    model.pad_input = False  # as in a fine-tune, so that the clips differ in length
+    """With only the clips' own frames, as in a fine-tune, so that they differ in length."""
+    frames, _ = model.encode(*padded(clips))
+    lengths = torch.tensor([len(clip) // 320 for clip in clips])
+    return model.decoder.new_cache(frames[:, : lengths.max()], lengths, model.alignment_heads)
+
+
+def padded(clips):
     speech = nn.utils.rnn.pad_sequence(list(map(torch.from_numpy, clips)), batch_first=True)
-    return model.decoder.new_cache(*model.encode(speech, torch.tensor(list(map(len, clips)))), model.alignment_heads)
+    return speech, torch.tensor(list(map(len, clips)))
+
+
+@pytest.mark.parametrize("samples", [9000, 9960, 44_000, 45_300, 48_000])
+@torch.no_grad()
+def test_the_sampled_window_is_exact_where_the_silence_is_all_alike(folder, samples):
+    model = framework.load(folder / "fp32", device="cpu").model
+    model.acoustic.encoder.positions[33:149] = model.acoustic.encoder.positions[33]
+    speech, lengths = padded([np.resize(CLIPS[1], samples)])
+    torch.testing.assert_close(model.int8_window()(speech), model.encode(speech, lengths)[0], rtol=0, atol=1e-3)
 
 
 @torch.no_grad()
@@ -40,10 +55,10 @@ def test_int8_follows_pytorch_from_step_to_step(folder):
         model = framework.load(folder / name, device="cpu").model
         cache = cache_for(model, CLIPS)
         states = torch.cat([model.decoder.advance(part, cache) for part in tokens.split([3, *[1] * 35], dim=1)], dim=1)
-        first_head = (cache.queries[0, 0, :38] @ cache.watched_keys()[0, 0, :21].T).log_softmax(dim=1)
+        first_head = (cache.queries[0, 0, :38] @ cache.watched_keys()[0, 0, :20].T).log_softmax(dim=1)
         results.append((model.decoder.logits(states.flatten(0, 1)), first_head))
     for expected, found in zip(*results, strict=True):
-        assert 0 < (found - expected).std() < 0.1 * expected.std()
+        assert 0 < (found - expected).std() < 0.2 * expected.std()
     assert not read_model_folder(folder / "int8").weights
 
 

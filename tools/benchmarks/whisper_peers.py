@@ -43,7 +43,7 @@ def faster_whisper_batched(setting: Setting) -> Rounds:
 def _transformers(setting: Setting) -> tuple[Any, Any]:
     name = setting.peer_model
     model = transformers.WhisperForConditionalGeneration.from_pretrained(name, attn_implementation="sdpa")
-    return model, transformers.AutoProcessor.from_pretrained(name, language=setting.language, task="transcribe")
+    return model, transformers.AutoProcessor.from_pretrained(name)
 
 
 def transformers_long(setting: Setting) -> Rounds:
@@ -62,6 +62,7 @@ def transformers_long(setting: Setting) -> Rounds:
 def transformers_tuning(setting: Setting) -> Rounds:
     """With our learning rate, precision and frozen embedding."""
     model, processor = _transformers(setting)
+    processor.tokenizer.set_prefix_tokens(language=setting.language, task="transcribe", predict_timestamps=False)
     model.get_input_embeddings().requires_grad_(False)
     model.generation_config.update(suppress_tokens=None, begin_suppress_tokens=None)  # as in a fine-tune of ours
 

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import onnx
@@ -19,10 +19,15 @@ _OPSET = 20
 
 
 class OneClip(nn.Module):
-    """``speech`` (1, samples) to the model's ``graph_outputs``, and the encoder's ``frames`` if its heads need them."""
+    """``speech`` (1, samples) to the model's ``graph_outputs``, and the encoder's ``frames`` if its heads need them.
 
-    def __init__(self, model: AbsModel) -> None:
+    Args:
+        window: the model's ``int8_window``, to be computed in their place.
+    """
+
+    def __init__(self, model: AbsModel, window: Callable[[Tensor], Tensor] | None = None) -> None:
         super().__init__()
+        self.window = window
         if not hasattr(model, "acoustic"):
             raise UserError(f"an export needs {type(model).__name__} to keep its acoustic model as self.acoustic")
         if model.acoustic.takes_channels:
@@ -39,6 +44,8 @@ class OneClip(nn.Module):
             return tuple(self._outputs(speech).values())
 
     def _outputs(self, speech: Tensor) -> dict[str, Tensor]:
+        if self.window:
+            return {"window": self.window(speech)}
         frames, lengths = self.model.acoustic(speech, torch.full((1,), speech.shape[1]))
         outputs = self.model.graph_outputs(frames, lengths)
         if self.model.graph_parts != ("acoustic",):

@@ -80,9 +80,14 @@ def _attention(
     """The exporter's own form makes two more passes over the scores, to guard against rows with no key."""
     if any(options.values()):
         return None
-    scores = (query * query.shape[-1] ** -0.5) @ key.mT
-    # A mask on the keys of the one clip hides its padding, and it has none.
-    if attn_mask is not None and not (attn_mask.dtype == torch.bool and all(map(_is_one, attn_mask.shape[:-1]))):
+    query = query * query.shape[-1] ** -0.5
+    is_on_keys = attn_mask is not None and all(map(_is_one, attn_mask.shape[:-1]))
+    # Flags on the keys of the one clip hide its padding, and it has none. Numbers go as one more channel of the keys.
+    if is_on_keys and attn_mask.dtype != torch.bool:
+        query = nn.functional.pad(query, (0, 1), value=1.0)
+        key = torch.cat([key, attn_mask.reshape(-1, 1).clamp(min=-1e30).expand(*key.shape[:-1], 1)], dim=-1)
+    scores = query @ key.mT
+    if attn_mask is not None and not is_on_keys:
         scores = scores + (torch.where(attn_mask, 0.0, -1e30) if attn_mask.dtype == torch.bool else attn_mask)
     return scores.softmax(dim=-1) @ value
 

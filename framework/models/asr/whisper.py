@@ -1,7 +1,8 @@
 """Whisper: an encoder and an attention decoder, which control tokens tell the language and the task."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,20 +11,18 @@ from framework.config.conf import require_rate
 from framework.decoders.whisper import WhisperDecoder
 from framework.decoders.whisper_graphs import ExportedWhisperDecoder, decoder_subgraphs
 from framework.decoders.whisper_search import LogitFilter, Search, SuppressTokens
-from framework.encoders.whisper import WhisperEncoder
-from framework.layers.padding import zero_padding
 from framework.layers.subgraph import Subgraph
 from framework.models.abs_model import LossResult, Stats
 from framework.models.acoustic import AcousticModel
 from framework.models.asr.abs_asr_model import AbsASRModel
 from framework.models.asr.whisper_examples import WhisperClipJoiner, sample_window
+from framework.models.asr.whisper_padding import SAMPLES_PER_FRAME, encode_sampled_window, plain_encoder, with_silence
 from framework.models.storage import StoredModel, Weights
 from framework.text.languages import primary_language
 from framework.text.whisper import WhisperCodec
 from framework.utils.errors import UserError
 
 _IGNORED = -100
-_SAMPLES_PER_FRAME = 320
 _TIMED_SHARE = 0.5  # of the padded examples
 _SPARE_TOKENS = 10
 
@@ -82,6 +81,7 @@ class WhisperModel(AbsASRModel):
         if not all(0 <= layer < depth and 0 <= head < decoder.heads for layer, head in alignment_heads):
             raise ValueError(f"alignment_heads must be among the decoder's {depth} layers of {decoder.heads} heads")
         self.decoder = decoder
+        self._graph_pads = False  # an int8 export does that itself
         self.pad_input, self.window_seconds, self.multilingual = pad_input, window_seconds, multilingual
         self.window_samples = round(window_seconds * acoustic.sample_rate)
         self.suppress_tokens, self.begin_suppress_tokens = suppress_tokens, begin_suppress_tokens
@@ -94,8 +94,8 @@ class WhisperModel(AbsASRModel):
 
     def encode(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """(B, samples) to the (B, T, D) frames that the decoder attends to, with each clip's number of them."""
-        if self.pad_input:
-            speech, lengths = _with_silence(speech, lengths, self.window_samples)
+        if self.pad_input and not self._graph_pads:
+            speech, lengths = with_silence(speech, lengths, self.window_samples)
         return self.acoustic(speech, lengths)
 
     def prefix(self, language: str | None, translate: bool = False) -> list[int]:
@@ -188,6 +188,16 @@ class WhisperModel(AbsASRModel):
             results = search(self.decoder.new_cache(frames, lengths), [prefix] * len(limits), stop_rules)
         return [list(result.best.tokens) for result in results]
 
+    def int8_window(self) -> Callable[[Tensor], Tensor] | None:
+        if not (self.pad_input and plain_encoder(self.acoustic)):
+            return None
+        window_frames = self.window_samples // SAMPLES_PER_FRAME
+        return partial(encode_sampled_window, acoustic=self.acoustic, window_frames=window_frames)
+
+    def use_graph(self, graph: Any) -> None:
+        super().use_graph(graph)
+        self._graph_pads = graph.last_output == "window"
+
     def subgraphs(self, frames: Tensor) -> dict[str, Subgraph]:
         return decoder_subgraphs(self.decoder, frames)
 
@@ -202,18 +212,17 @@ class WhisperModel(AbsASRModel):
     def build_clip_joiner(self, max_seconds: float) -> WhisperClipJoiner:
         room = self.decoder.max_length - len(self.prefix(self.codec.cleaner.language))
         seconds = min(max_seconds, self.window_seconds)
-        return WhisperClipJoiner(seconds, self.codec, _SAMPLES_PER_FRAME, self.acoustic.sample_rate, room)
+        return WhisperClipJoiner(seconds, self.codec, SAMPLES_PER_FRAME, self.acoustic.sample_rate, room)
 
     def _encode_as_if_padded(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Frames (B, T, D), their number (B,) and log weights (B, T), at little more than the clips' own cost."""
-        encoder = self.acoustic.encoder
-        if not isinstance(encoder, WhisperEncoder) or encoder.pool_after or self.acoustic.postencoder:
+        if (encoder := plain_encoder(self.acoustic)) is None:
             raise UserError("this encoder is not quite Whisper's, so add --model_conf padded_share=0")
-        window_frames = self.window_samples // _SAMPLES_PER_FRAME
-        places, log_weights = sample_window(speech.shape[1] // _SAMPLES_PER_FRAME, window_frames)
-        features, _ = self.acoustic.features(*_with_silence(speech, lengths, len(places) * _SAMPLES_PER_FRAME))
+        window_frames = self.window_samples // SAMPLES_PER_FRAME
+        places, log_weights = sample_window(speech.shape[1] // SAMPLES_PER_FRAME, window_frames)
+        features, _ = self.acoustic.features(*with_silence(speech, lengths, len(places) * SAMPLES_PER_FRAME))
         log_weights = log_weights.to(speech.device).expand(len(speech), -1)
-        frames = encoder.forward_at(features, places, log_weights)
+        frames = encoder.forward_at(features, places, log_weights, window_frames)
         return frames, torch.full_like(lengths, len(places)), log_weights
 
     def _labels(self, prefix: list[int], text: list[int], samples: int, is_timed: bool) -> tuple[list[int], list[int]]:
@@ -241,13 +250,6 @@ class WhisperModel(AbsASRModel):
             elif len(text) > room:
                 reasons[row] = f"the transcript has {len(text)} tokens, and Whisper has room for {room}"
         return reasons
-
-
-def _with_silence(speech: Tensor, lengths: Tensor, samples: int) -> tuple[Tensor, Tensor]:
-    """(B, samples) clips, each followed by silence up to this length, and their new (B,) lengths."""
-    samples -= 1  # the last one would begin a frame that Whisper does not have
-    speech = nn.functional.pad(zero_padding(speech, lengths), (0, samples - speech.shape[1]))
-    return speech, torch.full_like(lengths, samples)
 
 
 def _has_reached(limit: int, tokens: Sequence[int]) -> bool:
