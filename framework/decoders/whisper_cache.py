@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -137,7 +137,12 @@ class KeyValueCache:
     def keep_clips(self, clips: Sequence[int]) -> None:
         """Go on with the frames of these clips. Those that keep their place cost nothing."""
         if list(clips) != list(range(len(self.memory[0].keys))):
-            self.memory = [layer._make(x if x is None else _take(x, clips) for x in layer) for layer in self.memory]
+            self.memory = [_take_clips(layer, clips) for layer in self.memory]
+
+
+def _take_clips(memory: Memory, clips: Sequence[int]) -> Memory:
+    tensors: list[Any] = [None if x is None else _take(x, clips) for x in memory]
+    return type(memory)(*tensors)
 
 
 def _take(x: Tensor, rows: Sequence[int], dim: int = 0) -> Tensor:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +29,9 @@ class _Projection(nn.Module):
         self.attentions = nn.ModuleList(layer.cross_attention for layer in decoder.decoder_layers())
 
     def forward(self, frames: Tensor, valid: Tensor) -> tuple[Tensor, ...]:
-        memory = (self.kind.of(*cross.project(frames), valid) for cross in self.attentions)
+        attentions: Any = self.attentions
+        projected = (cross.project(frames) for cross in attentions)
+        memory: list[Any] = [self.kind.of(keys, values, valid) for keys, values in projected]
         return tuple(itertools.chain(*memory))
 
 

@@ -103,7 +103,7 @@ class OnnxAcoustic(OnnxGraph):
         frames, lengths = self(speech, lengths)
         return [frames], lengths
 
-    def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
         """Clip by clip, so nothing is spent on padding and no clip depends on its batch."""
         clips = zip(speech.numpy(), lengths.tolist(), strict=True)
         outputs = [torch.from_numpy(self.run([clip[None, :length]])[-1][0]) for clip, length in clips]

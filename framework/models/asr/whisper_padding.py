@@ -1,6 +1,7 @@
 """The silence that follows a clip in Whisper's window, and a quicker way to encode it."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -40,7 +41,7 @@ def encode_sampled_window(speech: Tensor, acoustic: AcousticModel, window_frames
     # Counted in whole strides, since the exporter rounds the quotient of a negative size the wrong way.
     exact_strides = speech.shape[1] // (SAMPLES_PER_FRAME * _STRIDE) + _EXACT_STRIDES
     exact = exact_strides * _STRIDE
-    count = torch.sym_min(exact + math.ceil(last / _STRIDE) - exact_strides + 1, window_frames)
+    count = cast(int, torch.sym_min(exact + math.ceil(last / _STRIDE) - exact_strides + 1, window_frames))
     steps = torch.arange(count + 1)
     edges = steps + (steps - exact).clamp(min=0) * (_STRIDE - 1)
     edges = torch.where(steps < count, edges.clamp(max=last), last + 1)
