@@ -129,6 +129,7 @@ class ConformerEncoder(AttentionEncoder):
         require_positive(linear_units=linear_units)
         if half_rate_blocks and not 0 < half_rate_blocks <= num_blocks - 2:
             raise ValueError("half_rate_blocks must leave a layer at each end")
+        self.cnn_module_kernel = cnn_module_kernel
         first = (num_blocks - half_rate_blocks) // 2
         self.half_rate = slice(first, first + half_rate_blocks) if half_rate_blocks else None
         self.merge_pairs = nn.Linear(2 * output_size, output_size) if half_rate_blocks else None

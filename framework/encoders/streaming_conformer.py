@@ -46,7 +46,7 @@ class StreamingConformerEncoder(ConformerEncoder):
         self.stride = self.input_layer.stride
         self.look_ahead = self.input_layer.reach // self.stride
         # The earlier frames of a layer's input that reach a frame of its output.
-        self.history = self.attention_window + self.layers[0].convolution.depthwise.padding[0]  # type: ignore
+        self.history = self.attention_window + self.cnn_module_kernel // 2
 
     def use_chunks(self, most_frames: int) -> None:
         self.chunk_size, self.is_offline = max(most_frames, 1), False

@@ -32,7 +32,7 @@ class Subsampling(nn.Module):
         require_positive(output_size=output_size, subsampling_channels=channels)
         self.padded = padded
         self.shapes = [(kernel, stride, kernel // 2 if padded else 0) for kernel, stride in _SHAPES[kind]]
-        self.convs = nn.ModuleList()
+        self.convs: Any = nn.ModuleList()
         planes, bands = 1, input_size
         for kernel, stride, padding in self.shapes:
             band_stride = max(stride, 2) if padded else stride
