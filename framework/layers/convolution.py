@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 
 def _learns_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
@@ -82,13 +83,13 @@ class _WideConvolution(torch.autograd.Function):
         return nn.functional.conv2d(image, weight, bias, stride, padding)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         image, weight = ctx.saved_tensors
         of_weight = torch.zeros_like(weight)
         for clips, gradients in zip(image.split(2), gradient.split(2), strict=True):
-            of_weight += nn.grad.conv2d_weight(clips.contiguous(), weight.shape, gradients.contiguous(), *ctx.geometry)
+            of_weight += conv2d_weight(clips.contiguous(), weight.shape, gradients.contiguous(), *ctx.geometry)
         weight = weight.contiguous(memory_format=torch.channels_last)  # which gives the result its layout
-        of_image = nn.grad.conv2d_input(image.shape, weight, gradient, *ctx.geometry)
+        of_image = conv2d_input(image.shape, weight, gradient, *ctx.geometry)
         return of_image, of_weight, gradient.sum(dim=(0, 2, 3)), None, None
 
 

@@ -30,7 +30,20 @@ def test_the_example_configs_learn(name, tones, tmp_path):
     assert read_log(tmp_path, "valid")[-1]["cer"] < 0.2
 
 
-@pytest.mark.parametrize("name", ["transformer", "sanm", "sanm_chunk_opt", "rnn", "whisper", "wav2vec2"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "transformer",
+        "sanm",
+        "sanm_chunk_opt",
+        "rnn",
+        "whisper",
+        "wav2vec2",
+        "e_branchformer",
+        "branchformer",
+        "streaming_conformer",
+    ],
+)
 def test_the_example_configs_are_of_one_size(name):
     def parameters(config):
         args = ASRTask.parse_args(["--config", ROOT / f"egs/fsdd/asr/conf/{config}.yaml"])
