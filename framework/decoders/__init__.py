@@ -15,6 +15,7 @@ decoder_choices = ClassChoices(
     "decoder",
     classes=dict(
         transformer="framework.decoders.transformer:TransformerDecoder",
+        sanm="framework.decoders.sanm:SANMDecoder",
         whisper="framework.decoders.whisper:WhisperDecoder",
     ),
     type_check="framework.decoders.abs_decoder:AbsDecoder",

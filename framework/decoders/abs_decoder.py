@@ -48,3 +48,19 @@ class AbsDecoder(nn.Module, ABC):
                 best = torch.where(has_ended | (tokens.shape[1] > limits), edge, logits.argmax(dim=1))
                 tokens, has_ended = torch.cat([tokens, best[:, None]], dim=1), best == edge
         return [row[: row.index(edge)] for row in tokens[:, 1:].tolist()]
+
+
+class ParallelDecoder(AbsDecoder):
+    """A decoder that can also name a whole text at once, from a vector for each of its tokens."""
+
+    @abstractmethod
+    def embed(self, tokens: Tensor) -> Tensor:
+        """(B, L) to (B, L, D)."""
+
+    @abstractmethod
+    def run_layers(self, memory: Tensor, memory_lengths: Tensor, x: Tensor, lengths: Tensor | None) -> Tensor:
+        """(B, L, D) to (B, L, vocab_size). A place sees all within its (B,) length, or with None the earlier ones."""
+
+    def forward(self, memory: Tensor, memory_lengths: Tensor, tokens: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """With their (B,) ``lengths``, the tokens are (B, L, D) vectors, and the logits are their own."""
+        return self.run_layers(memory, memory_lengths, self.embed(tokens) if lengths is None else tokens, lengths)

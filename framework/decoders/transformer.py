@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive
-from framework.decoders.abs_decoder import AbsDecoder
+from framework.decoders.abs_decoder import ParallelDecoder
 from framework.layers.attention import CrossAttention, SelfAttention
 from framework.layers.dropout import Dropout
-from framework.layers.padding import valid_mask_if_padded, zero_padding
+from framework.layers.padding import valid_mask, valid_mask_if_padded, zero_padding
 from framework.layers.positions import sinusoids_at
 from framework.layers.stack import LayerStack
 from framework.layers.transformer import FeedForward
@@ -43,8 +43,9 @@ class DecoderLayer(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(size)
         self.dropout = Dropout(dropout_rate)
 
-    def forward(self, x: Tensor, memory: Tensor, valid: Tensor | None) -> Tensor:
-        x = x + self.dropout(self.self_attention(self.self_attention_norm(x), causal=True))
+    def forward(self, x: Tensor, memory: Tensor, valid: Tensor | None, seen: Tensor | None = None) -> Tensor:
+        """Self-attention is causal, unless ``seen``, (B, L), tells which places all the others see."""
+        x = x + self.dropout(self.self_attention(self.self_attention_norm(x), seen, causal=seen is None))
         x = x + self.dropout(self.cross_attention(self.cross_attention_norm(x), memory, valid))
         return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
 
@@ -78,7 +79,7 @@ class DecoderLayer(nn.Module):
         return (query[0] @ key[0].mT * key.shape[3] ** -0.5).float().softmax(dim=2)
 
 
-class TransformerDecoder(AbsDecoder):
+class TransformerDecoder(ParallelDecoder):
     """A Transformer that predicts each next token from the earlier ones and the encoder's frames."""
 
     def __init__(
@@ -105,10 +106,13 @@ class TransformerDecoder(AbsDecoder):
         self.norm = nn.LayerNorm(size)
         self.output = nn.Linear(size, vocab_size)
 
-    def forward(self, memory: Tensor, memory_lengths: Tensor, tokens: Tensor) -> Tensor:
-        x = self.dropout(self._embed(tokens))
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.dropout(self._embed(tokens))
+
+    def run_layers(self, memory: Tensor, memory_lengths: Tensor, x: Tensor, lengths: Tensor | None) -> Tensor:
+        seen = None if lengths is None else valid_mask(lengths, x.shape[1])
         valid = valid_mask_if_padded(memory_lengths, memory.shape[1])
-        (x,) = self.layers(x, zero_padding(memory, memory_lengths), valid)
+        (x,) = self.layers(x, zero_padding(memory, memory_lengths), valid, seen)
         return self.output(self.norm(x))
 
     def step(self, memory: Tensor, tokens: Tensor, parents: Tensor, cache: Any) -> tuple[Tensor, Any]:

@@ -29,6 +29,7 @@ encoder_choices = ClassChoices(
         rnn="framework.encoders.rnn:RNNEncoder",
         sanm="framework.encoders.sanm:SANMEncoder",
         sanm_chunk_opt="framework.encoders.sanm_chunk:SANMChunkEncoder",
+        sensevoice="framework.encoders.sensevoice:SenseVoiceEncoder",
         transformer="framework.encoders.transformer:TransformerEncoder",
         wav2vec2="framework.encoders.wav2vec2:Wav2Vec2Encoder",
         mfcca_enc="framework.encoders.mfcca:MFCCAEncoder",

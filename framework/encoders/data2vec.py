@@ -5,9 +5,11 @@ from typing import Any, Literal
 
 from torch import Tensor, nn
 
+from framework.config.conf import require_positive
 from framework.encoders.wav2vec2 import Sizes, Wav2Vec2Encoder
 from framework.encoders.waveform_cnn import ConvNorm
 from framework.layers.convolution import convolve_frames
+from framework.layers.convolutional_positions import StackedPositions
 from framework.layers.padding import zero_padding
 
 
@@ -37,6 +39,9 @@ class Data2VecEncoder(Wav2Vec2Encoder):
     """wav2vec 2.0's encoder on log mel frames.
 
     It takes wav2vec2's other keys. SpecAugment, not its own masks, is what regularises it in fine-tuning.
+
+    Args:
+        position_layers: above 1, the positions come from so many convolutions of ``position_kernel`` taps each.
     """
 
     input_defaults = {}
@@ -53,10 +58,16 @@ class Data2VecEncoder(Wav2Vec2Encoder):
         conv_strides: tuple[int, ...] = (2, 2),
         conv_norm: Literal["layer"] = "layer",
         mask_time_prob: float = 0.0,
+        position_layers: int = 1,
         **others: Any,
     ) -> None:
         shape: dict[str, Any] = dict(conv_channels=conv_channels, conv_kernels=conv_kernels, conv_strides=conv_strides)
         super().__init__(input_size, conv_norm=conv_norm, mask_time_prob=mask_time_prob, **shape, **others)
+        require_positive(position_layers=position_layers)
+        if position_layers > 1:
+            single = self.positions
+            stacked = StackedPositions(self.size, single.kernel, single.groups, position_layers)
+            self.positions = stacked.requires_grad_(single.bias.requires_grad)  # type: ignore[assignment]
 
     def build_cnn(
         self, input_size: int, channels: Sizes, kernels: Sizes, strides: Sizes, bias: bool, norm: ConvNorm

@@ -27,14 +27,19 @@ class RecurrentLayer(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         """(B, T, D) to (B, ceil(T / stride), output_size)."""
-        forwards, _ = self.directions[0](x)
-        outputs = [forwards[:, :: self.stride]]
-        if len(self.directions) == 2:
-            # Reversing each clip within its own length keeps padding out, and unlike packing keeps the fused kernels.
-            order = (lengths[:, None] - 1 - torch.arange(x.shape[1], device=x.device)).clamp(min=0)
-            backwards, _ = self.directions[1](_take(x, order))
-            outputs.append(_take(backwards, order[:, :: self.stride]))
-        return self.norm(self.projection(self.dropout(torch.cat(outputs, dim=2))))
+        return self.norm(self.projection(self.dropout(run_directions(self.directions, x, lengths, self.stride))))
+
+
+def run_directions(directions: nn.ModuleList, x: Tensor, lengths: Tensor, stride: int = 1) -> Tensor:
+    """(B, T, D) through a forward network and any backward one, to every ``stride``-th frame of both, side by side."""
+    forwards, _ = directions[0](x)
+    outputs = [forwards[:, ::stride]]
+    if len(directions) == 2:
+        # Reversing each clip within its own length keeps padding out, and unlike packing keeps the fused kernels.
+        order = (lengths[:, None] - 1 - torch.arange(x.shape[1], device=x.device)).clamp(min=0)
+        backwards, _ = directions[1](_take(x, order))
+        outputs.append(_take(backwards, order[:, ::stride]))
+    return torch.cat(outputs, dim=2)
 
 
 def _take(x: Tensor, places: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from framework.config.conf import require_positive
 from framework.encoders.abs_encoder import LayeredEncoder
 from framework.encoders.whisper import whisper_positions
 from framework.layers.attention import SelfAttention
-from framework.layers.convolution import convolve_frames
 from framework.layers.dropout import Dropout
+from framework.layers.memory import Memory
 from framework.layers.norms import use_classic_epsilon
 from framework.layers.padding import valid_mask_if_padded, zero_padding
 from framework.layers.stack import LayerStack
@@ -25,12 +25,7 @@ class MemoryAttention(SelfAttention):
 
     def __init__(self, input_size: int, size: int, heads: int, kernel: int, shift: int, dropout_rate: float) -> None:
         super().__init__(size, heads, dropout_rate, input_size)
-        require_positive(memory_kernel=kernel)
-        if not 0 <= shift <= kernel // 2:
-            raise ValueError(f"memory_shift must be from 0 to half of memory_kernel, {kernel // 2}")
-        self.memory = nn.Conv1d(size, size, kernel, groups=size, bias=False)
-        self.frames_before = (kernel - 1) // 2 + shift
-        self.frames_after = kernel // 2 - shift
+        self.memory = Memory(size, kernel, shift)
         self.dropout = Dropout(dropout_rate)
 
     def forward(self, x: Tensor, valid: Tensor | None, recall: Recall | None) -> Tensor:  # type: ignore[override]
@@ -42,10 +37,7 @@ class MemoryAttention(SelfAttention):
         key, value = key_value.chunk(2, dim=2)
         if valid is not None:
             value = value * valid[:, :, None]
-        recalled = value.shape[1] - x.shape[1]
-        # Where more is recalled than the kernel reaches, the negative padding cuts it off.
-        padded = nn.functional.pad(value, (0, 0, self.frames_before - recalled, self.frames_after))
-        memory = convolve_frames(padded, self.memory) + value[:, recalled:]
+        memory = self.memory(value, recalled=value.shape[1] - x.shape[1])
         (query,), (key,), (value,) = (self.split_heads(part, 1) for part in (query, key, value))
         return self.attend(query, key, value, valid) + self.dropout(memory)
 
@@ -114,7 +106,11 @@ class SANMEncoder(LayeredEncoder):
     def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
         return zero_padding(xs_pad, ilens) * math.sqrt(self.size), ilens
 
+    @staticmethod
+    def with_positions(x: Tensor) -> Tensor:
+        return x + whisper_positions(x.shape[1] + 1, x.shape[2], x.device)[1:]  # counted from 1
+
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
-        x = x + whisper_positions(x.shape[1] + 1, x.shape[2], x.device)[1:]  # counted from 1
+        x = self.with_positions(x)
         *earlier, last = self.layers(x, valid_mask_if_padded(lengths, x.shape[1]), keep_all=keep_all)
         return [*earlier, self.norm(last)]

@@ -202,7 +202,7 @@ class Wav2Vec2Encoder(LayeredEncoder):
 
     def _with_positions(self, x: Tensor, lengths: Tensor) -> Tensor:
         x = zero_padding(x, lengths)
-        x = x + self.positions(x)
+        x = x + self.positions(x, lengths)
         return self.dropout(x if self.normalize_before else self.norm(x))
 
     def _transform(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:

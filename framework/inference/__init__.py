@@ -18,6 +18,8 @@ decoding_choices = ClassChoices(
         ctc="framework.inference.ctc.decoding:CTCDecoding",
         attention="framework.inference.attention.decoding:AttentionDecoding",
         transducer="framework.inference.transducer.decoding:TransducerDecoding",
+        paraformer="framework.inference.paraformer.decoding:ParaformerDecoding",
+        sensevoice="framework.inference.ctc.sensevoice:SenseVoiceDecoding",
         whisper="framework.inference.whisper.decoding:WhisperDecoding",
     ),
     type_check="framework.inference.decoding:AbsDecoding",

@@ -29,6 +29,7 @@ class Recognition:
     words: list[Word]
     nbest: list[Alternative] = field(default_factory=list)
     language: str | None = None  # where it was given or told from the speech; otherwise it is the model's own
+    tags: dict[str, str | None] = field(default_factory=dict)  # further keys of the transcript
 
 
 class LiveDecoder(Protocol):

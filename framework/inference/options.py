@@ -69,6 +69,7 @@ class SearchOptions:
     )
     translate: bool = switch("Whisper: write English, whatever is spoken")
     prompt: str | None = option(None, str, "Whisper: a text whose spelling and style to follow", metavar="TEXT")
+    use_itn: bool = switch("SenseVoice: write punctuation, capitals and digits")
     search: str | None = option(
         None,
         str,
@@ -103,6 +104,8 @@ class SearchOptions:
             raise UserError(
                 f"translate is True or False, got {self.translate!r}. Whisper translates into English only."
             )
+        if self.use_itn not in (True, False):
+            raise UserError(f"use_itn is True or False, got {self.use_itn!r}")
         if self.search not in (None, *SEARCHES):
             raise UserError(f"unknown search '{self.search}'. {suggest(str(self.search), SEARCHES)}")
         if self.nbest is not None and not (isinstance(self.nbest, int) and self.nbest >= 1):

@@ -54,6 +54,7 @@ class Recognizer(Predictor):
                 logger.warning("%s: no speech was found. To transcribe it all the same, add --vad false.", uid)
             transcript = _transcript(uid, result)
             transcript["language"] = result.language or language
+            transcript.update(result.tags)  # type: ignore[typeddict-item]
             if options.nbest:
                 transcript["nbest"] = result.nbest
             yield transcript

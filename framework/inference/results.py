@@ -28,4 +28,6 @@ class _Transcript(TypedDict):
 
 class Transcript(_Transcript, total=False):
     language: str | None  # from transcribe: the one that was detected, or else the model's own
+    emotion: str | None  # from SenseVoice, as is the event: the main kind of sound
+    event: str | None
     nbest: list[Alternative]  # if asked for; the first is the text above

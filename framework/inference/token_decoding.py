@@ -26,7 +26,7 @@ class Found(NamedTuple):
     """A search's result for one stretch of audio."""
 
     hypotheses: list[Hypothesis]  # the best first
-    frames: Sequence[float]  # where each token of the best lies
+    frames: Sequence[Any]  # where each token of the best lies: a frame, unless the family has its own ``words``
     probabilities: Sequence[float]
 
 
@@ -67,7 +67,7 @@ class TokenDecoding(PieceDecoding):
 
     def words(self, found: Found, sounds: np.ndarray) -> list[Word]:
         """The best hypothesis's words, given the (N, 2) stretches between pauses, in seconds."""
-        texts = [self.model.codec.surfaces[token] for token in found.hypotheses[0].tokens]
+        texts = self.model.codec.texts(found.hypotheses[0].tokens)
         times = np.array(found.frames) * self.samples_per_frame / self.batcher.rate
         return timed_words(texts, found.probabilities, times, sounds)
 

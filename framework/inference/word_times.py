@@ -64,14 +64,14 @@ def find_sounds(samples: np.ndarray, rate: int) -> np.ndarray:
 
 
 @dataclass
-class _WrittenWord:
+class WrittenWord:
     text: str
     tokens: range  # those that are said, without its punctuation
 
 
 def timed_words(texts: Sequence[str], probs: Sequence[float], times: np.ndarray, sounds: np.ndarray) -> list[Word]:
     """The words of tokens, given the text that each completes, its probability and its time. Pauses are left out."""
-    if not (written := _split_words(texts)):
+    if not (written := split_words(texts)):
         return []
     firsts, lasts = (times[[word.tokens[place] for word in written]] for place in (0, -1))
     lag = _lag(firsts, sounds[:, 0])
@@ -106,7 +106,7 @@ def _nearest(sounds: np.ndarray, time: float) -> np.ndarray:
     return sounds[np.argmin(np.maximum(sounds[:, 0] - time, time - sounds[:, 1]))]
 
 
-def _split_words(texts: Sequence[str]) -> list[_WrittenWord]:
+def split_words(texts: Sequence[str]) -> list[WrittenWord]:
     """Words, and single Han or kana characters, each with the punctuation that belongs to it."""
     text = "".join(texts)
     # For each character, the token that completes it, and the first that may hold one of its bytes.
@@ -118,7 +118,7 @@ def _split_words(texts: Sequence[str]) -> list[_WrittenWord]:
             said.append((letters[0], letters[-1] + 1))
     cuts = [_word_boundary(text, end, start) for (_, end), (start, _) in itertools.pairwise(said)]
     return [
-        _WrittenWord(" ".join(text[left:right].split()), range(first_tokens[start], last_tokens[end - 1] + 1))
+        WrittenWord(" ".join(text[left:right].split()), range(first_tokens[start], last_tokens[end - 1] + 1))
         for (start, end), left, right in zip(said, [0, *cuts], [*cuts, len(text)], strict=False)
     ]
 

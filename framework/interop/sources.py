@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from framework.interop.espnet import experiment as espnet_experiment
+from framework.interop.funasr import folder as funasr
 from framework.interop.huggingface import hub
 from framework.interop.huggingface.formats import find_importer
 from framework.interop.huggingface.language_adapters import in_language
@@ -22,6 +23,8 @@ def open_model(name: str | os.PathLike[str], language: str | None = None, to_lea
         stored = espnet_experiment.import_model(file)
         return _with_speech_note(StoredModel(_with_bpe_model(stored.config, file), stored.weights))
     folder = _locate(name, with_weights=True)
+    if funasr.is_model_folder(folder):
+        return _with_speech_note(funasr.import_model(folder, name))
     if importer := _importer(folder, name):
         stored = importer.import_model(folder, hub.read_checkpoint(folder), name)
         return _with_speech_note(in_language(stored, folder, os.fspath(name), language, to_learn))
@@ -33,6 +36,8 @@ def open_config(name: str | os.PathLike[str], language: str | None = None) -> di
     if (file := espnet_experiment.find_weights(Path(name).expanduser())) is not None:
         return _with_bpe_model(espnet_experiment.import_config(file), file)
     folder = _locate(name, with_weights=False)
+    if funasr.is_model_folder(folder):
+        return funasr.import_config(folder)
     if importer := _importer(folder, name):
         stored = StoredModel(importer.import_config(folder, name), {})
         return in_language(stored, folder, os.fspath(name), language, to_learn=True).config
@@ -61,13 +66,14 @@ def _locate(name: str | os.PathLike[str], with_weights: bool) -> Path:
         return BUNDLED / path
     if path.exists():
         raise UserError(f"{name} is a file; a model is a folder, such as {path.parent}")
-    if not hub.is_hub_name(os.fspath(name)):
+    repository = funasr.HUB_NAMES.get(os.fspath(name), os.fspath(name))
+    if not hub.is_hub_name(repository):
         raise UserError(
             f"'{name}' is neither a folder nor a Hugging Face name such as facebook/wav2vec2-base-960h. "
             f"The bundled models are {' and '.join(bundled)}."
         )
     try:
-        return hub.download(os.fspath(name), with_weights)
+        return hub.download(repository, with_weights, (hub.TRANSFORMERS, funasr.HUB_LAYOUT))
     except UserError:
         # exp/frist has the form of a hub name too.
         if len(path.parts) > 1 and (beside := [str(other) for other in path.parent.glob("*") if other.is_dir()]):

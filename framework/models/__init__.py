@@ -29,6 +29,8 @@ asr_model_choices = ClassChoices(
     classes=dict(
         ctc_attention="framework.models.asr.ctc_attention:ASRModel",
         transducer="framework.models.asr.transducer:TransducerModel",
+        paraformer="framework.models.asr.paraformer:ParaformerModel",
+        sensevoice="framework.models.asr.sensevoice:SenseVoiceModel",
         whisper="framework.models.asr.whisper:WhisperModel",
     ),
     type_check="framework.models.asr:AbsASRModel",

@@ -141,7 +141,9 @@ class AcousticModel(nn.Module):
     @torch.no_grad()
     def samples_per_frame(self) -> int:
         """Measured on two lengths, so that no part has to declare its stride."""
-        step = 7680 if self.frontend is None else 240 * self.frontend.hop_length  # a multiple of the usual strides
+        hop = 32 if self.frontend is None else self.frontend.hop_length
+        # A multiple of the usual strides. Few follow frames of 50 ms or more, of which 240 would take seconds to run.
+        step = hop * (240 if 20 * hop < self.sample_rate else 24)
         device = next(self.parameters()).device
         _, frames = self(torch.zeros(2, 2 * step, device=device), torch.tensor([step, 2 * step], device=device))
         return round(step / int(frames[1] - frames[0]))

@@ -71,7 +71,8 @@ class ASRTask(AbsTask):
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
         check_language(args.language)
-        return supervised_defaults(args)
+        parts = {} if args.config_dialect else asr_model_choices.get_class(args.model).part_defaults
+        return parts | supervised_defaults(args)
 
     @classmethod
     def pretrained_part(cls, config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 DEFAULT_NBPE = 500
-SUBWORD_TYPES = ("bpe", "piece")
+_LISTED_TYPES = ("piece", "seg_dict")  # whose pieces come with a token list, and cannot be learnt
+SUBWORD_TYPES = ("bpe", *_LISTED_TYPES)
 
 
 def add_keep_tokens_argument(parser: argparse._ActionsContainer) -> None:
@@ -45,9 +46,9 @@ def continue_token_files(args: argparse.Namespace, corpus: "Corpus", folder: Pat
     flags, known = {}, None
     if _keeps_units(args, theirs):
         known = Vocabulary.load(theirs["token_list"])
-        if options.token_type == "bpe":
+        if options.token_type in SUBWORD_TYPES and theirs.get("bpemodel"):
             flags["bpemodel"] = theirs["bpemodel"]
-    elif options.token_type == theirs.get("token_type") == "piece" and options.token_list is None:
+    elif options.token_type == theirs.get("token_type") in _LISTED_TYPES and options.token_list is None:
         flags["token_type"] = "bpe"  # new pieces have to be learnt
     options = replace(options, **flags)
     flags |= derive_token_files(corpus, options, args.nbpe or DEFAULT_NBPE, folder, known)

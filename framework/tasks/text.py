@@ -34,9 +34,11 @@ class CleanerOptions:
 
 @dataclass(frozen=True)
 class TextOptions(CleanerOptions):
-    token_type: str = option("char", str, "the output units", choices=("char", "word", "bpe", "piece"))
+    token_type: str = option("char", str, "the output units", choices=("char", "word", "bpe", "piece", "seg_dict"))
     token_list: str | None = option(None, str, "one token a line; by default built from the text", metavar="FILE")
-    bpemodel: str | None = option(None, str, "a sentencepiece model; by default trained on the text", metavar="FILE")
+    bpemodel: str | None = option(
+        None, str, "a sentencepiece model, by default trained on the text; or a seg_dict", metavar="FILE"
+    )
 
 
 def derive_token_files(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from framework.text.cleaner import TextCleaner
 from framework.text.tokenizers import build_tokenizer
-from framework.text.vocabulary import SILENT, UNKNOWN, Vocabulary
+from framework.text.vocabulary import UNKNOWN, Vocabulary
 from framework.utils.errors import ClipError
 from framework.utils.files import read_lines
 
@@ -36,7 +36,9 @@ class TextCodec:
         self.cleaner = TextCleaner(cleaner, language, read_symbols(non_linguistic_symbols))
         self.vocabulary = Vocabulary.load(token_list)
         self.tokenizer = build_tokenizer(token_type, self.cleaner, bpemodel, self.vocabulary.tokens)
-        self.surfaces = ["" if token in SILENT else self.tokenizer.surface(token) for token in self.vocabulary.tokens]
+        self.surfaces = [self.tokenizer.surface(token) for token in self.vocabulary.tokens]
+        for index in self.vocabulary.silent_ids:
+            self.surfaces[index] = ""
 
     def encode(self, text: str) -> list[int]:
         ids = []
@@ -49,7 +51,11 @@ class TextCodec:
 
     def decode(self, ids: Iterable[int]) -> str:
         """Repeated ids stay repeated: collapsing belongs to CTC frames, not to tokens."""
-        return " ".join("".join(self.surfaces[index] for index in ids).split())
+        return " ".join("".join(self.texts(ids)).split())
+
+    def texts(self, ids: Iterable[int]) -> list[str]:
+        """What each of a run of tokens adds to the text."""
+        return self.tokenizer.in_context([self.surfaces[index] for index in ids])
 
     def script_sample(self) -> str:
         """Letters of the scripts that the model writes, which decide the unit of its error rate."""

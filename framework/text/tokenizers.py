@@ -1,7 +1,10 @@
 """Cutting cleaned text into characters, words or subword pieces."""
 
+import functools
 import io
+import itertools
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,8 +13,10 @@ from typing import TYPE_CHECKING
 import sentencepiece
 
 from framework.text.cleaner import TextCleaner
-from framework.text.vocabulary import RESERVED, SPACE, WORD_START, escape, unescape
+from framework.text.scripts import HAN_KANA, word_spans
+from framework.text.vocabulary import RESERVED, SPACE, UNKNOWN, WORD_START, escape, unescape
 from framework.utils.errors import UserError, first_line
+from framework.utils.files import read_lines
 from framework.utils.lazy import import_object
 
 if TYPE_CHECKING:
@@ -20,6 +25,8 @@ if TYPE_CHECKING:
 PHONOLOGIES = {"pinyin": "framework.text.mandarin:Mandarin", "arpabet": "framework.text.english:English"}
 _RANK_OFFSET = 10
 _UNKNOWN_COST = 1000.0
+_CONTINUED = "@@"
+_HAN_KANA, _LONE_LETTER = re.compile(f"[{HAN_KANA}]"), re.compile("[A-Za-z] ")
 
 
 class Tokenizer(ABC):
@@ -29,6 +36,10 @@ class Tokenizer(ABC):
     @abstractmethod
     def surface(self, token: str) -> str:
         """The text that a token stands for, with a space where it starts a word."""
+
+    def in_context(self, surfaces: list[str]) -> list[str]:
+        """The surfaces of a run of tokens, for a tokenizer where their neighbours change them."""
+        return surfaces
 
 
 class CharTokenizer(Tokenizer):
@@ -68,10 +79,7 @@ class BpeTokenizer(SubwordTokenizer):
 
     def __init__(self, cleaner: TextCleaner, path: Path) -> None:
         super().__init__(cleaner)
-        try:
-            self.processor = sentencepiece.SentencePieceProcessor(model_file=str(path))
-        except (OSError, RuntimeError) as error:
-            raise UserError(f"cannot read the sentencepiece model {path}: {first_line(error)}") from None
+        self.processor = read_sentencepiece(path)
         self.pieces = set(map(self.processor.id_to_piece, range(len(self.processor))))
         # As LibriSpeech's models are. Symbols such as <unk> and [noise] do not count.
         self.is_upper_case = "".join(piece for piece in self.pieces if piece[0] not in "<[\ufffd").isupper()
@@ -131,6 +139,73 @@ class PieceTokenizer(SubwordTokenizer):
         return pieces[::-1]
 
 
+class SegDictTokenizer(Tokenizer):
+    """Han characters, and pieces of other words, of which all but a word's last end in ``@@``.
+
+    Args:
+        dictionary: a file with a word and its pieces on each line. Other words are cut into their longest pieces.
+    """
+
+    def __init__(self, cleaner: TextCleaner, tokens: Sequence[str], dictionary: str | Path | None) -> None:
+        self.cleaner, self.dictionary = cleaner, dictionary
+        self._known = set(tokens) - set(RESERVED)
+        self._longest = max(map(len, tokens))
+
+    @functools.cached_property
+    def _entries(self) -> dict[str, list[str]]:
+        """Read only once a text is cut, since transcribing needs none of its many lines."""
+        lines = (line.split() for _, line in read_lines(Path(self.dictionary))) if self.dictionary else ()
+        return {word: pieces for word, *pieces in lines if self._known.issuperset(pieces)}
+
+    def tokenize(self, text: str) -> list[str]:
+        tokens: list[str] = []
+        for position, part in enumerate(self.cleaner.split_at_symbols(text)):
+            if position % 2:
+                tokens.append(escape(part))
+                continue
+            for word in (part[start:end].lower() for start, end in word_spans(part)):
+                tokens += self._entries.get(word) or self._longest_pieces(word)
+        return tokens
+
+    def _longest_pieces(self, word: str) -> list[str]:
+        pieces = []
+        while len(word) > 1 and word not in self._known:
+            ends = range(min(len(word) - 1, self._longest), 1, -1)
+            end = next((end for end in ends if word[:end] + _CONTINUED in self._known), 1)
+            pieces.append(word[:end] + _CONTINUED)
+            word = word[end:]
+        return [*pieces, word]
+
+    def surface(self, token: str) -> str:
+        """Here the space comes after a word's last piece."""
+        if token == UNKNOWN:
+            return ""
+        if token.endswith(_CONTINUED) or _HAN_KANA.match(token):
+            return token.removesuffix(_CONTINUED)
+        return unescape(token) + " "
+
+    def in_context(self, surfaces: list[str]) -> list[str]:
+        """No space stands before a Han character, and letters that are said one by one are an abbreviation."""
+        texts = list(surfaces)
+        places = [place for place, surface in enumerate(surfaces) if surface]
+        starts_a_word = True
+        for place, following in itertools.pairwise(places):
+            this, that = surfaces[place], surfaces[following]
+            if starts_a_word and _LONE_LETTER.fullmatch(this) and _LONE_LETTER.fullmatch(that):
+                texts[place], texts[following] = this.strip().upper(), that.upper()
+            elif _HAN_KANA.match(that):
+                texts[place] = texts[place].rstrip()
+            starts_a_word = this.endswith(" ") or bool(_HAN_KANA.match(this))
+        return texts
+
+
+def read_sentencepiece(path: Path) -> sentencepiece.SentencePieceProcessor:
+    try:
+        return sentencepiece.SentencePieceProcessor(model_file=str(path))
+    except (OSError, RuntimeError) as error:
+        raise UserError(f"cannot read the sentencepiece model {path}: {first_line(error)}") from None
+
+
 def build_phonology(token_type: str) -> "Phonology":
     # Imported here, because the dictionaries are slow to load.
     return import_object(PHONOLOGIES[token_type])()
@@ -145,12 +220,14 @@ def build_tokenizer(
         return CharTokenizer(cleaner)
     if token_type == "word":
         return WordTokenizer()
+    if token_type in ("piece", "seg_dict") and not tokens:
+        raise UserError(f"token_type {token_type} needs a token_list. To learn pieces from the text, use bpe.")
     if token_type == "piece":
-        if not tokens:
-            raise UserError("token_type piece needs a token_list. To learn pieces from the text, use bpe.")
         return PieceTokenizer(cleaner, tokens)
+    if token_type == "seg_dict":
+        return SegDictTokenizer(cleaner, tokens, bpemodel)
     if token_type != "bpe":
-        raise UserError(f"unknown token_type '{token_type}'. Choose from: char, word, bpe, piece.")
+        raise UserError(f"unknown token_type '{token_type}'. Choose from: char, word, bpe, piece, seg_dict.")
     if bpemodel is None:
         raise UserError("token_type bpe needs a bpemodel")
     return BpeTokenizer(cleaner, Path(bpemodel))

@@ -14,6 +14,12 @@ WORD_START = "▁"  # how sentencepiece writes the space before a word
 # Never part of a transcript. The last three come with imported models.
 SILENT = (BLANK, SENTENCE_EDGE, "<s>", "</s>", "<pad>")
 RESERVED = (*SILENT, UNKNOWN, SPACE)
+_TAG_START = "<tag:"
+
+
+def tag_token(name: str) -> str:
+    """The token by which a model says something of a whole clip, such as its language. No transcript has it either."""
+    return f"{_TAG_START}{name}>"
 
 
 def escape(text: str) -> str:
@@ -29,7 +35,9 @@ class Vocabulary:
     def __init__(self, tokens: Sequence[str]) -> None:
         self.tokens = list(tokens)
         self._ids = {token: index for index, token in reversed(list(enumerate(tokens)))}
-        self.silent_ids = [index for index, token in enumerate(tokens) if token in SILENT]
+        self.silent_ids = [
+            index for index, token in enumerate(tokens) if token in SILENT or token.startswith(_TAG_START)
+        ]
 
     @property
     def blank_id(self) -> int:

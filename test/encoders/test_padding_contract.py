@@ -26,6 +26,8 @@ VARIANTS = [
     ("e_branchformer", dict(classic=True, merge_conv_kernel=31)),
     ("rnn", dict(rnn_type="gru", subsample=[3])),
     ("rnn", dict(bidirectional=False)),
+    ("sensevoice", dict(tp_blocks=1)),
+    ("data2vec_encoder", dict(position_layers=3, position_kernel=4)),
     ("sanm", dict(memory_kernel=6, memory_shift=3)),
     ("sanm_chunk_opt", dict(chunk_size=5, history=0, look_ahead=0)),
 ]

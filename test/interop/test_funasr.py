@@ -21,7 +21,9 @@ def write_model(folder, **more):
     shift, scale = (" ".join(map(str, row.tolist())) for row in (-10 - torch.rand(140), 0.2 + torch.rand(140) / 9))
     statistics = ["<Nnet>", "<Splice> 140 140", "[ 0 ]", "<AddShift> 140 140", f"<LearnRateCoef> 0 [ {shift} ]"]
     statistics += ["<Rescale> 140 140", f"<LearnRateCoef> 0 [ {scale} ]", "</Nnet>"]
-    config = dict(model="Paraformer", encoder="SANMEncoder", encoder_conf=ENCODER | more, train_conf={})
+    config = dict(model="Paraformer", decoder="ParaformerSANMDecoder", predictor="CifPredictorV2")
+    config |= dict(decoder_conf=dict(linear_units=8, num_blocks=1, att_layer_num=1))
+    config |= dict(encoder="SANMEncoder", encoder_conf=ENCODER | more, train_conf={})
     config |= dict(frontend="WavFrontend", frontend_conf=FRONTEND)
     write_files(folder, **{"am.mvn": "\n".join(statistics), "config.yaml": yaml.dump(config)})
     encoder = SANMEncoder(140, **config["encoder_conf"]).eval()
@@ -53,6 +55,29 @@ def test_features_and_encoder_outputs_match(conf, tmp_path):
         expected = encoder(*features)[0]
         torch.testing.assert_close(ours.acoustic.encoder(*features)[0], expected, rtol=0, atol=1e-4)
         torch.testing.assert_close(ours.acoustic(speech, lengths)[0], expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "conf", [dict(pos_conv_depth=3, conv_pos=12), dict(conv_pos=8, layer_norm_first=True)], ids=str
+)
+@torch.no_grad()
+def test_data2vecs_outputs_match(conf, tmp_path):
+    from funasr.models.data2vec.data2vec_encoder import Data2VecEncoder
+
+    conf = conf | dict(extractor_mode="layer_norm", feature_grad_mult=0.0, mask_prob=0.65, ema_decay=0.999)
+    conf |= dict(encoder_layers=2, encoder_embed_dim=48, encoder_ffn_embed_dim=24)
+    theirs = Data2VecEncoder(80, **conf).eval()
+    for parameter in theirs.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    torch.save({f"encoder.{name}": tensor for name, tensor in theirs.state_dict().items()}, tmp_path / "model.pt")
+    config = dict(encoder="data2vec_encoder", encoder_conf=conf, model_conf=dict(ctc_weight=1.0))
+    args = ASRTask.parse_args(dialect(write_files(tmp_path, **{"config.yaml": yaml.dump(config)})))
+    args.token_list = ["<blank>", "a"]
+    ours = ASRTask.build_model(args).eval()
+    load_initial_weights(ours, str(tmp_path), None)
+    features = torch.randn(1, 71, 80), torch.tensor([71])
+    torch.testing.assert_close(ours.acoustic.encoder(*features)[0], theirs(*features)[0], rtol=0, atol=1e-4)
+    assert not any(parameter.requires_grad for parameter in ours.acoustic.encoder.cnn.parameters())
 
 
 @pytest.mark.parametrize("suffix", ["", ":encoder:encoder", ":::predictor"])

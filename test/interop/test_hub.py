@@ -5,6 +5,7 @@ import shutil
 import socket
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from threading import Thread
 
 import pytest
@@ -12,11 +13,19 @@ from huggingface_hub import constants
 
 from framework import UserError
 from framework.interop.huggingface import hub
-from framework.interop.sources import open_config
+from framework.interop.sources import open_config, open_model
 
-OLD, NEW = "a" * 40, "b" * 40
+OLD, NEW, FUNASR = "a" * 40, "b" * 40, "c" * 40
 FILES = {
     OLD: {"config.json": b'{"model_type": "old"}', "model.safetensors": b"old weights", "vocab.json": b'{"a": 0}'},
+    FUNASR: {
+        "config.yaml": b"{model: Paraformer, decoder: ParaformerSANMDecoder, predictor: CifPredictor}",
+        "configuration.json": b'{"file_path_metas": {"tokenizer_conf": {"token_list": "../units.json"}}}',
+        "units.json": b'["<blank>", "a"]',
+        "seg_dict": b"a a",
+        "am.mvn": b"statistics",
+        "model.pt": b"weights",
+    },
     NEW: {"config.json": b'{"model_type": "new"}', "model.safetensors": b"new weights", "vocab.json": b'{"b": 0}'},
 }
 FILES[OLD] |= {"adapter.fra.bin": b"French", "adapter.deu.bin": b"German"}
@@ -25,7 +34,7 @@ FILES[OLD] |= {"adapter.fra.bin": b"French", "adapter.deu.bin": b"German"}
 class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.requests.append(self.path)
-        revision, file = self.path.removeprefix("/some/model/resolve/").split("/")
+        revision, file = self.path.partition("/resolve/")[2].split("/")
         commit = self.server.branches.get(revision, revision)
         content = FILES.get(commit, {}).get(file)
         if content is None:
@@ -92,6 +101,18 @@ def test_a_cached_model_asks_nothing_and_stays_as_it_is(server, is_mirror):
     server.requests.clear()
     server.branches["main"] = OLD
     assert weights_of("some/model") == b"new weights" and not server.requests
+
+
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_funasrs_files_are_fetched_by_its_short_name_too(server, is_mirror):
+    server.is_mirror, server.branches["main"] = is_mirror, FUNASR
+    config = open_config("paraformer-zh")
+    assert config["token_list"] == ["<blank>", "a"] and not any("model.pt" in path for path in server.requests)
+    with pytest.raises(UserError, match=r"model\.pt is (refused|damaged)"):
+        open_model("funasr/paraformer-zh")
+    assert {file.name for file in Path(config["bpemodel"]).parent.iterdir()} == FILES[FUNASR].keys()
+    server.requests.clear()
+    assert open_config("funasr/paraformer-zh") == config and not server.requests
 
 
 def test_a_revision_can_be_pinned(server):

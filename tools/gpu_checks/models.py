@@ -44,6 +44,11 @@ ENCODERS: dict[str, Settings] = {
     "rnn": dict(encoder_conf=dict(output_size=32, hidden_size=32, num_blocks=2)),
     "sanm": dict(encoder_conf=_LAYERS, frontend="kaldi_fbank", frontend_conf=dict(stack_frames=3, stack_stride=3)),
     "sanm_chunk_opt": dict(encoder_conf=_LAYERS),
+    "sensevoice": dict(
+        encoder_conf=_LAYERS | dict(tp_blocks=1),
+        frontend="kaldi_fbank",
+        frontend_conf=dict(stack_frames=3, stack_stride=3),
+    ),
     "wav2vec2": dict(encoder_conf=_LAYERS | _POSITIONS | dict(conv_channels=[16] * 7)),
     "mfcca_enc": dict(encoder_conf=_SUBSAMPLED),
     "data2vec_encoder": dict(encoder_conf=_LAYERS | _POSITIONS | dict(conv_channels=[16, 16])),
@@ -76,6 +81,10 @@ FAMILIES: dict[tuple[str, str | None], SmallModel] = {
     ("asr", "transducer"): SmallModel(
         with_encoder("conformer", model_conf=dict(predictor="lstm", predictor_size=16, joint_size=32))
     ),
+    ("asr", "paraformer"): SmallModel(
+        with_encoder("sanm", decoder_conf=dict(num_blocks=1, linear_units=48), model_conf=dict(timestamp_upsampling=2))
+    ),
+    ("asr", "sensevoice"): SmallModel(with_encoder("sensevoice")),
     ("asr", "whisper"): SmallModel(prepare=_pretrained_whisper),
     ("ssl", "wav2vec2"): SmallModel(
         with_encoder("wav2vec2", encoder_conf=_WAVLM, model_conf=dict(codebook_entries=16, num_negatives=10))

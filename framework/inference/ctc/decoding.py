@@ -31,25 +31,31 @@ class CTCDecoding(AbsDecoding):
         *("search", "beam_size", "nbest", "ctc_weight"),
         *("hotwords", "hotword_weight", "lm", "lm_weight", "word_bonus"),
     )
+    emitter_class = Emitter
     model: ASRModel
 
     def __init__(self, model: ASRModel, batcher: Batcher) -> None:
         super().__init__(model, batcher)
-        self.emitter = (StreamEmitter if model.acoustic.runs_in_chunks else Emitter)(model, batcher)
+        self.emitter = (StreamEmitter if model.acoustic.runs_in_chunks else self.emitter_class)(model, batcher)
 
     def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
-        codec, decoder, windows = self.model.codec, self.model.decoder, self.emitter.windows
+        return self.search(self.emitter, audios, options)
+
+    def search(
+        self, emitter: Emitter, audios: Iterable[Audio], options: SearchOptions
+    ) -> Iterator[Recognition | ClipError]:
+        codec, decoder, windows = self.model.codec, self.model.decoder, emitter.windows
         options = options.for_model(has_decoder=decoder is not None)
         search = Search(codec, options, decoder)
         # A frame to spare, so that a clip of one window is never cut.
         segment_frames = min(windows.size, _LONGEST_SEGMENT * self.batcher.rate) // windows.stride + 1
-        for clip, emissions in self.emitter(audios, options.needs_decoder, self.batcher.vad):
+        for clip, emissions in emitter(audios, options.needs_decoder, self.batcher.vad):
             try:
                 spans, alternatives = search(emissions, segment_frames)
             except ClipError as error:
                 yield error
                 continue
-            surfaces = [codec.surfaces[span.token] for span in spans]
+            surfaces = codec.texts(span.token for span in spans)
             text = "".join(surfaces)
             owners = np.repeat(np.arange(len(spans)), list(map(len, surfaces)))  # each character's token
             words = [

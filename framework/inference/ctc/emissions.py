@@ -83,9 +83,12 @@ class Emitter:
         for start, samples in self.windows.cut(detector.listen(blocks)):
             yield start, samples, detector.between(start, start + len(samples), self.speech_margin)
 
+    def encode(self, pieces: Sequence[Piece]) -> tuple[Tensor, Tensor]:
+        """Their (B, T, D) frames and (B,) lengths."""
+        return self.model.acoustic(*self.batcher.pad(pieces))
+
     def compute(self, with_frames: bool, pieces: Sequence[Piece]) -> list[Emissions | ClipError]:
-        frames, lengths = self.model.acoustic(*self.batcher.pad(pieces))
-        rows = emit(self.model, frames, lengths, with_frames)
+        rows = emit(self.model, *self.encode(pieces), with_frames)
         for piece, emissions in zip(pieces, rows, strict=True):
             if piece.is_silent:
                 emissions.silence(self.model.blank_id)

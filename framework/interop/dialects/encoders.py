@@ -5,6 +5,12 @@ from collections.abc import Callable
 from framework.interop.dialects.section import Flags, Section
 
 _INPUT_LAYERS = {name: name for name in ("conv2d", "conv2d2", "conv2d6", "conv2d8")}
+_DATA2VEC_PRETRAINING_KEYS = """dropout_features mask_prob mask_length mask_selection mask_other no_mask_overlap
+    mask_min_space require_same_masks mask_dropout mask_channel_length mask_channel_prob mask_channel_before
+    mask_channel_selection mask_channel_other no_mask_channel_overlap mask_channel_min_space average_top_k_layers
+    layer_norm_target_layer instance_norm_target_layer instance_norm_targets layer_norm_targets batch_norm_target_layer
+    group_norm_target_layer ema_decay ema_end_decay ema_anneal_end_step ema_transformer_only ema_layers_only
+    min_target_var min_pred_var loss_beta loss_scale"""
 
 
 def translate_encoder(config: Section) -> tuple[Flags, list[int]]:
@@ -103,6 +109,38 @@ def _sanm_chunks(conf: Section) -> Flags:
     return _sanm(conf) | ours
 
 
+def _sensevoice(conf: Section) -> Flags:
+    conf.unread["input_layer"] = "pe"  # their class has no other, whatever it is told
+    conf.ignore("nor has it any in FunASR", stochastic_depth_rate=0.0)
+    return _sanm(conf) | conf.take_all(tp_blocks=0)
+
+
+def _data2vec(conf: Section) -> Flags:
+    conf.choose("extractor_mode", None, {"layer_norm": None})
+    conf.require(conv_feature_layers="[(512,2,2)] + [(512,2,2)]", layer_type="transformer", activation_fn="gelu")
+    conf.ignore("it is for pretraining, and FunASR too fine-tunes without it", *_DATA2VEC_PRETRAINING_KEYS.split())
+    conf.ignore("lengths have no such limits", "max_positions", "required_seq_len_multiple")
+    if (gradient_share := conf.take("feature_grad_mult", 1.0)) not in (0, 1):
+        conf.refuse(f"feature_grad_mult: {gradient_share}", "Only 0 and 1 are; see --lr_scale.")
+    depth, span = conf.take("pos_conv_depth", 1), conf.take("conv_pos", 128)
+    return {
+        "output_size": conf.take("encoder_embed_dim", 768),
+        "attention_heads": conf.take("encoder_attention_heads", 12),
+        "linear_units": conf.take("encoder_ffn_embed_dim", 3072),
+        "num_blocks": conf.take("encoder_layers", 12),
+        "normalize_before": conf.take("layer_norm_first", False),
+        "position_layers": depth,
+        "position_kernel": max(3, span // depth) if depth > 1 else span,
+        "position_groups": conf.take("conv_pos_groups", 16),
+        "dropout_rate": conf.take("dropout", 0.1),
+        "attention_dropout_rate": conf.take("attention_dropout", 0.1),
+        "activation_dropout_rate": conf.take("activation_dropout", 0.0),
+        "projection_dropout_rate": conf.take("dropout_input", 0.0),
+        "layer_drop_rate": conf.take("encoder_layerdrop", 0.0),
+        "freeze_feature_encoder": gradient_share == 0,
+    }
+
+
 def _first(conf: Section, key: str, default: int) -> int:
     value = conf.take(key, default, int | list[int])
     return next(iter(value), default) if isinstance(value, list) else value
@@ -127,6 +165,8 @@ _TRANSLATORS: dict[str, Callable[[Section], Flags]] = {
     "rnn": _rnn,
     "sanm": _sanm,
     "sanm_chunk_opt": _sanm_chunks,
+    "sensevoice": _sensevoice,
+    "data2vec_encoder": _data2vec,
 }
 _NAMES = {name: name for name in _TRANSLATORS} | {
     "ConformerEncoder": "conformer",
@@ -134,5 +174,6 @@ _NAMES = {name: name for name in _TRANSLATORS} | {
     "BranchformerEncoder": "branchformer",
     "TransformerEncoder": "transformer",
     "SANMEncoder": "sanm",
+    "SenseVoiceEncoderSmall": "sensevoice",
     "SANMEncoderChunkOpt": "sanm_chunk_opt",
 }

@@ -3,16 +3,15 @@
 from framework.interop.dialects.encoders import attention_sizes
 from framework.interop.dialects.section import Flags, Section
 
-_HYBRID_MODELS = ("espnet", "asr", "Conformer", "Transformer", "SANM")
-_PREDICTOR_MODELS = ("Paraformer", "ParaformerStreaming", "paraformer_online", "paraformer_streaming", "SCAMA")
+_MODELS = ("espnet", "asr", "Conformer", "Transformer", "SANM", "Branchformer", "EBranchformer")
+# These come here for their encoder with CTC alone, or to have their decoder refused.
+_MODELS_WITH_PREDICTOR = ("Paraformer", "ParaformerStreaming", "paraformer_online", "paraformer_streaming", "SCAMA")
 _TRANSFORMERS = ("transformer", "transformerdecoder")
 _JOINT_ACTIVATIONS = ("tanh", "relu", "swish")
 
 
 def translate_outputs(config: Section, interctc_layers: list[int]) -> Flags:
-    has_predictor = config.choose(
-        "model", "espnet", dict.fromkeys(_HYBRID_MODELS, False) | dict.fromkeys(_PREDICTOR_MODELS, True)
-    )
+    config.choose("model", "espnet", dict.fromkeys((*_MODELS, *_MODELS_WITH_PREDICTOR)))
     config.require(preencoder=None, postencoder=None)
     config.ignore("the part is not in use", "preencoder_conf", "postencoder_conf")
     model = config.section("model_conf")
@@ -25,15 +24,16 @@ def translate_outputs(config: Section, interctc_layers: list[int]) -> Flags:
     ctc_weight, name = model.take("ctc_weight", 0.5), config.take("decoder", None, str | None)
     if str(name).lower() == "transducer":
         ours = _transducer(config, model, ctc_weight)
-    elif not has_predictor and str(name).lower() in _TRANSFORMERS and ctc_weight != 1:
+    elif str(name).lower() in _TRANSFORMERS and ctc_weight != 1:
         ours = _attention(config, model, ctc_weight)
     else:
-        if name and ctc_weight != 1 and not has_predictor:
+        if name and ctc_weight != 1:
             advice = "These are: transformer, transducer. To train the encoder with CTC alone, add --decoder none."
             config.refuse(f"decoder: {name}", advice)
         if ctc_weight != 1:
-            reason = "Paraformer's predictor and decoder are not supported" if has_predictor else "there is no decoder"
-            config.note("decoder", f"{reason}, so the model is the encoder with CTC ALONE, and ctc_weight is 1")
+            config.note(
+                "decoder", "there is no decoder, so the model is the encoder with CTC ALONE, and ctc_weight is 1"
+            )
         config.ignore("there is no decoder", "decoder_conf", "predictor", "predictor_conf", "joint_net_conf")
         decoder_keys = ("lsm_weight", "length_normalized_loss", "predictor_weight", "predictor_bias", "sampling_ratio")
         model.ignore("there is no decoder", *decoder_keys, "use_1st_decoder_loss")

@@ -1,1 +1,1 @@
-"""FunASR's configs."""
+"""FunASR's configs, weights and model folders."""

@@ -4,28 +4,31 @@ import os
 
 from framework.interop.dialects.encoders import translate_encoder
 from framework.interop.dialects.features import translate_features, translate_specaug
-from framework.interop.dialects.outputs import translate_outputs
 from framework.interop.dialects.section import Flags, Section
 from framework.interop.dialects.training import batch_limits, translate_criterion, translate_loop, translate_optimizer
 from framework.interop.espnet.config import translate_batches, translate_run
+from framework.interop.funasr.families import translate_family
 
 _SOURCE_UNIT_SECONDS = 0.01  # of source_len in version 1's data lists
 _S3PRL_FRAME_SECONDS = 0.02
 
 
-def translate(config: Section) -> Flags:
-    is_flat = not any(key in config for key in ("train_conf", "dataset", "tokenizer"))
+def translate_model(config: Section, is_flat: bool) -> Flags:
+    """The flags that rebuild a model, and its SpecAugment."""
     ours, interctc_layers = translate_encoder(config)
     if "frontend" not in config and "frontend_conf" not in config:
-        stack = {"lfr_m": 7, "lfr_n": 6} if ours["encoder"].startswith("sanm") else {}
+        stack = {"lfr_m": 7, "lfr_n": 6} if ours["encoder"].startswith(("sanm", "sensevoice")) else {}
         config.unread |= {"frontend": "wav_frontend", "frontend_conf": stack}
         config.note(
             "frontend", f"none is named, so it is the filter bank of their recipes{' in 7/6 stacks' * bool(stack)}"
         )
-    ours |= translate_features(config, "utterance_mvn" if is_flat else None) | translate_outputs(
-        config, interctc_layers
-    )
-    ours |= translate_specaug(config, ours) | translate_run(config, "char") | _tokenizer(config)
+    ours |= translate_features(config, "utterance_mvn" if is_flat else None)
+    return ours | translate_family(config, interctc_layers, is_flat) | translate_specaug(config, ours)
+
+
+def translate(config: Section) -> Flags:
+    is_flat = not any(key in config for key in ("train_conf", "dataset", "tokenizer"))
+    ours = translate_model(config, is_flat) | translate_run(config, "char") | _tokenizer(config)
     if is_flat:
         ours |= translate_optimizer(config, "adadelta", None) | translate_loop(config, max_epoch=40, grad_clip=5.0)
         ours |= translate_criterion(config, bool(ours["decoder"]))
@@ -35,11 +38,12 @@ def translate(config: Section) -> Flags:
     for key in ("train_data_set_list", "valid_data_set_list"):
         if config.take(key, None):
             config.refuse(key, "Give the folders with wav.scp and text as --train_data and --valid_data.")
-    config.choose("dataset", "AudioDataset", {"AudioDataset": None})
+    config.choose("dataset", "AudioDataset", {"AudioDataset": None, "SenseVoiceCTCDataset": None})
     config.ignore("there is one loader, for data of any size", "dataset_type")
     conf = config.section("dataset_conf")
     loader_keys = ("index_ds", "batch_sampler", "buffer_size", "sort_size", "shuffle_conf", "data_names", "data_types")
     conf.ignore("clips of like length go together, in a new order each epoch", *loader_keys, shuffle=True)
+    conf.ignore("there is one loader, for data of any size", "data_split_num", "retry", "sos", "eos", "IndexDSJsonl")
     if (workers := conf.take("num_workers", None)) is not None:
         ours["num_workers"] = workers
     ours |= _flat_batches(config, conf, _frame_seconds(ours), ours["sample_rate"]) if is_flat else _batches(conf)
@@ -50,7 +54,9 @@ def _train_conf(config: Section, has_decoder: bool) -> Flags:
     conf = config.section("train_conf")
     averaged = conf.take("avg_nbest_model", 10)
     conf.ignore("as many are kept as avg_nbest_model averages", keep_nbest_models=averaged)
-    conf.ignore("ranks come from torchrun", "find_unused_parameters", "use_deepspeed", "deepspeed_config")
+    conf.ignore(
+        "ranks come from torchrun", "find_unused_parameters", "unused_parameters", "use_deepspeed", "deepspeed_config"
+    )
     ours = translate_loop(conf, max_epoch=100, grad_clip=10.0) | translate_criterion(conf, has_decoder)
     if conf.choose("avg_keep_nbest_models_type", "acc", {"acc": False, "loss": True}):
         ours["best_model_criterion"] = "loss"
@@ -84,7 +90,8 @@ def _frame_seconds(ours: Flags) -> float:
 
 
 def _batches(conf: Section) -> Flags:
-    conf.ignore("see --min_duration and --max_duration", "min_token_length", "min_source_length", "max_target_length")
+    limits = ("min_token_length", "min_source_length", "min_target_length", "max_target_length")
+    conf.ignore("see --min_duration and --max_duration", *limits)
     longest = min(conf.take("max_token_length", 2200), conf.take("max_source_length", 2048)) * _SOURCE_UNIT_SECONDS
     conf.note("max_token_length", f"read with max_source_length as --max_duration {longest:g}; tokens do not count")
     return _rank_batches(conf, _SOURCE_UNIT_SECONDS) | {"max_duration": round(longest, 3)}

@@ -5,10 +5,11 @@ import logging
 import queue
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from framework.models.storage import Weights, read_weights
 from framework.text.vocabulary import WORD_START
@@ -31,37 +32,57 @@ _SECONDS_FOR_A_CACHED_MODEL = 3
 _asked_already: set[Path] = set()
 
 
+class Layout(NamedTuple):
+    """The files of one toolkit's repositories."""
+
+    config: str
+    small_files: Callable[[Path], Iterator[str]]  # given the folder so far; later ones may depend on earlier ones
+    weight_files: Sequence[str]
+
+
+def _small_files(folder: Path) -> Iterator[str]:
+    yield from _SMALL_FILES
+    if re.search(f"[ {WORD_START}]", "".join(read_json(folder / "vocab.json"))):  # subword pieces
+        yield from SENTENCEPIECE_FILES
+
+
+TRANSFORMERS = Layout(CONFIG_FILE, _small_files, _WEIGHT_FILES)
+
+
 def is_hub_name(name: str) -> bool:
     """``owner/model``, or ``owner/model@revision`` with a branch, a tag or a commit."""
     return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@\w[\w.-]*(/\w[\w.-]*)*)?", name) is not None
 
 
-def download(name: str, with_weights: bool) -> Path:
+def download(name: str, with_weights: bool, layouts: Sequence[Layout] = (TRANSFORMERS,)) -> Path:
     """Return the cached folder of a repository. Only one copy of the weights is fetched, and no code.
 
-    A cached model is used as it is, whatever has become of its branch since.
+    A cached model is used as it is, whatever has become of its branch since. The first layout that fits counts.
     """
     from huggingface_hub import constants, errors, try_to_load_from_cache
 
     repository, _, revision = name.partition("@")
     revision = revision or "main"
-    try:
-        cached_config = try_to_load_from_cache(repository, CONFIG_FILE, revision=revision)
-    except errors.HFValidationError as error:
-        raise _download_error(name, error) from None
-    if isinstance(cached_config, str):
-        folder = Path(cached_config).parent
-        if not with_weights or _find_weights(lambda file: folder / file if (folder / file).exists() else None):
-            _complete(repository, folder)
-            return folder
+    for layout in layouts:
+        try:
+            cached_config = try_to_load_from_cache(repository, layout.config, revision=revision)
+        except errors.HFValidationError as error:
+            raise _download_error(name, error) from None
+        if isinstance(cached_config, str):
+            folder = Path(cached_config).parent
+            if not with_weights or _find_weights(layout, partial(_cached, folder)):
+                _complete(repository, folder, layout)
+                return folder
 
     try:
         _require_an_answer(repository, revision, constants.HF_HUB_ETAG_TIMEOUT)
-        config = _fetch(repository, revision, CONFIG_FILE)
+        for layout in layouts:
+            if config := _fetch(repository, revision, layout.config, is_last_hope=layout is layouts[-1]):
+                break
         if config is None:
             raise UserError(f"{name} on the Hugging Face hub has no {CONFIG_FILE} that can be loaded")
-        _fetch_small_files(repository, revision, config.parent)
-        if with_weights and not _find_weights(lambda file: _fetch(repository, revision, file)):
+        _fetch_small_files(repository, revision, config.parent, layout)
+        if with_weights and not _find_weights(layout, partial(_fetch, repository, revision)):
             raise UserError(f"{name} on the Hugging Face hub has no weights that can be loaded")
     except UserError:
         raise
@@ -70,14 +91,18 @@ def download(name: str, with_weights: bool) -> Path:
     return config.parent
 
 
-def _complete(repository: str, folder: Path) -> None:
+def _cached(folder: Path, file: str) -> Path | None:
+    return folder / file if (folder / file).exists() else None
+
+
+def _complete(repository: str, folder: Path, layout: Layout) -> None:
     """Another program may have cached a model without its tokenizer. Fetch what is missing, if the hub answers."""
-    if folder in _asked_already or not any(_unknown_files(folder)):
+    if folder in _asked_already or not any(_unknown_files(folder, layout)):
         return
     commit = folder.name
     try:
         _require_an_answer(repository, commit, _SECONDS_FOR_A_CACHED_MODEL)
-        _fetch_small_files(repository, commit, folder)
+        _fetch_small_files(repository, commit, folder, layout)
     except Exception as error:
         _asked_already.add(folder)
         logger.info("Using the cached files of %s, as the hub cannot be asked: %s", repository, first_line(error))
@@ -105,38 +130,33 @@ def _require_an_answer(repository: str, revision: str, seconds: float) -> None:
         raise error
 
 
-def _fetch(repository: str, revision: str, file: str) -> Path | None:
+def _fetch(repository: str, revision: str, file: str, is_last_hope: bool = False) -> Path | None:
     """None if the repository has no such file."""
     from huggingface_hub import errors, hf_hub_download
 
     try:
         return Path(hf_hub_download(repository, file, revision=revision))
     except errors.LocalEntryNotFoundError as error:
-        # A mirror may give a bare 404, which for the config may mean that there is no such repository.
-        if _status_of(error) == 404 and file != CONFIG_FILE:
+        # A mirror may give a bare 404, which for every kind of config may mean that there is no such repository.
+        if _status_of(error) == 404 and not is_last_hope:
             return None
         raise
     except errors.EntryNotFoundError:
         return None
 
 
-def _fetch_small_files(repository: str, revision: str, folder: Path) -> None:
-    for file in _unknown_files(folder):
+def _fetch_small_files(repository: str, revision: str, folder: Path, layout: Layout) -> None:
+    for file in _unknown_files(folder, layout):
         if _fetch(repository, revision, file) is None:
             with suppress(OSError):  # the library notes this itself, but not from every mirror
                 _absence_note(folder, file).parent.mkdir(parents=True, exist_ok=True)
                 _absence_note(folder, file).touch()
 
 
-def _unknown_files(folder: Path) -> Iterator[str]:
-    """The small files that are neither cached nor known to be absent. Later ones depend on the earlier ones."""
-
-    def is_unknown(file: str) -> bool:
-        return not ((folder / file).exists() or _absence_note(folder, file).exists())
-
-    yield from filter(is_unknown, _SMALL_FILES)
-    if re.search(f"[ {WORD_START}]", "".join(read_json(folder / "vocab.json"))):  # subword pieces
-        yield from filter(is_unknown, SENTENCEPIECE_FILES)
+def _unknown_files(folder: Path, layout: Layout) -> Iterator[str]:
+    """The small files that are neither cached nor known to be absent."""
+    files = layout.small_files(folder)
+    return (file for file in files if not (_cached(folder, file) or _absence_note(folder, file).exists()))
 
 
 def _absence_note(folder: Path, file: str) -> Path:
@@ -144,8 +164,8 @@ def _absence_note(folder: Path, file: str) -> Path:
     return folder.parents[1] / ".no_exist" / folder.name / file
 
 
-def _find_weights(find: Callable[[str], Path | None]) -> bool:
-    for file in _WEIGHT_FILES:
+def _find_weights(layout: Layout, find: Callable[[str], Path | None]) -> bool:
+    for file in layout.weight_files:
         if find(file):
             return True
         if (index := find(f"{file}.index.json")) and all(map(find, _shard_names(index))):

@@ -1,5 +1,7 @@
 """What every recognition family has."""
 
+from typing import Any, ClassVar
+
 from framework.data.joining import ClipJoiner
 from framework.metrics.error_rate import METRIC_NAMES, add_up, choose_unit, count_errors, split_units
 from framework.models.abs_model import AbsModel, Stats
@@ -12,6 +14,9 @@ class AbsASRModel(AbsModel):
 
     ``forward`` gets ``speech``, ``text``, their lengths and ``reference``. A family sets ``decoding``.
     """
+
+    # Defaults for the flags that choose its parts, such as {"decoder": "sanm"}.
+    part_defaults: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, acoustic: AcousticModel, codec: TextCodec) -> None:
         super().__init__()

@@ -26,7 +26,7 @@ def continue_heads(stored: StoredModel, model: AbsASRModel) -> tuple[Weights, in
             continue
         if old.tokens != new.tokens:
             # A rater's layers and the calibration go with their units.
-            if not name.startswith((*_OUTPUT_PARTS, "positions.")):
+            if not name.startswith((*_OUTPUT_PARTS, "positions.", "predictor.", "timestamps.")):
                 continue
             if name.startswith("ctc.") and isinstance(model.ctc, SyllableCTC):
                 tensor = _by_syllable_part(tensor, own, old, model.ctc, rows)

@@ -1,0 +1,1 @@
+"""Paraformer's decoding: one pass, with times from its predictor."""

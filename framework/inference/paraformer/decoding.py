@@ -1,0 +1,74 @@
+"""The Paraformer family's decoding."""
+
+import heapq
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from framework.inference.beams import Hypothesis, SearchPlan, unroll
+from framework.inference.paraformer.timing import token_spans
+from framework.inference.results import Word
+from framework.inference.token_decoding import Found, TokenDecoding
+from framework.inference.word_times import split_words
+from framework.models.asr.paraformer import ParaformerModel
+
+_FEWEST_CANDIDATES = 32  # at each place; a hotword's character may rank below all its homophones
+
+
+class ParaformerDecoding(TokenDecoding):
+    """One pass gives every token's probabilities. A beam search only weighs them against hotwords or an n-gram."""
+
+    settings = ("search", "beam_size", "nbest", "hotwords", "hotword_weight", "lm", "lm_weight", "word_bonus")
+    model: ParaformerModel
+
+    def search(self, frames: Tensor, lengths: Tensor, plan: SearchPlan) -> list[Found]:
+        model = self.model
+        logits, counts, weights = model.recognize(frames, lengths)
+        upsampling = model.timestamps.upsampling if model.timestamps else 1
+        weights = (model.timestamp_weights(frames, lengths) if model.timestamps else weights).cpu()
+        found = []
+        for row, (count, length) in enumerate(zip(counts.tolist(), lengths.tolist(), strict=True)):
+            log_probs = logits[row, :count].log_softmax(dim=1)
+            hypotheses = _search_places(log_probs, plan)
+            best, predicts_end = hypotheses[0].tokens, model.end_id is not None
+            lacks_end = predicts_end and best[-1:] != [model.end_id]  # its weight is there all the same
+            spans = token_spans(weights[row, : length * upsampling].numpy(), count + lacks_end, predicts_end)
+            probabilities = log_probs[list(range(count)), best].exp().tolist()
+            found.append(Found(hypotheses, (spans / upsampling).tolist(), probabilities))
+        return found
+
+    def words(self, found: Found, sounds: np.ndarray) -> list[Word]:
+        spans = np.array(found.frames) * self.samples_per_frame / self.batcher.rate
+        words = []
+        for word in split_words(self.model.codec.texts(found.hypotheses[0].tokens)):
+            start, end = float(spans[word.tokens[0], 0]), float(spans[word.tokens[-1], 1])
+            confidence = sum(found.probabilities[token] for token in word.tokens) / len(word.tokens)
+            words.append(Word(word=word.text, start=start, end=end, confidence=round(confidence, 3)))
+        return words
+
+
+def _search_places(log_probs: Tensor, plan: SearchPlan) -> list[Hypothesis]:
+    """The best texts with one token for each row of (L, tokens), the best first."""
+    if plan.beam_size is None:
+        scores, tokens = log_probs.max(dim=1)
+        return [Hypothesis(float(scores.sum()), tokens.tolist())]
+    scorer, pruning = plan.scorer, plan.pruning
+    scores, tokens = log_probs.topk(min(max(plan.beam_size, _FEWEST_CANDIDATES), log_probs.shape[1]), dim=1)
+    beam: list[tuple[float, Any, Any]] = [(0.0, scorer.start, None)]  # a score, the scorer's state, nested tokens
+    for own_scores, own_tokens in zip(scores.tolist(), tokens.tolist(), strict=True):
+        longer = []
+        for token, token_score in zip(own_tokens, own_scores, strict=True):
+            if token_score < own_scores[0] - pruning.token:
+                break
+            for score, state, earlier in beam:
+                following, gain = scorer.step(state, scorer.pieces[token])
+                longer.append((score + token_score + gain, following, (earlier, token)))
+        if pruning.merge:  # of those in one state, only the best stays
+            longer = list({entry[1]: entry for entry in sorted(longer, key=_score)}.values())
+        beam = heapq.nlargest(plan.beam_size, longer, key=_score)
+    return sorted((Hypothesis(score + scorer.finish(state), unroll(text)) for score, state, text in beam), reverse=True)
+
+
+def _score(entry: tuple[float, Any, Any]) -> float:
+    return entry[0]
