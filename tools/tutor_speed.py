@@ -11,25 +11,35 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from playwright.sync_api import expect, sync_playwright
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.wait import WebDriverWait
 
 from framework.api.site import cached_site
 from framework.api.site_server import local_server
 from framework.data.audio import load_audio
 
 SECONDS, RATE = 5, 48000
+SCORES = "return performance.getEntriesByName('score').map((entry) => [entry.duration, entry.detail.status])"
 
 
 def time_page(url: str, recording: Path, text: str, runs: int) -> list[float]:
     """Seconds for each run, the first included."""
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(url)
-        page.fill("#text", text, timeout=120_000)
+    options = webdriver.ChromeOptions()
+    options.add_argument("--headless")
+    options.add_argument("--no-sandbox")  # which root cannot have
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        patience = WebDriverWait(driver, timeout=120)
+        driver.get(url)
+        field = driver.find_element(By.ID, "text")
+        patience.until(lambda _: field.is_displayed())
+        field.clear()
+        field.send_keys(text)
+        entries = []
         for _ in range(runs):
-            page.set_input_files("#file", recording)
-            expect(page.locator("#result")).to_be_visible(timeout=60_000)
-        entries = page.evaluate("performance.getEntriesByName('score').map((e) => [e.duration, e.detail.status])")
+            driver.execute_script("performance.clearMeasures()")
+            driver.find_element(By.ID, "file").send_keys(str(recording))
+            entries += patience.until(lambda _: driver.execute_script(SCORES))
     if [status for _, status in entries] != ["ok"] * runs:
         raise SystemExit("error: the page did not take the recording for this text, so it skipped part of the work")
     return [round(milliseconds / 1000, 3) for milliseconds, _ in entries]

@@ -1,6 +1,7 @@
 """The tutor as a static site: the page, the model's graph, the reading tables and the runtime."""
 
 import base64
+import codecs
 import hashlib
 import importlib.metadata
 import json
@@ -16,9 +17,10 @@ from filelock import FileLock
 
 from framework import __version__
 from framework.api.loading import open_for_export
-from framework.api.site_data import reading_tables, scoring_tables
+from framework.api.site_data import decoding_tables, reading_tables, scoring_tables
 from framework.inference.options import InferenceOptions
 from framework.interop.sources import open_model
+from framework.text.homophones import homophones
 from framework.utils.errors import UserError, first_line
 from framework.utils.files import write_file
 from framework.utils.lazy import require_extra
@@ -45,7 +47,12 @@ def export_web(name_or_dir: str, folder: Path) -> None:
         raise UserError(f"the tutor needs a Mandarin pronunciation model such as mandarin-tutor, not {name_or_dir}")
     script, wasm = _fetch(RUNTIME, "ort.wasm.bundle.min.mjs", "ort-wasm-simd-threaded.wasm")
     (opus,) = _fetch(OPUS_DECODER, "opus-decoder.min.js")
-    tables = {"reading": reading_tables(), "scoring": scoring_tables(assessor)}
+    tables = {
+        "reading": reading_tables(),
+        "scoring": scoring_tables(assessor),
+        "decoding": decoding_tables(),
+        "homophones": homophones(),
+    }
     traced = TracedModel(assessor.model)
     traced.checked(traced.graph)
     # Arithmetic in int8 would move scores by several points, so only the file is int8.
@@ -56,7 +63,8 @@ def export_web(name_or_dir: str, folder: Path) -> None:
 
     files = _page_files() | {"js/vendor/ort.js": script, "js/vendor/opus.js": opus}
     licence = next(path for path in importlib.metadata.files("pypinyin") or () if path.name.startswith("LICENSE"))
-    files["credits.txt"] += licence.read_binary()
+    # The mark names the encoding, which a plain server does not.
+    files["credits.txt"] = codecs.BOM_UTF8 + files["credits.txt"] + licence.read_binary()
     manifest: dict[str, object] = {"page": sorted(files)}
     large = {"model.onnx": graph, "runtime.wasm": wasm, "tables.json": json.dumps(tables, ensure_ascii=False).encode()}
     for name, content in large.items():

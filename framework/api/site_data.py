@@ -6,7 +6,8 @@ from typing import Any
 
 from pypinyin.constants import PINYIN_DICT
 
-from framework.data import silence
+from framework.data import audio, silence
+from framework.data.decoding import scale
 from framework.decoders import lattice
 from framework.inference.ctc.emissions import NEIGHBOURHOOD
 from framework.pronunciation import departures, evidence, timing, variants, verdicts
@@ -116,4 +117,14 @@ def scoring_tables(assessor: Assessor) -> dict[str, Any]:
         "negligible": lattice.NEGLIGIBLE,
         "floor": lattice.FLOOR,
         "neighbourhood": NEIGHBOURHOOD,
+    }
+
+
+def decoding_tables() -> dict[str, Any]:
+    return {
+        "cancelled": audio.CANCELLED,
+        "overload": scale.OVERLOAD,
+        "overloadedShare": scale.OVERLOADED_SHARE,
+        "integerScales": scale.INTEGER_SCALES,
+        "headroom": scale.HEADROOM,
     }

@@ -13,7 +13,7 @@ from framework.data.decoding.decoder import Block
 from framework.data.utterance import AudioRef
 from framework.utils.errors import ClipError
 
-_CANCELLED = 1e-3  # of a channel's energy, left in the mean
+CANCELLED = 1e-3  # of a channel's energy, left in the mean
 _SEGMENT_SLACK_SECONDS = 0.5  # segment times are often rounded past the end of their recording
 _FILTER_SECONDS = 0.02  # how far the resampler looks to each side
 
@@ -73,7 +73,7 @@ def mix_channels(samples: np.ndarray) -> np.ndarray:
     for channel in others[1:]:
         mean += channel
     mean /= samples.shape[1]
-    return first if _energy(mean) < _CANCELLED * _energy(first) else mean
+    return first if _energy(mean) < CANCELLED * _energy(first) else mean
 
 
 def _energy(samples: np.ndarray) -> float:

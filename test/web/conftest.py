@@ -3,23 +3,19 @@ import functools
 import http.server
 import logging
 import os
-import shutil
 import threading
 
+import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
+from framework import load
 from framework.api.site import cached_site
+from framework.data.audio import load_audio
+from helpers import RATE
+from web.browsers import BROWSERS, PHONE, require
 
 # Otherwise pytest gives this logger a handler, and PyTorch then spends seconds on describing each trace.
 logging.getLogger("torch.__trace").propagate = True
-expect.set_options(timeout=30_000)
-
-
-def require(program):
-    if not (path := shutil.which(program)):
-        (pytest.fail if "CI" in os.environ else pytest.skip)(f"{program} is not installed")
-    return path
 
 
 @pytest.fixture(scope="session")
@@ -38,10 +34,10 @@ def site(cache_home):
 
 
 class Host(http.server.ThreadingHTTPServer):
-    """A plain static server with the site in a sub-folder. It notes each request, and can lose a file."""
+    """A plain static server with the site in a sub-folder. It notes each request, and can lose a file or hang up."""
 
     def __init__(self, site):
-        self.requests, self.lost = [], None
+        self.requests, self.lost, self.is_down = [], None, False
         super().__init__(("127.0.0.1", 0), functools.partial(Handler, directory=site.parent))
         self.url = f"http://127.0.0.1:{self.server_port}/{site.name}/"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -54,46 +50,55 @@ class Host(http.server.ThreadingHTTPServer):
 class Handler(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        if self.server.is_down:
+            return
         with contextlib.suppress(ConnectionError):
             self.send_error(404) if self.server.lost and self.server.lost in self.path else super().do_GET()
+
+    def end_headers(self):
+        self.send_header("Cache-Control", "no-store")  # so that only the page's own copy can serve it offline
+        super().end_headers()
 
     def log_message(self, *_):
         pass
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def host(site):
     yield (server := Host(site))
     server.stop()
 
 
-@pytest.fixture(scope="module")
-def launch():
-    """Starts Chromium with some more flags."""
-    chromium = require("chromium")
-    with sync_playwright() as playwright:
-        yield lambda *flags: playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", *flags])
-
-
-@pytest.fixture(scope="module")
-def browser(launch):
-    return launch("--use-fake-device-for-media-stream", "--deny-permission-prompts")
-
-
-@pytest.fixture(scope="module")
-def loaded_page(browser, site):
-    server, page = Host(site), browser.new_page()
-    page.goto(server.url)
-    expect(page.locator("#tutor")).to_be_visible()
-    yield page
+@pytest.fixture
+def other_host(site):
+    """At another address, for which the browser has kept nothing."""
+    yield (server := Host(site))
     server.stop()
+
+
+@pytest.fixture(scope="session", params=BROWSERS)
+def loaded_page(request, host, tmp_path_factory):
+    with BROWSERS[request.param](tmp_path_factory.mktemp(request.param)) as page:
+        page.open(host.url)
+        yield page
 
 
 @pytest.fixture
 def page(loaded_page):
-    """The tutor, ready for use. It is shared, since loading takes seconds."""
-    errors = []
-    loaded_page.on("pageerror", note := lambda error: errors.append(error))
+    """The tutor on a phone's screen, in each browser. It is shared, since loading takes seconds."""
+    loaded_page.errors.clear()
+    loaded_page.resize(*PHONE)
+    loaded_page.type("")  # which drops the last test's corrections
     yield loaded_page
-    loaded_page.remove_listener("pageerror", note)
-    assert not errors
+    assert not loaded_page.errors
+
+
+@pytest.fixture(scope="session")
+def syllables(corpora):
+    folder = corpora / "audio-cmn/syllables"
+    return lambda text: np.concatenate([load_audio(folder / f"{token}.opus", RATE) for token in text.split()])
+
+
+@pytest.fixture(scope="session")
+def tutor():
+    return load("mandarin-tutor")

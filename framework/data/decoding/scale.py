@@ -8,9 +8,10 @@ import numpy as np
 from framework.data.decoding.decoder import BLOCK_SECONDS, Block, Decoder
 from framework.data.decoding.files import EncodedFile
 
-_OVERLOAD = 8  # 18 dB over full scale: a float recording can pass it in a click, but does not stay there
-_OVERLOADED_SHARE = 1e-3
-_INTEGER_SCALES = (2.0**15, 2.0**23, 2.0**31)
+OVERLOAD = 8  # 18 dB over full scale: a float recording can pass it in a click, but does not stay there
+OVERLOADED_SHARE = 1e-3
+INTEGER_SCALES = (2.0**15, 2.0**23, 2.0**31)
+HEADROOM = 4  # resampling or mixing can take the peak somewhat past the integers' range
 
 
 class Rescaled:
@@ -45,9 +46,8 @@ def full_scale(pieces: Iterable[np.ndarray]) -> float:
     for samples in pieces:
         magnitudes = np.abs(samples)
         peak = max(peak, float(magnitudes.max()))
-        overloaded += int(np.count_nonzero(magnitudes > _OVERLOAD))
+        overloaded += int(np.count_nonzero(magnitudes > OVERLOAD))
         sounding += int(np.count_nonzero(magnitudes > 0))
-    if overloaded <= _OVERLOADED_SHARE * sounding:
+    if overloaded <= OVERLOADED_SHARE * sounding:
         return 1.0
-    # Resampling or mixing can take the peak somewhat past the integers' range.
-    return next((scale for scale in _INTEGER_SCALES if peak <= 4 * scale), _INTEGER_SCALES[-1])
+    return next((scale for scale in INTEGER_SCALES if peak <= HEADROOM * scale), INTEGER_SCALES[-1])

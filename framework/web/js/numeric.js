@@ -44,8 +44,12 @@ export function logSum(values) {
 
 /** Interpolates between ranks. @param {Numbers} values @param {number} percent */
 export function percentile(values, percent) {
-  const sorted = Float64Array.from(values).sort();
-  const rank = ((sorted.length - 1) * percent) / 100;
-  const below = sorted[Math.floor(rank)];
-  return below + (sorted[Math.ceil(rank)] - below) * (rank % 1);
+  return interpolate(Float64Array.from(values).sort(), percent / 100);
+}
+
+/** On the line through values at even steps. @param {Numbers} values @param {number} share of the way, from 0 to 1 */
+export function interpolate(values, share) {
+  const place = (values.length - 1) * clamp(share, 0, 1);
+  const below = values[Math.floor(place)];
+  return below + (values[Math.ceil(place)] - below) * (place % 1);
 }

@@ -94,6 +94,15 @@ export interface ScoringTables {
   neighbourhood: number;
 }
 
+/** Constants of framework/data/audio.py and decoding/scale.py. */
+export interface DecodingTables {
+  cancelled: number;
+  overload: number;
+  overloadedShare: number;
+  integerScales: number[];
+  headroom: number;
+}
+
 export interface Asset {
   path: string;
   bytes: number;

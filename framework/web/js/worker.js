@@ -28,7 +28,7 @@ const calls = {
         return frame.map((value) => value - total);
       });
     }
-    const { reading, scoring } = JSON.parse(new TextDecoder().decode(tables));
+    const { reading, scoring, decoding, homophones } = JSON.parse(new TextDecoder().decode(tables));
     reader = new Reader(reading);
     assessor = new Assessor(model, scoring);
     // A rehearsal on bursts of buzz, so that the browser has compiled the code before the learner is waiting.
@@ -36,11 +36,23 @@ const calls = {
       (_, index) => (((index % 300) - 150) / 999) * Math.sin(index / 4000) ** 4,
     );
     await assessor.assess({ samples: buzz, rate: 48000 }, reader.read("妈")).catch(() => null);
-    return { maxSeconds: assessor.tables.maxSeconds };
+    return {
+      maxSeconds: assessor.tables.maxSeconds,
+      aspects: assessor.tables.errorNames.slice(0, -1),
+      decoding,
+      homophones,
+    };
   },
 
   /** @param {string} text @param {Corrections} corrections */
   read: async (text, corrections) => reader.read(text, corrections),
+
+  /** For each syllable of each text, its initial, final and tone. @param {string[]} texts */
+  async parts(texts) {
+    const { inventory, tables } = assessor;
+    const tokens = texts.map((text) => reader.read(text).flatMap(({ unit }) => unit?.token ?? []));
+    return tokens.map((own) => own.map((token) => tables.parts[inventory.ids.get(token) ?? tables.blank] ?? []));
+  },
 
   /** @param {Clip} clip @param {string} text @param {Corrections} corrections */
   assess: async (clip, text, corrections) => assessor.assess(clip, reader.read(text, corrections)),

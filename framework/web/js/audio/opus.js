@@ -1,7 +1,7 @@
 // Ogg Opus, decoded as libsndfile does for Python: by libopus, at the rate that the file was made from. A browser
 // decodes it at 48 kHz through a filter that bends the top of the band, which moves a doubtful syllable's score a lot.
 
-/** @import { Clip } from "../types.js" */
+/** @import { Clip, DecodingTables } from "../types.js" */
 import "../vendor/opus.js";
 import { mix } from "./mix.js";
 import { resample } from "./resample.js";
@@ -16,13 +16,16 @@ export function isOggOpus(bytes) {
   return /^OggS.{24}OpusHead/s.test(new TextDecoder("latin1").decode(bytes.slice(0, 36)));
 }
 
-/** The channels mixed, up to some seconds. @param {ArrayBuffer} bytes @param {number} seconds @returns {Promise<Clip>} */
-export async function decodeOpus(bytes, seconds) {
+/**
+ * The channels mixed, up to some seconds.
+ * @param {ArrayBuffer} bytes @param {number} seconds @param {DecodingTables} tables @returns {Promise<Clip>}
+ */
+export async function decodeOpus(bytes, seconds, tables) {
   /** @type {Clip[]} */
   const links = []; // streams that follow one another, as in files that were joined
   for (let start = 0, left = seconds; start < bytes.byteLength && left > 0; ) {
     const { packets, end, next } = oggPackets(bytes, start);
-    const link = await decodeLink(packets, end, Math.ceil(left));
+    const link = await decodeLink(packets, end, Math.ceil(left), tables);
     links.push(link);
     [start, left] = [next, left - link.samples.length / link.rate];
   }
@@ -37,8 +40,8 @@ export async function decodeOpus(bytes, seconds) {
   return { samples, rate };
 }
 
-/** @param {Uint8Array[]} packets @param {number} end @param {number} seconds @returns {Promise<Clip>} */
-async function decodeLink(packets, end, seconds) {
+/** @param {Uint8Array[]} packets @param {number} end @param {number} seconds @param {DecodingTables} tables @returns {Promise<Clip>} */
+async function decodeLink(packets, end, seconds, tables) {
   const [head, _tags, ...sound] = packets;
   const fields = new DataView(head.buffer);
   const rate = RATES.find((own) => own >= fields.getUint32(12, true)) ?? FULL_RATE;
@@ -56,7 +59,7 @@ async function decodeLink(packets, end, seconds) {
     if (length >= samples.length) break;
     const { channelData, samplesDecoded, errors } = decoder.decodeFrame(packet);
     if (errors.length) throw new Error(errors[0].message);
-    const mixed = mix(channelData);
+    const mixed = mix(channelData, tables);
     for (let i = 0; i < samplesDecoded; i++) samples[length + i] = gain * mixed[i];
     length += samplesDecoded;
   }

@@ -1,9 +1,10 @@
-// The pitch that is drawn for the learner. It plays no part in the scores.
+// The pitch that is drawn and corrected for the learner. It plays no part in the scores.
 
 import { argmax, max, percentile, range } from "../numeric.js";
 import { frameLevels, LEVELS_A_SECOND } from "./silence.js";
 
 const [LOWEST_HZ, HIGHEST_HZ] = [60, 550];
+const REFERENCE_HZ = 100;
 const WINDOW_SECONDS = 0.02;
 const QUIET_DB = 35;
 // Costs, on the scale of YIN's normalised difference, where 0 is perfectly periodic.
@@ -13,6 +14,9 @@ const SEMITONE_JUMP = 0.12;
 const OCTAVE_LOWER = 0.04; // every multiple of a period is a period too
 
 /** @typedef {{pitch: number, cost: number, before?: Candidate}} Candidate */
+
+/** @param {number} semitones */
+export const hertz = (semitones) => REFERENCE_HZ * 2 ** (semitones / 12);
 
 /**
  * Semitones above 100 Hz for each 10 ms, and NaN where there is no voice: the smoothest path through YIN's candidates.
@@ -75,7 +79,7 @@ function candidatesAt(signal, seconds, rate) {
     if (!(lag >= shortest && at < before && at <= after && at < 0.9)) return [];
     const shift = (before - after) / (2 * (before - 2 * at + after));
     const depth = at - ((before - after) * shift) / 4;
-    const pitch = 12 * Math.log2(rate / (lag + shift) / 100);
+    const pitch = 12 * Math.log2(rate / (lag + shift) / REFERENCE_HZ);
     return [{ pitch, cost: depth + OCTAVE_LOWER * Math.log2(lag / shortest) }];
   });
 }

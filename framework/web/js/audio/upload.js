@@ -1,6 +1,6 @@
 // An uploaded file's samples, at the file's own rate.
 
-/** @import { Clip } from "../types.js" */
+/** @import { Clip, DecodingTables } from "../types.js" */
 import { Problem } from "../problem.js";
 import { mix } from "./mix.js";
 import { decodeOpus, isOggOpus } from "./opus.js";
@@ -9,28 +9,29 @@ import { mendWav } from "./wav.js";
 const MAX_BYTES = 100e6;
 const USUAL_RATE = 48000; // and the only one of Opus in WebM
 
-/** @param {Blob} file @param {number} maxSeconds @returns {Promise<Clip>} */
-export async function decodeFile(file, maxSeconds) {
+/** @param {Blob} file @param {number} maxSeconds @param {DecodingTables} tables @returns {Promise<Clip>} */
+export async function decodeFile(file, maxSeconds, tables) {
   const tooLong = new Problem(`That recording is longer than ${maxSeconds} s. Score a few sentences at a time.`);
   if (file.size > MAX_BYTES) throw new Problem(`That file is larger than ${MAX_BYTES / 1e6} MB.`);
   // Before decoding, which would fill the memory with an hour of compressed speech.
   if ((await statedSeconds(file)) > maxSeconds + 1) throw tooLong;
 
   const bytes = await file.arrayBuffer();
-  const clip = await (isOggOpus(bytes) ? decodeOpus(bytes, maxSeconds + 1) : decodeInBrowser(bytes)).catch(() => {
+  const decoding = isOggOpus(bytes) ? decodeOpus(bytes, maxSeconds + 1, tables) : decodeInBrowser(bytes, tables);
+  const clip = await decoding.catch(() => {
     throw new Problem("That is not an audio file that this browser can read. Try WAV, MP3, M4A, FLAC or Ogg.");
   });
   if (clip.samples.length > maxSeconds * clip.rate) throw tooLong;
   return clip;
 }
 
-/** @param {ArrayBuffer} bytes @returns {Promise<Clip>} */
-async function decodeInBrowser(bytes) {
-  mendWav(bytes);
+/** @param {ArrayBuffer} bytes @param {DecodingTables} tables @returns {Promise<Clip>} */
+async function decodeInBrowser(bytes, tables) {
+  mendWav(bytes, tables);
   const rate = nativeRate(bytes);
   const decoded = await new OfflineAudioContext(1, 1, rate).decodeAudioData(bytes);
   const channels = Array.from({ length: decoded.numberOfChannels }, (_, index) => decoded.getChannelData(index));
-  return { samples: mix(channels), rate };
+  return { samples: mix(channels, tables), rate };
 }
 
 /** Zero if the file does not say. @param {Blob} file @returns {Promise<number>} */

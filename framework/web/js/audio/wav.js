@@ -1,13 +1,12 @@
 // Two faults of WAV files that a browser takes at their word, and framework/data/decoding does not: sizes that were
 // never updated (headers.py), and floats at the scale of integers (scale.py).
 
-const [FLOAT, EXTENSIBLE] = [3, 0xfffe];
-const OVERLOAD = 8;
-const OVERLOADED_SHARE = 1e-3;
-const INTEGER_SCALES = [2 ** 15, 2 ** 23, 2 ** 31];
+/** @import { DecodingTables } from "../types.js" */
 
-/** Mends a WAV file in place, and leaves any other as it is. @param {ArrayBuffer} bytes */
-export function mendWav(bytes) {
+const [FLOAT, EXTENSIBLE] = [3, 0xfffe];
+
+/** Mends a WAV file in place, and leaves any other as it is. @param {ArrayBuffer} bytes @param {DecodingTables} tables */
+export function mendWav(bytes, tables) {
   const view = new DataView(bytes);
   const text = (/** @type {number} */ at, length = 4) => new TextDecoder("latin1").decode(bytes.slice(at, at + length));
   if (text(0) !== "RIFF" || text(8) !== "WAVE") return;
@@ -28,25 +27,26 @@ export function mendWav(bytes) {
         view.setUint32(at + 4, bytes.byteLength - start, true);
       }
       const length = Math.min(view.getUint32(at + 4, true), bytes.byteLength - start);
-      if (floatBytes === 4 || floatBytes === 8) rescale(bytes, start, Math.floor(length / floatBytes), floatBytes);
+      if (floatBytes === 4 || floatBytes === 8)
+        rescale(bytes, start, Math.floor(length / floatBytes), floatBytes, tables);
       return;
     }
     at = end;
   }
 }
 
-/** @param {ArrayBuffer} bytes @param {number} start @param {number} count @param {number} floatBytes */
-function rescale(bytes, start, count, floatBytes) {
+/** @param {ArrayBuffer} bytes @param {number} start @param {number} count @param {number} floatBytes @param {DecodingTables} tables */
+function rescale(bytes, start, count, floatBytes, { overload, overloadedShare, integerScales, headroom }) {
   const own = bytes.slice(start, start + count * floatBytes); // a copy, since floats must be aligned
   const samples = floatBytes === 4 ? new Float32Array(own) : new Float64Array(own);
   let [peak, overloaded, sounding] = [0, 0, 0];
   for (const sample of samples) {
     peak = Math.max(peak, Math.abs(sample));
-    overloaded += Number(Math.abs(sample) > OVERLOAD);
+    overloaded += Number(Math.abs(sample) > overload);
     sounding += Number(sample !== 0);
   }
-  if (overloaded <= OVERLOADED_SHARE * sounding) return;
-  const scale = INTEGER_SCALES.find((full) => peak <= 4 * full) ?? Math.max(...INTEGER_SCALES);
+  if (overloaded <= overloadedShare * sounding) return;
+  const scale = integerScales.find((full) => peak <= headroom * full) ?? Math.max(...integerScales);
   for (let i = 0; i < count; i++) samples[i] /= scale;
   new Uint8Array(bytes).set(new Uint8Array(own), start);
 }

@@ -1,3 +1,5 @@
+const GAP = 8; // pixels
+
 /**
  * @template {HTMLElement} [Kind=HTMLElement]
  * @param {string} id @param {new () => Kind} [kind] @returns {Kind}
@@ -26,4 +28,11 @@ export const span = (className, ...children) => make("span", { className }, ...c
 export function writtenForm(written, isRead) {
   const isPinyin = isRead && /^\p{Script=Latin}/u.test(written);
   return isPinyin ? [] : [make("span", { className: "written", lang: "zh-Hans" }, written)];
+}
+
+/** Scroll until it is clear of the buttons at the foot of the screen. If it is too tall, its start wins. @param {Element} element */
+export function reveal(element) {
+  const { top, bottom } = element.getBoundingClientRect();
+  const floor = innerHeight - byId("actions").offsetHeight - GAP;
+  scrollBy(0, Math.min(Math.max(bottom - floor, 0), top - GAP));
 }

@@ -1,13 +1,19 @@
-/** @import { Clip } from "../types.js" */
-/** @import { Prompt } from "./prompt.js" */
+/** @import { Clip, DecodingTables } from "../types.js" */
 import { Recorder } from "../audio/recorder.js";
 import { decodeFile } from "../audio/upload.js";
-import { explain, Problem } from "../problem.js";
-import { byId } from "./dom.js";
-import { hideResult } from "./result.js";
+import { explain } from "../problem.js";
+import { byId, reveal } from "./dom.js";
 
 const METER_RANGE_DB = 60;
 const METER_DECAY = 0.985; // for each block of samples
+
+/**
+ * @typedef {object} Steps what the rest of the page does for a take
+ * @property {() => Promise<void>} begin throws where there is nothing to say
+ * @property {(clip: Clip, source: Source) => Promise<void>} score
+ * @property {(isBusy: boolean) => void} lock
+ */
+/** @typedef {"microphone" | "file"} Source */
 
 /** The Record and Upload buttons: one take at a time, from its start to its score. */
 export class Takes {
@@ -16,35 +22,39 @@ export class Takes {
   /** Set while recording. @type {(() => void) | null} */
   finish = null;
 
-  /**
-   * @param {Prompt} prompt @param {(clip: Clip) => Promise<void>} score
-   * @param {string} captureUrl @param {number} maxSeconds
-   */
-  constructor(prompt, score, captureUrl, maxSeconds) {
-    this.prompt = prompt;
-    this.score = score;
-    this.button.onclick = () => (this.finish ? this.finish() : this.take(() => this.record(captureUrl, maxSeconds)));
+  /** @param {Steps} steps @param {string} captureUrl @param {number} maxSeconds @param {DecodingTables} decoding */
+  constructor(steps, captureUrl, maxSeconds, decoding) {
+    this.steps = steps;
+    this.button.onclick = () => {
+      if (this.finish) this.finish();
+      else this.take("microphone", () => this.record(captureUrl, maxSeconds));
+    };
     const picker = byId("file", HTMLInputElement);
     byId("upload").onclick = () => picker.click();
     picker.onchange = () => {
       const [file] = picker.files ?? [];
       picker.value = ""; // so that the same file can be chosen again
-      if (file) this.take(() => decodeFile(file, maxSeconds));
+      if (file) this.take("file", () => decodeFile(file, maxSeconds, decoding));
     };
-    prompt.input.addEventListener("input", () => byId("problem").replaceChildren());
   }
 
-  /** @param {() => Promise<Clip>} getClip */
-  async take(getClip) {
+  /** For a new text, or a new take. */
+  reset() {
+    byId("problem").textContent = "";
+    this.button.textContent = "Record";
+  }
+
+  /** @param {Source} source @param {() => Promise<Clip>} getClip */
+  async take(source, getClip) {
     if (this.isBusy) return;
     this.setBusy(true);
-    hideResult();
-    byId("problem").textContent = "";
+    this.reset();
     try {
-      if (!(await this.prompt.isScorable())) throw new Problem("First type what you will say, or pick it from a list.");
+      await this.steps.begin();
       const clip = await getClip();
       byId("activity").textContent = "Scoring…";
-      await this.score(clip);
+      await this.steps.score(clip, source);
+      this.button.textContent = "Try again";
     } catch (error) {
       byId("problem").textContent = explain(error);
     }
@@ -56,7 +66,7 @@ export class Takes {
   setBusy(isBusy) {
     this.isBusy = byId("upload", HTMLButtonElement).disabled = isBusy;
     this.button.ariaDisabled = String(isBusy); // not disabled, which would drop the keyboard's focus
-    this.prompt.lock(isBusy);
+    this.steps.lock(isBusy);
   }
 
   /** @param {string} captureUrl @param {number} maxSeconds */
@@ -75,6 +85,7 @@ export class Takes {
     clock.textContent = "0.0 s";
     byId("activity").textContent = "Listening. Say it, then press Stop.";
     this.showRecording(true);
+    reveal(byId("expected"));
     await new Promise((resolve) => {
       this.finish = () => resolve(null);
       recorder.stream.getTracks()[0].onended = this.finish; // it was unplugged
@@ -88,7 +99,7 @@ export class Takes {
   showRecording(isRecording) {
     this.button.textContent = isRecording ? "Stop" : "Record";
     this.button.ariaDisabled = String(!isRecording);
-    this.button.classList.toggle("recording", isRecording);
+    byId("stage").classList.toggle("recording", isRecording);
     byId("level").hidden = !isRecording;
   }
 }

@@ -1,4 +1,6 @@
-/** @type {{name: string, note: string, items: Record<string, string>}[]} */
+/** @typedef {{name: string, note: string, items: Record<string, string>}} List each text, with a word about it */
+
+/** @type {List[]} */
 export const LISTS = [
   {
     name: "Tone pairs",
@@ -89,3 +91,52 @@ export const LISTS = [
     },
   },
 ];
+
+/** Everyday words for drills. With those of the lists, they have each initial and final at least twice. */
+export const DRILL_WORDS = {
+  爸爸: "dad",
+  妈妈: "mum",
+  朋友: "friend",
+  跑步: "run",
+  咖啡: "coffee",
+  米饭: "rice",
+  吃饭: "eat",
+  回家: "go home",
+  睡觉: "sleep",
+  牛奶: "milk",
+  啤酒: "beer",
+  水果: "fruit",
+  西瓜: "watermelon",
+  说话: "speak",
+  快乐: "happy",
+  外面: "outside",
+  喜欢: "like",
+  晚上: "evening",
+  黄色: "yellow",
+  起床: "get up",
+  春天: "spring",
+  结婚: "marry",
+  谢谢: "thanks",
+  音乐: "music",
+  月亮: "moon",
+  公园: "park",
+  安全: "safe",
+  运动: "sport",
+  裙子: "skirt",
+  熊猫: "panda",
+  游泳: "swim",
+  漂亮: "pretty",
+  北京: "Beijing",
+  手机: "mobile phone",
+  牛肉: "beef",
+  耳朵: "ear",
+  蛋糕: "cake",
+  生日: "birthday",
+  冷水: "cold water",
+  蘑菇: "mushroom",
+  广播: "radio",
+  青菜: "greens",
+  厕所: "toilet",
+  老翁: "old man",
+  渔翁: "fisherman",
+};

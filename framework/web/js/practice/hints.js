@@ -1,6 +1,6 @@
 // One plain hint for each syllable.
 
-/** @import { UnitResult } from "../types.js" */
+/** @import { Assessment, UnitResult } from "../types.js" */
 
 /** What to do for each tone, and what a learner who is heard saying it is doing. @type {Record<string, string[]>} */
 const TONES = {
@@ -42,22 +42,28 @@ export function soundName(aspect, value) {
   return `-${usual.replace("v", "ü")}`;
 }
 
-/** @param {UnitResult} unit */
-export function hintFor({ verdict, errors, expectedParts, heardParts }) {
+/** True where every syllable is good, and none was added. @param {Assessment} result */
+export function isWellSaid({ status, words, added }) {
+  return status === "ok" && !added.length && words.every(({ unit }) => !unit || unit.verdict === "good");
+}
+
+/** @param {UnitResult} unit @param {string[]} aspects the errors' names, in the order of a syllable's parts */
+export function hintFor({ verdict, errors, expectedParts, heardParts, isOtherWord }, aspects) {
   if (!heardParts) return "It was skipped or swallowed: give it its own beat.";
   if (verdict === "good") return "Keep it like that.";
+  if (isOtherWord) return "That was another word. Read this one again, and then say it.";
   // The tone first, since it is the likeliest to change a word's meaning unnoticed.
   const aspect = [2, 0, 1].find(
-    (index) =>
-      expectedParts[index] !== heardParts[index] &&
-      (verdict === "unsure" || errors.includes(["initial", "final", "tone"][index])),
+    (index) => expectedParts[index] !== heardParts[index] && (verdict === "unsure" || errors.includes(aspects[index])),
   );
   if (aspect === undefined) return "It was not clear: say it a little more slowly.";
   const [expected, heard] = [expectedParts[aspect], heardParts[aspect]];
   const advice = [initialAdvice, finalAdvice, toneAdvice][aspect](expected, heard);
+  if (!expected)
+    return `It ${verdict === "unsure" ? "may have begun" : "began"} with ${soundName(aspect, heard)}: ${advice}.`;
   const link = verdict === "unsure" ? "may have been" : "heard as";
   const hint = `${soundName(aspect, expected)} ${link} ${soundName(aspect, heard)}: ${advice}.`;
-  return hint.replace(/^(tone|neutral|no) /, (word) => word[0].toUpperCase() + word.slice(1));
+  return hint.replace(/^(tone|neutral) /, (word) => word[0].toUpperCase() + word.slice(1));
 }
 
 /** @param {string} expected @param {string} heard */
