@@ -15,8 +15,8 @@ def homophones() -> dict[str, str]:
             uses[character][reading] += 1
 
     candidates = []
-    for code, readings in PINYIN_DICT.items():
-        character, usual = chr(code), readings.split(",")[0]
+    for code, listed in PINYIN_DICT.items():
+        character, usual = chr(code), listed.split(",")[0]
         if character.encode("gb2312", "ignore"):  # which every Mandarin voice knows
             is_unambiguous = uses[character].keys() <= {usual}
             candidates.append((is_unambiguous, uses[character][usual], character, usual))

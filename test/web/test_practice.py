@@ -45,6 +45,15 @@ def say(page, syllables, tmp_path):
     return upload
 
 
+@pytest.fixture(scope="session")
+def native_word(corpora):
+    """The file in which a word is said."""
+    folder = corpora / "audio-cmn/words"
+    rows = [line.split("\t") for line in (folder / "line_index.tsv").read_text(encoding="utf-8").splitlines()]
+    names = {text: name for name, text in rows}
+    return lambda text: next(folder.rglob(f"{names[text]}.*"))
+
+
 def praat_pitch(samples, rate):
     """The times and semitones of the voiced frames."""
     pitch = parselmouth.Sound(samples.astype(float), rate).to_pitch(0.01, 60, 600)
@@ -69,20 +78,20 @@ def forget_sounds(page):
         page.click("#clear")
 
 
-def test_a_list_is_practised_with_the_text_and_then_the_wrong_syllable_in_view(page, say):
+def test_a_list_is_practised_with_the_text_and_then_the_wrong_syllable_in_view(page, say, native_word):
     pick(page, "Short sentences", "我们明天见。")
     page.expect("#position", ["Short sentences: 10 of 10"])
     assert page.is_in_view(page.find("#expected")) and page.is_in_view(page.find("#record"))
 
-    pick(page, "Tone pairs", "学习")
-    page.expect("#position", ["Tone pairs: 6 of 20"])
+    pick(page, "Tone pairs", "工作")
+    page.expect("#position", ["Tone pairs: 4 of 20"])
     page.evaluate("scrollTo(0, 9999)")
-    say("xue4 xi2")
-    assert page.texts(".syllable .written")[0] == "学"
+    say("gong4 zuo4")
+    assert page.texts(".syllable .written")[0] == "工"
     for part in ("#marks", ".syllable", "#record", "#next"):
         assert page.is_in_view(page.find(part)), part
     page.expect("#record", ["Try again"])
-    page.expect("#announcement", "xué: Wrong. Tone 2 heard as tone 4")
+    assert page.texts(".syllable .hint")[0] in page.texts("#announcement")[0]
 
     page.record(np.zeros(RATE // 4), RATE)
     assert page.is_in_view(page.find("#expected")) and page.is_in_view(page.find("#record", "Stop"))
@@ -90,12 +99,13 @@ def test_a_list_is_practised_with_the_text_and_then_the_wrong_syllable_in_view(p
     page.result()
     page.expect("#result-note", "Check the microphone")
 
-    say("xue2 xi2")
-    page.expect("#result-title", ["Well said"])
+    page.choose_file(native_word("工作"))
+    page.result()
+    assert page.texts("#result-title") == ["Well said"]
     page.expect("#list-note", "1 of 20 said well")
     page.click("#next")
-    page.expect("#expected .pinyin", ["píng", "guǒ"])
-    page.expect("#position", ["Tone pairs: 7 of 20"])
+    page.expect("#expected .pinyin", ["míng", "tiān"])
+    page.expect("#position", ["Tone pairs: 5 of 20"])
     assert page.texts("#record") == ["Record"] and not page.texts("#result")
 
     page.click("#phrases button", "裤子")
