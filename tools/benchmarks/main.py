@@ -101,7 +101,7 @@ def take_turns(
         warm_ups = [side.ask() for side in sides]
         pairs = [[side.ask(every=work.timed_every) for side in sides] for _ in progress(range(rounds), work.title)]
         # PyTorch can count only what it runs by its own kernels, outside compiled code.
-        is_countable = not (work.ours == "beam" or work.export or work.is_whisper or setting.compile)
+        is_countable = not (work.ours in ("beam", "paraformer") or work.export or work.is_whisper or setting.compile)
         return pairs, warm_ups, sides[0].ask(every=work.timed_every, count=True)["operations"] if is_countable else 0
     finally:
         for side in sides:

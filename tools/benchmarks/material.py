@@ -18,12 +18,13 @@ from framework.data.kaldi import read_data_dir
 from framework.data.utterance import AudioRef, Utterance
 from framework.text.cleaner import TextCleaner
 from framework.utils.errors import UserError
+from tools.benchmarks import paraformer
 from tools.benchmarks.works import ENGLISH_MODEL, LETTERS, LONGEST_TRAINING_CLIP, RATE, Clip, Work
 
 # Their own pins would replace torch and NumPy, so these come without dependencies, and the next are what they need.
 PINNED = ["espnet==202511", "funasr==1.4.16", "pyctcdecode==0.5.0"]
 OTHERS = ["transformers", "humanfriendly", "librosa", "kaldiio", "torch_complex", "omegaconf", "hydra-core"]
-OTHERS += ["faster-whisper", "editdistance", "h5py", "opt_einsum", "einops", "pygtrie"]
+OTHERS += ["faster-whisper", "editdistance", "h5py", "opt_einsum", "einops", "pygtrie", "rapidfuzz", "six"]
 
 
 def install_peers(folder: Path) -> str:
@@ -102,4 +103,4 @@ def write_emissions(clips: list[Clip], folder: Path) -> None:
 
 
 # By the name of our side's function.
-PREPARATIONS = {"beam": write_emissions}
+PREPARATIONS = {"beam": write_emissions, "paraformer": paraformer.write_folder}

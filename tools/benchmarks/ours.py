@@ -134,6 +134,25 @@ def transcribe(setting: Setting) -> Rounds:
     yield texts
 
 
+def paraformer(setting: Setting) -> Rounds:
+    from framework.inference.options import InferenceOptions
+    from framework.interop.sources import open_config
+    from framework.models.storage import StoredModel
+    from framework.tasks import ASRTask
+    from tools.benchmarks.paraformer import fire_steadily
+
+    stored = StoredModel(open_config(setting.folder), {})
+    stored.weights = ASRTask.build_model(ASRTask.stored_args(stored, setting.folder)).state_dict()
+    recognizer = ASRTask.load_predictor(stored, setting.folder, InferenceOptions(setting.device, vad=True))
+    fire_steadily(recognizer.model.predictor.output)
+    del stored
+
+    def transcribe() -> None:
+        recognizer.transcribe([clip.path for clip in setting.clips])
+
+    yield transcribe
+
+
 def beam(setting: Setting) -> Rounds:
     import numpy as np
 

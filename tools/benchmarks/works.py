@@ -108,6 +108,9 @@ WORKS = {
             "transcribe with wav2vec2-base-960h, fp32", "transformers", "transcribe", "transcribe", timed_every=4
         ),
         "int8": Work("the same, int8", "transformers fp32", "transcribe", "transcribe", timed_every=4, export="int8"),
+        "paraformer": Work(
+            "transcribe with Paraformer-large's shape, fp32", "FunASR", "paraformer", "paraformer.funasr", timed_every=4
+        ),
         "beam": Work(f"CTC beam search, beam {BEAM}", "pyctcdecode", "beam", "beam"),
         **WHISPER_WORKS,
     },

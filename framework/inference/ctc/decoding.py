@@ -27,11 +27,11 @@ _WILDCARD_COST = 0.5  # a frame; enough that silence goes to the blanks around a
 class CTCDecoding(AbsDecoding):
     """Greedy and beam search over a CTC layer, with the attention decoder where there is one."""
 
-    settings = (
+    settings: tuple[str, ...] = (
         *("search", "beam_size", "nbest", "ctc_weight"),
         *("hotwords", "hotword_weight", "lm", "lm_weight", "word_bonus"),
     )
-    emitter_class = Emitter
+    emitter_class: type[Emitter] = Emitter
     model: ASRModel
 
     def __init__(self, model: ASRModel, batcher: Batcher) -> None:

@@ -1,17 +1,21 @@
 """The Paraformer family's decoding."""
 
 import heapq
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from framework.inference.batching import Piece
 from framework.inference.beams import Hypothesis, SearchPlan, unroll
 from framework.inference.paraformer.timing import token_spans
 from framework.inference.results import Word
 from framework.inference.token_decoding import Found, TokenDecoding
 from framework.inference.word_times import split_words
+from framework.layers.onednn import OneDnnProducts
 from framework.models.asr.paraformer import ParaformerModel
+from framework.utils.errors import ClipError
 
 _FEWEST_CANDIDATES = 32  # at each place; a hotword's character may rank below all its homophones
 
@@ -21,6 +25,10 @@ class ParaformerDecoding(TokenDecoding):
 
     settings = ("search", "beam_size", "nbest", "hotwords", "hotword_weight", "lm", "lm_weight", "word_bonus")
     model: ParaformerModel
+
+    def _compute(self, plan: SearchPlan, pieces: Sequence[Piece]) -> list[Found | ClipError]:
+        with OneDnnProducts():
+            return super()._compute(plan, pieces)
 
     def search(self, frames: Tensor, lengths: Tensor, plan: SearchPlan) -> list[Found]:
         model = self.model
