@@ -83,6 +83,12 @@ def test_the_beam_finds_the_best_texts_with_their_hotwords():
     assert _search_places(log_probs, plan)[0].tokens == expected[0] != log_probs.argmax(dim=1).tolist()
 
 
+def test_a_hotword_needs_more_than_its_share_of_the_label_smoothing():
+    plan = SearchPlan(TextCodec(["one", "seven", *"abcdefgh"], "word"), SearchOptions(hotwords=["seven"]), 8)
+    sure, in_doubt = torch.tensor([[0.91, *[0.01] * 9]]), torch.tensor([[0.82, 0.1, *[0.01] * 8]])
+    assert [_search_places(probs.log(), plan, 0.1)[0].tokens for probs in (sure, in_doubt)] == [[0], [1]]
+
+
 def test_it_learns_and_times_a_long_recording(tones, tmp_path):
     flags = ["--max_steps", 120, "--valid_interval", 120, "--batch_size", 8, "--optim_conf", "lr=1e-2"]
     flags += ["--encoder_conf", "{num_blocks: 1, dropout_rate: 0}", "--specaug", "none", "--join_seconds", 0]

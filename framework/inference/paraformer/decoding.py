@@ -1,6 +1,7 @@
 """The Paraformer family's decoding."""
 
 import heapq
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from framework.models.asr.paraformer import ParaformerModel
 from framework.utils.errors import ClipError
 
 _FEWEST_CANDIDATES = 32  # at each place; a hotword's character may rank below all its homophones
+_HEARD = 3  # times the probability that label smoothing alone gives a token
 
 
 class ParaformerDecoding(TokenDecoding):
@@ -38,7 +40,7 @@ class ParaformerDecoding(TokenDecoding):
         found = []
         for row, (count, length) in enumerate(zip(counts.tolist(), lengths.tolist(), strict=True)):
             log_probs = logits[row, :count].log_softmax(dim=1)
-            hypotheses = _search_places(log_probs, plan)
+            hypotheses = _search_places(log_probs, plan, model.lsm_weight)
             best, predicts_end = hypotheses[0].tokens, model.end_id is not None
             lacks_end = predicts_end and best[-1:] != [model.end_id]  # its weight is there all the same
             spans = token_spans(weights[row, : length * upsampling].numpy(), count + lacks_end, predicts_end)
@@ -56,18 +58,20 @@ class ParaformerDecoding(TokenDecoding):
         return words
 
 
-def _search_places(log_probs: Tensor, plan: SearchPlan) -> list[Hypothesis]:
+def _search_places(log_probs: Tensor, plan: SearchPlan, smoothing: float = 0.0) -> list[Hypothesis]:
     """The best texts with one token for each row of (L, tokens), the best first."""
     if plan.beam_size is None:
         scores, tokens = log_probs.max(dim=1)
         return [Hypothesis(float(scores.sum()), tokens.tolist())]
     scorer, pruning = plan.scorer, plan.pruning
     scores, tokens = log_probs.topk(min(max(plan.beam_size, _FEWEST_CANDIDATES), log_probs.shape[1]), dim=1)
+    # Label smoothing gives every token a share whatever was said, from which a hotword's reward could lift it.
+    least = math.log(_HEARD * smoothing / log_probs.shape[1]) if smoothing and scorer.is_active else -math.inf
     beam: list[tuple[float, Any, Any]] = [(0.0, scorer.start, None)]  # a score, the scorer's state, nested tokens
     for own_scores, own_tokens in zip(scores.tolist(), tokens.tolist(), strict=True):
         longer = []
         for token, token_score in zip(own_tokens, own_scores, strict=True):
-            if token_score < own_scores[0] - pruning.token:
+            if token_score < own_scores[0] - pruning.token or longer and token_score < least:
                 break
             for score, state, earlier in beam:
                 following, gain = scorer.step(state, scorer.pieces[token])
