@@ -69,7 +69,7 @@ def _search_places(log_probs: Tensor, plan: SearchPlan, smoothing: float = 0.0) 
     least = math.log(_HEARD * smoothing / log_probs.shape[1]) if smoothing and scorer.is_active else -math.inf
     beam: list[tuple[float, Any, Any]] = [(0.0, scorer.start, None)]  # a score, the scorer's state, nested tokens
     for own_scores, own_tokens in zip(scores.tolist(), tokens.tolist(), strict=True):
-        longer = []
+        longer: list[tuple[float, Any, Any]] = []
         for token, token_score in zip(own_tokens, own_scores, strict=True):
             if token_score < own_scores[0] - pruning.token or longer and token_score < least:
                 break
