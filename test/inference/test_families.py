@@ -179,6 +179,13 @@ def test_attention_alone_has_no_ctc_layer_and_is_validated_by_what_it_transcribe
         text_of(recognizer, tone_speech("a"), hotwords=["ab"])
 
 
+def test_attention_alone_takes_a_window_whole_and_longer_audio_in_halves(attention):
+    decoding, samples = load(attention, "cpu", window_seconds=2).decoding, tone_speech("abc " * 6)
+    assert [len(piece) for _, piece, _ in decoding.cut(iter([samples[: 2 * RATE]]))] == [2 * RATE]
+    pieces = [piece for _, piece, _ in decoding.cut(iter(np.array_split(samples, 3)))]
+    assert max(map(len, pieces)) <= RATE and np.array_equal(np.concatenate(pieces), samples)
+
+
 class Uncached(TransformerDecoder):
     step, step_each, attention_weights = AbsDecoder.step, AbsDecoder.step_each, AbsDecoder.attention_weights
 

@@ -81,6 +81,7 @@ def correctness_checks(device: str, machine: dict[str, Any], seconds: float) -> 
     models = registered_models()
     models["--precision fp16"] = conformer.with_settings(precision="fp16", accum_grad=2)
     models["--lora_rank"] = FAMILIES["asr", "whisper"].with_settings(lora_rank=4)
+    models["attention alone"] = FAMILIES["asr", "ctc_attention"].with_settings(model_conf=dict(ctc_weight=0))
     if device == "cuda":
         models["the default model, with loader workers"] = SmallModel(dict(num_workers=None))
     return checks + [Check(title, partial(check_model, model, setup), seconds) for title, model in models.items()]

@@ -1,11 +1,18 @@
 """The decoding of a model that has an attention decoder and no CTC layer."""
 
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from framework.decoders.abs_decoder import AbsDecoder
 from framework.inference.beams import Hypothesis, SearchPlan
+from framework.inference.pauses import cut_at_pauses
 from framework.inference.token_decoding import Found, TokenDecoding
+from framework.inference.vad import Span
+from framework.inference.windows import cut_windows
 from framework.inference.word_times import attended_frames
 
 
@@ -14,6 +21,14 @@ class AttentionDecoding(TokenDecoding):
 
     # Nothing holds this decoder to the audio, so a reward for hotwords would make it repeat them.
     settings = ("search", "beam_size", "nbest")
+
+    def cut(self, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray, list[Span]]]:
+        """What must be cut is cut to half a window: near its longest training clip, a decoder loses its place."""
+        size = round(self.window_seconds * self.batcher.rate)
+        windows = cut_windows(blocks, size, overlap=0)
+        first = list(itertools.islice(windows, 2))
+        limit = size if len(first) == 1 else size // 2
+        return cut_at_pauses(itertools.chain(first, windows), limit, self.batcher.rate, self.batcher.vad)
 
     def search(self, frames: Tensor, lengths: Tensor, plan: SearchPlan) -> list[Found]:
         decoder, edge = self.model.decoder, self.model.codec.vocabulary.edge_id

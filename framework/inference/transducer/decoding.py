@@ -80,7 +80,9 @@ class TransducerDecoding(TokenDecoding):
 
     def align(self, audio: Audio, text: str, language: str | None) -> Recognition:
         """With the auxiliary CTC layer."""
-        return (self._ctc if self.model.ctc_weight else super()).align(audio, text, language)
+        if not self.model.ctc_weight:
+            return super().align(audio, text, language)
+        return self._ctc.align(audio, text, language)
 
     def open_stream(self) -> LiveDecoder:
         return _GreedyStream(self.model, self.batcher)
@@ -112,7 +114,9 @@ class TransducerDecoding(TokenDecoding):
             searched.append(first + kept)
             first += frames.shape[1]
         (found,) = search.results()
-        return found._replace(frames=np.concatenate(searched)[list(found.frames)].tolist()), np.concatenate(sounds)
+        return found._replace(frames=np.concatenate(searched)[np.array(found.frames, int)].tolist()), np.concatenate(
+            sounds
+        )
 
     def _near_speech(self, detector: SpeechDetector | None, first: int, count: int) -> np.ndarray:
         """Which of ``count`` frames from ``first`` on, counted from there."""
