@@ -161,6 +161,7 @@ class CachingDecoder(nn.Module, ABC):
     depth: int
     size: int
     max_length: int
+    prefers_workers = False  # see BatchLimits
 
     @abstractmethod
     def project_memory(self, frames: Tensor, lengths: Tensor) -> list[Memory]:

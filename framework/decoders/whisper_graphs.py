@@ -99,6 +99,8 @@ def _by_layer(kind: type[Memory], tensors: Sequence[Tensor]) -> list[Memory]:
 class ExportedWhisperDecoder(CachingDecoder):
     """Runs the graphs that ``decoder_subgraphs`` gave for this decoder, and keeps none of its weights."""
 
+    prefers_workers = True  # a step is many small operators, over which ONNX Runtime's threads share little
+
     def __init__(self, decoder: WhisperDecoder, graphs: Mapping[str, nn.Module]) -> None:
         super().__init__()
         self.depth, self.size, self.max_length = decoder.depth, decoder.size, decoder.max_length

@@ -1,6 +1,7 @@
 """From recordings to batches of audio, and back to results in the recordings' order. It knows no model."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from framework.data.batching import cheapest_batches
 from framework.data.collate import pad_clips
 from framework.inference.options import InferenceOptions
 from framework.inference.vad import Span
-from framework.inference.workers import run_on_workers
+from framework.inference.workers import count_workers, run_on_workers
 from framework.utils.console import progress
 from framework.utils.devices import choose_device, choose_dtype, gpu_gibibytes
 from framework.utils.errors import ClipError, UserError
@@ -35,6 +36,7 @@ class BatchLimits:
     pool_seconds_per_row: float = 12  # how much audio is read ahead to sort into batches
     cpu_padding_seconds: float = 0.5  # there, more padding than this costs more than another pass
     least_seconds: float = 0  # what a shorter piece counts for in that reading ahead
+    prefers_workers: bool = False  # on a CPU, a smaller batch for each worker beats all the threads on one
 
 
 _ONE_PASS = BatchLimits()
@@ -119,10 +121,13 @@ class Batcher:
         on_cpu, size = self.device.type == "cpu", self.batch_size(limits)
         durations = np.array([len(piece.samples) / self.rate for piece in pieces])
         most_padding = limits.cpu_padding_seconds if on_cpu else np.inf
-        plan = cheapest_batches(durations, size, size * limits.seconds_per_row, most_padding)
+        most_workers, most_rows, batches_each = size if on_cpu else 1, size, 2
+        if limits.prefers_workers and pieces:
+            most_rows, batches_each = min(size, math.ceil(len(pieces) / count_workers(most_workers))), 1
+        plan = cheapest_batches(durations, most_rows, size * limits.seconds_per_row, most_padding)
         plan.sort(key=lambda rows: -durations[rows].sum())  # so that the workers end together
         batches = [[pieces[row] for row in rows] for rows in plan]
-        run_on_workers(lambda batch: self._run_batch(batch, compute), batches, size if on_cpu else 1)
+        run_on_workers(lambda batch: self._run_batch(batch, compute), batches, most_workers, batches_each)
 
     def pad(self, pieces: Sequence[Piece]) -> tuple[Tensor, Tensor]:
         """(B, samples) or (B, samples, channels), and the (B,) lengths, on the device."""

@@ -13,12 +13,20 @@ _MOST_WORKERS = 4
 _starting_workers = threading.Lock()
 
 
-def run_on_workers(work: Callable[[Job], None], jobs: Sequence[Job], limit: int) -> None:
-    """Share PyTorch's threads out among a few jobs at a time, since threads on one job wait for each other a lot."""
+def count_workers(limit: int) -> int:
+    """The most that can have equal shares of the threads."""
+    counts = range(1, min(limit, _MOST_WORKERS) + 1)
+    return max((count for count in counts if torch.get_num_threads() % count == 0), default=1)
+
+
+def run_on_workers(work: Callable[[Job], None], jobs: Sequence[Job], limit: int, jobs_each: int = 2) -> None:
+    """Share PyTorch's threads out among a few jobs at a time, since threads on one job wait for each other a lot.
+
+    A worker is started only for ``jobs_each`` jobs: with fewer of uneven size, some would stand idle.
+    """
     with _starting_workers:
         threads = torch.get_num_threads()
-        most = min(limit, len(jobs) // 2, _MOST_WORKERS)
-        workers = max((count for count in range(1, most + 1) if threads % count == 0), default=1)
+        workers = count_workers(min(limit, len(jobs) // jobs_each))
         pool = _start_workers(workers, threads) if workers > 1 else None
     if pool is None:
         for job in jobs:

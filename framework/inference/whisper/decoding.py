@@ -118,6 +118,7 @@ def _batch_limits(model: WhisperModel) -> BatchLimits:
         pool_seconds_per_row=4 * seconds,
         cpu_padding_seconds=np.inf,
         least_seconds=seconds,
+        prefers_workers=model.decoder.prefers_workers,
     )
 
 
