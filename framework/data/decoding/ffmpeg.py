@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -37,6 +37,8 @@ _MP3_TAGS = (b"ID3", b"TAG")  # in the middle of files that were joined
 _JUNK_PACKETS = 2  # as padding makes, or a stream that starts in the middle of a packet
 _MOST_DAMAGE = 0.1  # a share of the packets
 _SLACK_SECONDS = 0.25
+# Before version 19, which needs Python 3.11, PyAV refuses a file with a tag that is not UTF-8 unless it is told not to.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 
 # A packet, the seconds of silence that it brings, and then its sound.
 _Played = tuple[av.Packet, float, Sequence[av.AudioFrame]]
@@ -93,7 +95,7 @@ class FfmpegDecoder:
         # No protocol is allowed, so a playlist posing as audio opens no other file or address.
         options = {"protocol_whitelist": "none", "ignore_length": str(int(self.is_outgrown))}
         try:
-            self.container = av.open(self.file.stream, "r", container_options=options, metadata_errors="ignore")
+            self.container = av.open(self.file.stream, "r", container_options=options, **_LENIENT_TAGS)
         except (av.FFmpegError, OSError):
             raise ClipError("not an audio file, or a damaged one") from None
         self.stream = _choose_track(self.container, self.track)
