@@ -11,7 +11,7 @@ from pathlib import Path
 from framework.cli.shared import add_overwrite_argument, add_track_argument
 from framework.config.argument_types import non_negative_int, output_folder, positive_int, probability
 from framework.config.parser import ArgumentParser
-from framework.utils.errors import UserError
+from framework.utils.errors import UserError, first_few
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +29,12 @@ def run(argv: Sequence[str]) -> int:
         metavar="SHARE",
         help="write DIR/train and DIR/valid, with about this share in valid",
     )
+    parser.add_argument("--test_share", type=probability, metavar="SHARE", help="the same for DIR/test")
     parser.add_argument(
         "--split_by",
         choices=("speaker", "recording", "clip"),
         default="speaker",
-        help="what --valid_share keeps on one side; each choice includes those after it",
+        help="what stays within one set; each choice includes those after it",
     )
     parser.add_switch("--merge_splits", help="take the corpus's own train, dev and test sets as one")
     parser.add_argument(
@@ -44,24 +45,34 @@ def run(argv: Sequence[str]) -> int:
     add_overwrite_argument(parser)
     parser.add_code_flags("allow_pipes")
     args = parser.parse(argv)
-    if args.valid_share == 1:
-        raise UserError("--valid_share must be below 1, such as 0.1 for a tenth")
+    shares = {"valid": args.valid_share, "test": args.test_share}
+    if sum(filter(None, shares.values())) >= 1:
+        flags = " plus ".join(f"--{name}_share" for name, share in shares.items() if share)
+        raise UserError(f"{flags} must be below 1, such as 0.1 for a tenth")
 
+    from framework.data.durations import clip_seconds
     from framework.data.prepare import Sharding, gather, write_data_dirs
-    from framework.data.splits import divide
+    from framework.data.sources.split_names import split_order
+    from framework.data.splits import describe_sets, divide
     from framework.data.utterance import choose_track
 
     clips, left_out = gather(
         args.sources, args.max_per_source, args.seed, args.allow_pipes, args.output_dir, args.merge_splits
     )
-    sets = divide(choose_track(clips, args.audio_track), args.valid_share, args.seed, args.split_by)
+    clips = choose_track(clips, args.audio_track)
+    seconds = clip_seconds(clips)
+    divided = divide(clips, seconds, shares, args.seed, args.split_by)
+    sets = {args.output_dir / name: divided[name] for name in sorted(divided, key=split_order)}
     write_data_dirs(
-        {args.output_dir / name: clips for name, clips in sets.items()},
+        sets,
         args.overwrite,
         args.shard_size and Sharding(args.shard_size, args.seed, lambda *fault: left_out.append(fault)),
         args.sources,
         splits_of=args.output_dir if len(sets) > 1 else None,
     )
+    if not args.shard_size and (unread := [clip.id for clip in clips if clip.audio not in seconds]):
+        logger.warning("%d clips cannot be read: %s. `speechtask check` says why.", len(unread), first_few(unread))
+    print(describe_sets(sets, seconds))
     for utterance, error in left_out:
         logger.error("%s: %s was left out: %s", utterance.origin, utterance.id, error)
     return 1 if left_out else 0

@@ -3,7 +3,8 @@
 import itertools
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -11,10 +12,20 @@ from pathlib import Path
 
 from framework.data.audio import audio_duration, segment_duration
 from framework.data.utterance import AudioRef, Utterance
+from framework.utils.console import progress
 from framework.utils.errors import ClipError
 
 _THREADS = 4
 _CHUNK = 2000  # bounds the number of pending jobs
+
+Seconds = Mapping[AudioRef, float]
+
+
+def clip_seconds(clips: Sequence[Utterance]) -> Seconds:
+    """The length of each clip that can be read."""
+    with tempfile.TemporaryDirectory() as scratch:
+        measured = progress(measure_durations(clips, Path(scratch, "durations")), "Measuring audio", total=len(clips))
+        return {clip.audio: seconds for clip, seconds in measured if not isinstance(seconds, ClipError)}
 
 
 def measure_durations(clips: Iterable[Utterance], cache_path: Path) -> Iterator[tuple[Utterance, float | ClipError]]:
@@ -25,7 +36,7 @@ def measure_durations(clips: Iterable[Utterance], cache_path: Path) -> Iterator[
         cache.execute("CREATE TABLE IF NOT EXISTS durations (file BLOB PRIMARY KEY, seconds REAL) WITHOUT ROWID")
         cache.execute("PRAGMA synchronous = NORMAL")
         while chunk := list(itertools.islice(remaining, _CHUNK)):
-            recordings = [_recording(clip.audio) for clip in chunk]
+            recordings = [whole_recording(clip.audio) for clip in chunk]
             keys = {recording: _key(recording) for recording in dict.fromkeys(recordings) if not recording.member}
             known: dict[AudioRef, float | ClipError] = {}
             for recording, key in keys.items():
@@ -41,7 +52,7 @@ def measure_durations(clips: Iterable[Utterance], cache_path: Path) -> Iterator[
                 yield clip, _clip_duration(clip.audio, seconds)
 
 
-def _recording(audio: AudioRef) -> AudioRef:
+def whole_recording(audio: AudioRef) -> AudioRef:
     return replace(audio, start=0.0, end=None) if audio.is_segment else audio
 
 

@@ -3,21 +3,22 @@
 import hashlib
 import logging
 import os
-import tempfile
 import unicodedata
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import median
 
 from framework.data.copies import Groups, find_copies, is_overlapping, recording_of
-from framework.data.durations import measure_durations
+from framework.data.durations import Seconds, clip_seconds, whole_recording
 from framework.data.sources.split_names import TEST, TRAIN, VALID
 from framework.data.utterance import Utterance
-from framework.utils.console import progress
-from framework.utils.errors import ClipError, UserError, first_few
+from framework.utils.errors import UserError, first_few
 
 logger = logging.getLogger(__name__)
+
+# A number for each clip, by the clip's identity, as its name may recur in another split.
+Sounds = Mapping[int, int]
 
 
 def shuffle_key(name: str, seed: int) -> bytes:
@@ -26,25 +27,42 @@ def shuffle_key(name: str, seed: int) -> bytes:
 
 
 def divide(
-    clips: Sequence[Utterance], valid_share: float | None, seed: int = 0, split_by: str = "speaker"
+    clips: Sequence[Utterance],
+    seconds: Seconds,
+    shares: Mapping[str, float | None],
+    seed: int = 0,
+    split_by: str = "speaker",
 ) -> dict[str, list[Utterance]]:
-    """The clips by the name of their set, which is "" if there is just one. A corpus's own splits come first."""
+    """The clips by the name of their set, which is "" if there is just one. A corpus's own splits come first.
+
+    Args:
+        shares: of the training clips, to be held out as "valid" and as "test".
+    """
     sets = defaultdict(list)
     for clip in clips:
         sets[clip.split or TRAIN].append(clip)
-    if len(sets) == 1 and not valid_share:
+    # The test set is taken first, so that it stays the same whatever share is taken for validation.
+    wanted = {name: share for name in (TEST, VALID) if (share := shares.get(name))}
+    if len(sets) == 1 and not wanted:
         return {"": list(clips)}
+    sounds = _sounds(clips, seconds)
     if len(sets) == 1:
-        return dict(zip((TRAIN, VALID), split_off(clips, valid_share or 0, seed, split_by), strict=True))
-
-    logger.info("The corpus has its own splits, which are kept. To have one set, pass --merge_splits.")
-    kept = _without_shared_audio(sets)
+        kept = {TRAIN: list(clips)}
+    else:
+        logger.info("The corpus has its own splits, which are kept. To have one set, pass --merge_splits.")
+        kept = _without_shared_audio(sets, sounds)
     if TRAIN not in kept:
         logger.warning("the corpus has no training set. To train on one of its splits, give that alone as the source.")
-    elif valid_share and VALID in kept:
-        logger.warning("--valid_share is not used, as the corpus has its own validation set")
-    elif valid_share:
-        kept[TRAIN], kept[VALID] = split_off(kept[TRAIN], valid_share, seed, split_by)
+        return kept
+    total = len(kept[TRAIN])
+    if wanted.keys() - kept.keys() and split_by != "clip":
+        sounds = _recordings(kept[TRAIN], sounds)
+    for name, share in wanted.items():
+        if name in kept:
+            kind = "validation" if name == VALID else name
+            logger.warning("--%s_share is not used, as the corpus has its own %s set", name, kind)
+        else:
+            kept[TRAIN], kept[name] = _hold_out(kept[TRAIN], sounds, share * total, seed, split_by)
     return kept
 
 
@@ -55,17 +73,41 @@ def split_off(
 
     Copies of a clip stay on one side. So do, by "recording", its segments, and by "speaker", also a speaker's clips.
     """
+    sounds = _sounds(utterances, clip_seconds(utterances))
+    sounds = sounds if split_by == "clip" else _recordings(utterances, sounds)
+    return _hold_out(utterances, sounds, share * len(utterances), seed, split_by)
+
+
+def describe_sets(sets: Mapping[Path, Sequence[Utterance]], seconds: Seconds) -> str:
+    """A table of each set's clips, hours and speakers, and the lengths of its clips."""
+    width = max(len(str(folder)) for folder in sets)
+    lines = [f"{'':{width}}    clips     hours  speakers  shortest    median   longest"]
+    for folder, clips in sets.items():
+        lengths = [seconds[clip.audio] for clip in clips if clip.audio in seconds] or [0.0]
+        speakers = len(set(map(_speaker, clips)) - {None}) or "-"
+        spread = "".join(f"{length:8.1f} s" for length in (min(lengths), median(lengths), max(lengths)))
+        lines.append(f"{folder!s:{width}} {len(clips):8} {sum(lengths) / 3600:9.3f} {speakers:>9}{spread}")
+    return "\n".join(lines)
+
+
+def _speaker(clip: Utterance) -> str | None:
+    return unicodedata.normalize("NFKC", clip.speaker).casefold() if clip.speaker else None
+
+
+def _hold_out(
+    utterances: Sequence[Utterance], sounds: Sounds, target: float, seed: int, split_by: str
+) -> tuple[list[Utterance], list[Utterance]]:
+    """Hold out about ``target`` clips. Those with one number in ``sounds`` stay together."""
     if len(utterances) < 2:
         raise UserError("one clip cannot be split into two sets")
-    links = _same_sound(utterances)
-    if split_by != "clip":
-        _join_recordings(links, utterances)
+    links = Groups(len(utterances))
+    _join_equal(links, [sounds[id(clip)] for clip in utterances])
     groups = _named_groups(links, utterances, by_speaker=False)
     if len(groups) < 2:
         advice = "" if split_by == "clip" else " To hold out segments of a recording, pass --split_by clip."
         raise UserError(f"all {len(utterances)} clips are one recording, or copies of it, so none is held out.{advice}")
     if split_by == "speaker":
-        speakers = [clip.speaker and unicodedata.normalize("NFKC", clip.speaker).casefold() for clip in utterances]
+        speakers = list(map(_speaker, utterances))
         _join_equal(links, speakers)
         if len(by_speaker := _named_groups(links, utterances, by_speaker=True)) > 1:
             groups = by_speaker
@@ -74,7 +116,6 @@ def split_off(
         else:
             logger.warning("shared recordings link all the speakers, so the split is by recording")
 
-    target = share * len(utterances)
     held_out: list[Utterance] = []
     # Another seed than the cap's, whose order has already chosen these clips.
     for name in sorted(groups, key=lambda name: shuffle_key(name, ~seed)):
@@ -90,16 +131,14 @@ def split_off(
     return [utterance for utterance in utterances if utterance.id not in held_ids], held_out
 
 
-def _without_shared_audio(sets: dict[str, list[Utterance]]) -> dict[str, list[Utterance]]:
+def _without_shared_audio(sets: dict[str, list[Utterance]], sounds: Sounds) -> dict[str, list[Utterance]]:
     """Where a corpus has a clip in two of its splits, the one that is more held out keeps it."""
     names = sorted(sets, key=lambda name: (name == TRAIN, name == VALID, name != TEST, name))
-    clips = [(name, clip) for name in names for clip in sets[name]]
-    links = _same_sound([clip for _, clip in clips])
     owners: dict[int, str] = {}
     kept: dict[str, list[Utterance]] = {name: [] for name in sets}
     copies = defaultdict(list)
-    for number, (name, clip) in enumerate(clips):
-        if (owner := owners.setdefault(links.find(number), name)) == name:
+    for name, clip in ((split, clip) for split in names for clip in sets[split]):
+        if (owner := owners.setdefault(sounds[id(clip)], name)) == name:
             kept[name].append(clip)
         else:
             copies[name, owner].append(clip.id)
@@ -116,11 +155,9 @@ def _without_shared_audio(sets: dict[str, list[Utterance]]) -> dict[str, list[Ut
     return kept
 
 
-def _same_sound(clips: Sequence[Utterance]) -> Groups:
-    """Groups of the clips that are copies of each other, or overlapping spans of one file."""
-    with tempfile.TemporaryDirectory() as scratch:
-        measured = progress(measure_durations(clips, Path(scratch, "durations")), "Measuring audio", total=len(clips))
-        seconds = [0.0 if isinstance(length, ClipError) else length for _, length in measured]
+def _sounds(clips: Sequence[Utterance], measured: Seconds) -> Sounds:
+    """Clips that are copies of each other, or overlapping spans of one file, get one number."""
+    seconds = [measured.get(clip.audio, 0.0) for clip in clips]
     links = find_copies([clip.audio for clip in clips], seconds)
     by_recording = defaultdict(list)
     for number, clip in enumerate(clips):
@@ -133,28 +170,29 @@ def _same_sound(clips: Sequence[Utterance]) -> Groups:
                 if is_overlapping(begun, seconds[other], start, seconds[number]):
                     links.join(other, number)
             running.append((start, number))
-    return links
+    return {id(clip): links.find(number) for number, clip in enumerate(clips)}
 
 
-def _join_recordings(links: Groups, clips: Sequence[Utterance]) -> None:
-    """Join the segments of a file, of its copies, and of files that differ only in their extension."""
+def _recordings(clips: Sequence[Utterance], sounds: Sounds) -> Sounds:
+    """Also give one number to the segments of a file, of its copies, and of files that differ only in extension."""
+    links = Groups(len(clips))
+    _join_equal(links, [sounds[id(clip)] for clip in clips])
     files = [clip.audio for clip in clips]
     _join_equal(links, [recording_of(audio.location, audio.member) for audio in files])
     _join_equal(
-        links, [not (audio.member or audio.is_command) and os.path.splitext(audio.location)[0] for audio in files]
+        links, [None if audio.member or audio.is_command else os.path.splitext(audio.location)[0] for audio in files]
     )
     if any(audio.is_segment for audio in files):
-        wholes = {replace(audio, start=0.0, end=None): number for number, audio in enumerate(files)}
-        copies = _same_sound([Utterance("", audio) for audio in wholes])
-        numbers = list(wholes.values())
-        for position, number in enumerate(numbers):
-            links.join(number, numbers[copies.find(position)])
+        wholes = {audio: Utterance("", audio) for audio in map(whole_recording, files)}
+        copies = _sounds(list(wholes.values()), clip_seconds(list(wholes.values())))
+        _join_equal(links, [copies[id(wholes[whole_recording(audio)])] for audio in files])
+    return {id(clip): links.find(number) for number, clip in enumerate(clips)}
 
 
 def _join_equal(links: Groups, keys: Iterable[Hashable]) -> None:
     firsts: dict[Hashable, int] = {}
     for number, key in enumerate(keys):
-        if key:
+        if key is not None:
             links.join(firsts.setdefault(key, number), number)
 
 

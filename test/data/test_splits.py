@@ -152,6 +152,24 @@ def test_nothing_that_belongs_together_is_split(related, seed, share):
     assert all(group <= kept or group <= held_out for group in groups)
 
 
+def test_a_test_split_has_its_own_speakers_and_each_set_is_described(tmp_path):
+    rows = ["path,text,speaker"]
+    for number in range(12):
+        write_wav(tmp_path / f"{number}.wav", tone_speech("ab" * (1, 2, 42)[number % 3], number))
+        rows.append(f"{number}.wav,{number},s{number // 3}")
+    words = ["prepare", write_files(tmp_path, **{"list.csv": "\n".join(rows)}) / "list.csv", "--test_share", 0.25]
+    table = run(*words, "--output_dir", tmp_path / "a", "--valid_share", 0.25).check().out.splitlines()
+    assert [line.split()[:4] for line in table[1:]] == [
+        [str(tmp_path / "a" / name), *figures.split()]
+        for name, figures in {"train": "6 0.010 2", "valid": "3 0.005 1", "test": "3 0.005 1"}.items()
+    ]
+    assert all(line.split()[4::2] == ["0.4", "0.8", "16.8"] for line in table[1:])
+    run(*words, "--output_dir", tmp_path / "b").check()
+    sets = texts(tmp_path / "a")
+    assert texts(tmp_path / "b") == {"test": sets["test"], "train": sorted(sets["train"] + sets["valid"])}
+    run(*words, "--output_dir", tmp_path / "c", "--valid_share", 0.75).refused("must be below 1")
+
+
 def test_one_recording_is_split_only_on_request(tmp_path):
     write_wav(tmp_path / "c/talk.wav", tone_speech("abc" * 4))
     segments = "".join(f"u{n} talk {0.6 * n:.1f} {0.6 * n + 0.6:.1f}\n" for n in range(4))

@@ -12,6 +12,11 @@ _SPLITS = {
 }
 
 
+def split_order(name: str) -> tuple[bool, bool, bool, str]:
+    """A sort key: train, valid, test, and then any others."""
+    return name != TRAIN, name != VALID, name != TEST, name
+
+
 def _exact_split(name: str) -> str | None:
     return _SPLITS.get(name.strip().lower())
 
