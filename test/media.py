@@ -23,8 +23,8 @@ def write_media(path, codec, rate, *tracks, shift=None, default=None, picture_se
         layouts = [{1: "mono", 2: "stereo", 8: "7.1"}[len(samples)] for samples in tracks]
         streams = [file.add_stream(codec, rate, layout=layout) for layout in layouts]
         for number, stream in enumerate(streams):
-            stream.bit_rate = {"wmav2": 48000, "mp2": 64000}.get(codec, 0)
-            stream.options = {"aac": {"aac_coder": "fast"}, "vorbis": {"strict": "-2"}}.get(codec, {})
+            stream.codec_context.bit_rate = {"wmav2": 48000, "mp2": 64000}.get(codec, 0)
+            stream.codec_context.options = {"aac": {"aac_coder": "fast"}, "vorbis": {"strict": "-2"}}.get(codec, {})
             if number == default:
                 stream.disposition = av.stream.Disposition.default.value
         for stream, samples, layout in zip(streams, tracks, layouts, strict=True):
@@ -34,10 +34,11 @@ def write_media(path, codec, rate, *tracks, shift=None, default=None, picture_se
 
 
 def _encoded(stream, samples, layout):
+    rate = stream.codec_context.rate
     for start in range(0, samples.shape[1], 4000):
         interleaved = np.ascontiguousarray(samples[:, start : start + 4000].T).reshape(1, -1)
         frame = av.AudioFrame.from_ndarray(interleaved, "flt", layout)
-        frame.rate, frame.pts, frame.time_base = stream.rate, start, Fraction(1, stream.rate)
+        frame.rate, frame.pts, frame.time_base = rate, start, Fraction(1, rate)
         yield from stream.encode(frame)
     yield from stream.encode(None)
 

@@ -22,6 +22,8 @@ def write_stereo(folder, extension, rate, codec, seconds=3):
     path, stereo = folder / f"clip.{extension}", np.stack([1.5 * chirp(rate, seconds), 0.5 * chirp(rate, seconds)])
     if (extension, rate, codec) in SNDFILE:
         return write_wav(path, stereo.T, rate, subtype=codec)
+    if extension == "mp3":  # PyAV 19 writes a header that states too little of the encoder's delay
+        return write_wav(path, stereo.T, rate, subtype="MPEG_LAYER_III")
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=rate, layout="stereo")
         frame = av.AudioFrame.from_ndarray(stereo, format="fltp", layout="stereo")

@@ -190,7 +190,15 @@ def test_the_pauses_of_amr_keep_their_length():
     speech = b"\x04" + np.random.default_rng(0).bytes(12)
     pause = b"\x44" + bytes(5) + b"\x7c" * 49  # a description of the noise, and then packets with no data
     samples = load_audio(b"#!AMR\n" + speech * 25 + pause + speech * 25 + pause, 8000)
-    assert len(samples) == 3 * 8000 and not samples[4000:12000].any() and samples[12000:16000].any()
+    first_half = load_audio(b"#!AMR\n" + speech * 25 + pause, 8000)
+    assert len(samples) == 3 * 8000 and samples[12000:16000].any() and np.array_equal(samples[:12000], first_half)
+
+
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    path = tmp_path / "tagged.m4a"
+    content = write_media(path, "aac", RATE, melody(RATE, 1)).read_bytes()
+    assert b"Lavf" in content
+    assert np.array_equal(load_audio(content.replace(b"Lavf", "录音".encode("gbk")), RATE), load_audio(path, RATE))
 
 
 @pytest.mark.parametrize("stated", [0, 6000, 0xFFFFFFFF - 36])

@@ -32,7 +32,7 @@ _SEEK_FROM_SECONDS = 5
 _BOOKMARK_SECONDS = 10
 _PACKETS_COMPARED = 8
 _BLOCK_SECONDS = 2  # longer blocks are slower, since each takes fresh memory from the system
-_PAUSE_BYTES = 7  # during a pause, AMR sends packets up to this size, which FFmpeg does not decode
+_PAUSE_BYTES = 7  # during a pause, AMR sends packets up to this size, which FFmpeg before version 9 does not decode
 _MP3_TAGS = (b"ID3", b"TAG")  # in the middle of files that were joined
 _JUNK_PACKETS = 2  # as padding makes, or a stream that starts in the middle of a packet
 _MOST_DAMAGE = 0.1  # a share of the packets
@@ -59,8 +59,8 @@ class FfmpegDecoder:
         self.file, self.track, self.is_outgrown = file, track, is_outgrown
         self._open()
         self.format = self.container.format.name.partition(",")[0]
-        self.rate = checked_rate(self.stream.rate)
-        self.channels = self.stream.channels
+        self.rate = checked_rate(self.stream.codec_context.rate)
+        self.channels = self.stream.codec_context.channels
         self.holds_floats = self.stream.codec_context.name.startswith(("pcm_f", "wavpack"))
         self.tick = float(self.stream.time_base or 0)
         self._packets = self._damaged = 0  # since playback last began
@@ -91,9 +91,11 @@ class FfmpegDecoder:
             logger.warning("%s: %d damaged packets were read as silence", name, self._damaged)
 
     def _open(self) -> None:
-        self.file.stream.seek(0)
         # No protocol is allowed, so a playlist posing as audio opens no other file or address.
-        options = {"protocol_whitelist": "none", "ignore_length": str(int(self.is_outgrown))}
+        options = {"protocol_whitelist": "none"}
+        if self.is_outgrown and self.file.read_at(8, 4) == b"WAVE":
+            options["ignore_length"] = "1"
+        self.file.stream.seek(0)
         try:
             self.container = av.open(self.file.stream, "r", container_options=options, **_LENIENT_TAGS)
         except (av.FFmpegError, OSError):
@@ -254,7 +256,8 @@ def _choose_track(container: InputContainer, track: int | None) -> av.AudioStrea
 
 
 def _is_decodable(stream: av.AudioStream) -> bool:
-    return bool(stream.codec_context and stream.rate and stream.channels)
+    codec = stream.codec_context
+    return bool(codec and codec.rate and codec.channels)
 
 
 def _is_default(stream: av.AudioStream) -> bool:
