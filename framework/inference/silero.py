@@ -18,6 +18,7 @@ RATE = 16000
 FRAME = 512  # samples
 CONTEXT = 64  # samples before a frame that are seen with it
 _FFT_SIZE, _FFT_HOP = 256, 128
+_STRETCH_FRAMES = 170  # about five seconds
 _STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
 
 
@@ -32,18 +33,38 @@ class Silero:
         names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
         self.lstm.load_state_dict({f"{name}_l0": self.weights[f"lstm_cell.{name}"] for name in names}, assign=True)
 
+    @torch.inference_mode()
+    @torch.autocast("cpu", enabled=False)
     def __call__(self, frames: Tensor) -> Tensor:
-        """(T, CONTEXT + FRAME) samples to the (T,) probabilities of speech."""
-        with torch.inference_mode(), torch.autocast("cpu", enabled=False):
-            slices = F.pad(frames, (0, CONTEXT), "reflect").unfold(1, _FFT_SIZE, _FFT_HOP)
-            spectra = torch.fft.rfft(slices * self.window)
-            hidden = (spectra.real.square() + spectra.imag.square()).sqrt()  # (T, slices, bins)
-            for name, stride in _STRIDES.items():
-                # Over so few slices, a matrix product is faster than a convolution.
-                neighbours = F.pad(hidden, (0, 0, 1, 1)).unfold(1, 3, stride).flatten(2)
-                hidden = self._linear(name, neighbours).relu()
-            hidden, _ = self.lstm(hidden)
-            return self._linear("final_conv", hidden.relu()).sigmoid().flatten()
+        """(T, CONTEXT + FRAME) samples to the (T,) probabilities of speech.
+
+        The LSTM's state drifts, until it misses half a minute on end of short words at a telephone's bandwidth. So it
+        starts afresh in stretches that overlap by half, and a frame gets the higher of its two probabilities.
+        """
+        features = self._features(frames)
+        if len(features) <= _STRETCH_FRAMES:
+            return self._probabilities(features)
+        half = _STRETCH_FRAMES // 2
+        stretches = F.pad(features, (0, 0, 0, -len(features) % half)).unfold(0, _STRETCH_FRAMES, half)
+        first_halves, second_halves = self._probabilities(stretches.permute(2, 0, 1)).T.chunk(2, dim=1)
+        higher = torch.maximum(F.pad(first_halves, (0, 0, 0, 1)), F.pad(second_halves, (0, 0, 1, 0)))
+        return higher.flatten()[: len(features)]
+
+    def _features(self, frames: Tensor) -> Tensor:
+        """(T, CONTEXT + FRAME) to (T, 128)."""
+        slices = F.pad(frames, (0, CONTEXT), "reflect").unfold(1, _FFT_SIZE, _FFT_HOP)
+        spectra = torch.fft.rfft(slices * self.window)
+        hidden = (spectra.real.square() + spectra.imag.square()).sqrt()  # (T, slices, bins)
+        for name, stride in _STRIDES.items():
+            # Over so few slices, a matrix product is faster than a convolution.
+            neighbours = F.pad(hidden, (0, 0, 1, 1)).unfold(1, 3, stride).flatten(2)
+            hidden = self._linear(name, neighbours).relu()
+        return hidden.squeeze(1)
+
+    def _probabilities(self, features: Tensor) -> Tensor:
+        """(T, 128) to (T,), or (T, stretches, 128) to (T, stretches)."""
+        hidden, _ = self.lstm(features)
+        return self._linear("final_conv", hidden.relu()).sigmoid().squeeze(-1)
 
     def _linear(self, name: str, inputs: Tensor) -> Tensor:
         return F.linear(inputs, self.weights[f"{name}.weight"].flatten(1), self.weights[f"{name}.bias"])

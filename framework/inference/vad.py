@@ -25,8 +25,8 @@ _SECOND_OPINIONS = ((0.012, 170), (0.1, 340))
 # or _LIKELY where such runs hold most of the sound. Sneezes and the like can reach _CLEAR, but seldom _CERTAIN.
 _POSSIBLE, _LIKELY, _CLEAR, _CERTAIN = 0.25, 0.65, 0.85, 0.96
 _SCORED_FRAMES = 4
+_OVER_NOISE_FLOOR = 1.5  # a ratio of energies
 _NEARBY_FRAMES = 156  # five seconds
-_AFRESH_FRAMES = 94  # three seconds
 _ONE_WORD_SECONDS = 2.5  # so short a recording gives the network little to go on, so any run counts
 _TOO_SHORT_SECONDS = 0.5  # to judge at all
 _VOICED = 0.76  # the periodicity that a syllable's sound mostly has, and a sneeze's lacks
@@ -94,12 +94,16 @@ def find_speech(samples: np.ndarray, rate: int, is_one_word: bool = False) -> li
     if _scores(probabilities).max() <= (_POSSIBLE if is_one_word else _CERTAIN):
         others = [_measure_frames(resampled, level, delay)[0] for level, delay in _SECOND_OPINIONS]
         probabilities = (np.max if is_one_word else np.mean)([probabilities, *others], axis=0)
-    else:
-        _listen_afresh(probabilities, resampled)
     scores = _scores(probabilities)
     over_background = np.maximum(energies - np.median(energies), 0)
     edges = np.flatnonzero(np.diff(probabilities > _POSSIBLE, prepend=False, append=False)).reshape(-1, 2)
-    runs = [(max(first - _LAG_FRAMES, 0), last) for first, last in edges.tolist()]
+    # In steady noise, the network now and then rises a little for a moment.
+    audible = energies > _OVER_NOISE_FLOOR * np.quantile(energies, 0.1)
+    runs = [
+        (max(first - _LAG_FRAMES, 0), last)
+        for first, last in edges.tolist()
+        if is_one_word or scores[first:last].max() > (_POSSIBLE if audible[first:last].any() else _LIKELY)
+    ]
     in_runs = np.zeros_like(energies)
     for first, last in runs:
         in_runs[first:last] = over_background[first:last]
@@ -114,19 +118,6 @@ def find_speech(samples: np.ndarray, rate: int, is_one_word: bool = False) -> li
             is_voiced = is_certain or _periodicity(_frames(resampled)[nearby][in_runs[nearby] > 0]) > _VOICED
             spans.append(Span(start, end, is_certain, is_voiced))
     return spans
-
-
-def _listen_afresh(probabilities: np.ndarray, samples: np.ndarray) -> None:
-    """Raise the probabilities in each stretch that is certain speech when it is heard alone.
-
-    The network's state can drift, until it misses ten seconds on end of short words at a telephone's bandwidth.
-    """
-    for first in range(_AFRESH_FRAMES, len(samples) // FRAME - _SCORED_FRAMES, _AFRESH_FRAMES):
-        stretch = probabilities[first : first + _AFRESH_FRAMES]
-        if _scores(stretch).max() <= _CERTAIN:
-            afresh, _ = _measure_frames(samples[first * FRAME :][: _AFRESH_FRAMES * FRAME], _LEVEL)
-            if _scores(afresh).max() > _CERTAIN:
-                np.maximum(stretch, afresh[: len(stretch)], out=stretch)
 
 
 def _periodicity(frames: np.ndarray) -> float:

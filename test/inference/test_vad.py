@@ -55,11 +55,13 @@ def test_the_network_equals_sileros_own(sentence):
     torch.testing.assert_close(load_silero()(frames), theirs.audio_forward(samples, RATE)[0], atol=1e-4, rtol=0)
 
 
-def test_no_stretch_of_a_long_run_of_digits_is_missed(corpora):
-    files = np.random.default_rng(0).choice(sorted((corpora / "fsdd/recordings").iterdir()), 90, replace=False)
-    samples = np.concatenate([np.pad(load_audio(file, 8000), (1600, 0)) for file in files])
+@pytest.mark.parametrize("speaker", ["*", "jackson", "lucas"])
+def test_no_stretch_of_a_long_run_of_digits_is_missed(corpora, speaker):
+    recordings = sorted((corpora / "fsdd/recordings").glob(f"*_{speaker}_*"))
+    files = np.random.default_rng(0).choice(recordings, 120, replace=False)
+    samples = np.concatenate([np.pad(load_audio(file, 8000), (1200, 0)) for file in files])
     found = detect(samples, 8000)
-    assert (np.append(found[:, 0], len(samples) / 8000) - np.append(0, found[:, 1])).max() < 4
+    assert (np.append(found[:, 0], len(samples) / 8000) - np.append(0, found[:, 1])).max() < 2
 
 
 def test_the_process_keeps_its_threads_and_random_numbers():
