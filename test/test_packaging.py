@@ -11,7 +11,7 @@ from helpers import ROOT, run_process, train_words
 
 # Imports point down this list, never up.
 LAYERS = [
-    *("cli", "api", "tasks", "train", "pronunciation", "inference", "interop", "models"),
+    *("cli", "serving", "api", "tasks", "train", "pronunciation", "inference", "interop", "models"),
     *("frontends encoders decoders", "layers", "data metrics", "text", "config", "utils"),
 ]
 

@@ -21,6 +21,7 @@ COMMANDS = {
     "evaluate": "score hypotheses against references",
     "compare": "score several models on several test sets",
     "export": "write a model in another format",
+    "serve": "serve a model over HTTP, with OpenAI's audio API",
     "tutor": "practise Mandarin in the browser",
 }
 

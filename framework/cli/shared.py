@@ -72,14 +72,15 @@ def model_files(name: str | Path) -> list[Path]:
     return sorted(Path(name).glob("model/*")) or sorted(filter(Path.is_file, Path(name).glob("*.*")))
 
 
-def load_model(name: str, args: argparse.Namespace, method: str) -> Any:
-    """What ``framework.load`` returns, if it offers the method that the command needs."""
+def load_model(name: str, args: argparse.Namespace, method: str | None) -> Any:
+    """What ``framework.load`` returns, if it offers the method that the command needs, if any."""
     from framework.api.loading import load
 
     reuse_freed_memory()
     predictor = load(name, **asdict(read_options(InferenceOptions, args)), language=getattr(args, "language", None))
     try:
-        predictor.require(method)
+        if method:
+            predictor.require(method)
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
     return predictor

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor
 from framework.data.audio import Audio, is_silent, stream_audio
 from framework.data.batching import cheapest_batches
 from framework.data.collate import pad_clips
+from framework.data.utterance import AudioRef
 from framework.inference.options import InferenceOptions
 from framework.inference.vad import Span
 from framework.inference.workers import count_workers, run_on_workers
@@ -23,6 +24,7 @@ from framework.utils.errors import ClipError, UserError
 
 MIN_SECONDS = 0.05
 NOT_FINITE = "the model's output for it is not finite"
+_ABANDONED = "nobody is waiting for its result"
 _GPU_ROWS_PER_GIGABYTE, _FEWEST_GPU_ROWS, _MOST_GPU_ROWS = 4, 8, 256
 _LARGEST_POOL_SECONDS = 3600
 
@@ -43,6 +45,21 @@ _ONE_PASS = BatchLimits()
 
 
 @dataclass(eq=False)
+class Watch:
+    """Lets another thread follow the work on a recording, and call it off."""
+
+    on_text: Callable[[str], None] | None = None  # is told the text so far, which only grows
+    is_abandoned: bool = False
+
+
+@dataclass(frozen=True)
+class WatchedAudio(AudioRef):
+    """A recording that a server's client is waiting for."""
+
+    watch: Watch = field(default_factory=Watch)
+
+
+@dataclass(eq=False)
 class Clip:
     """One recording. Its duration and what it holds are known once all its pieces have been read."""
 
@@ -50,6 +67,15 @@ class Clip:
     duration: float = 0.0
     has_sound: bool = False
     has_speech: bool = False  # False only if speech was looked for, and none was found for certain
+
+    @property
+    def watch(self) -> Watch:
+        return self.audio.watch if isinstance(self.audio, WatchedAudio) else Watch()
+
+    def tell(self, text_so_far: Callable[[], str]) -> None:
+        """For a family to call whenever more of the text is final. It costs nothing unless someone is watching."""
+        if on_text := self.watch.on_text:
+            on_text(" ".join(text_so_far().split()))
 
 
 @dataclass(eq=False)
@@ -152,6 +178,8 @@ class Batcher:
         """The clip's samples, with the added silence at both ends."""
         count, padding, has_sound = 0, None, False
         for block in stream_audio(clip.audio, self.rate, self.mono):
+            if clip.watch.is_abandoned:
+                raise ClipError(_ABANDONED)
             if padding is None:
                 yield (padding := np.zeros((len(self.padding), *block.shape[1:]), np.float32))
             count += len(block)
@@ -193,17 +221,23 @@ class Batcher:
         pool_seconds = max(
             min(size * limits.pool_seconds_per_row, _LARGEST_POOL_SECONDS), size * limits.seconds_per_row
         )
-        pool, seconds = [], 0.0
+        pool, seconds, done = [], 0.0, 0.0
         for item in items:
             pool.append(item)
             # A clip counts for a second, so that the pool stays small where the clips are tiny or unreadable.
             seconds += max(len(item.samples) / self.rate, limits.least_seconds) if isinstance(item, Piece) else 1
-            if seconds >= pool_seconds:
+            # Where a long recording's text is shown as it comes, the pools start small and then double.
+            is_awaited = isinstance(item, Piece) and item.clip.watch.on_text and not item.clip.duration
+            if seconds >= pool_seconds or (is_awaited and seconds > done):
                 yield pool
-                pool, seconds = [], 0.0
+                pool, seconds, done = [], 0.0, done + seconds
         yield pool
 
     def _run_batch(self, batch: Sequence[Piece], compute: Compute) -> None:
+        if all(piece.clip.watch.is_abandoned for piece in batch):
+            for piece in batch:
+                piece.result = ClipError(_ABANDONED)
+            return
         try:
             with self.running():
                 results = compute(batch)

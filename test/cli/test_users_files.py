@@ -42,9 +42,10 @@ CALLS = {
     "export hf": ("export --model model --format hf --output_dir out", "config.json"),
     "export onnx": ("export --model model --format onnx --output_dir out", "config.json"),
     "export web": ("export --model model --format web --output_dir out", "config.json"),
+    "serve": ("serve --model model --port 0", ""),
     "tutor": ("tutor --model model --port 0", ""),
 }
-WITHOUT_OVERWRITE = ("check", "train", "align", "tutor")
+WITHOUT_OVERWRITE = ("check", "train", "align", "serve", "tutor")
 SLOW = ("train", "assess", "compare", "tutor")
 
 
@@ -95,6 +96,7 @@ def workplace(inputs, tmp_path, monkeypatch):
         monkeypatch.setattr(f"framework.api.{name}", export)
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda self, path, **_: Path(path).write_text("picture"))
     monkeypatch.setattr("socketserver.BaseServer.serve_forever", lambda self: None)
+    monkeypatch.setattr("uvicorn.Server.run", lambda self, sockets: None)
     numbers = itertools.count()
 
     def enter(users_files):

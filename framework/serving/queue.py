@@ -1,0 +1,140 @@
+"""The one queue in front of the model. Requests that wait together go through it together, as a command's clips do."""
+
+import asyncio
+import bisect
+import math
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+
+from framework.inference.workers import count_workers
+
+Result = TypeVar("Result")
+# From the inputs of some jobs to each one's result, or the exception that spoils it.
+RunGroup = Callable[[Sequence[Any]], Iterable[Any]]
+
+# Recordings up to each of these lengths have a queue and threads of their own, so none waits for a far longer one.
+_LENGTH_CLASSES = (30, 300, math.inf)
+_MOST_WORKERS = 4
+_PATIENCE = 0.03  # the share of a group's time for which its clients' next requests are awaited
+
+
+@dataclass(eq=False)
+class _Job:
+    run: RunGroup
+    key: Hashable  # jobs with equal keys can share one call of ``run``
+    item: Any
+    future: Future[Any] = field(default_factory=Future)
+
+    def finish(self, result: Any) -> None:
+        with suppress(InvalidStateError):  # its client has left
+            (self.future.set_exception if isinstance(result, Exception) else self.future.set_result)(result)
+
+
+@dataclass(eq=False)
+class _Line:
+    """The jobs of one class of length."""
+
+    workers: int
+    waiting: list[_Job] = field(default_factory=list)
+    running: int = 0  # jobs
+
+
+class ModelQueue:
+    """Runs jobs on threads of its own, for coroutines to await. Cancelling the wait takes the job out of the queue.
+
+    Args:
+        on_cpu: there, short jobs are shared among a few workers, as a command's batches are.
+        on_group: is told the size of each group of jobs that runs.
+    """
+
+    def __init__(self, on_cpu: bool, on_group: Callable[[int], None]) -> None:
+        self._on_group = on_group
+        self._all_threads = torch.get_num_threads()
+        self._lines = [_Line(count_workers(_MOST_WORKERS) if on_cpu else 1)] + [_Line(1) for _ in _LENGTH_CLASSES[1:]]
+        self._changed = threading.Condition()
+        self._is_closed = False
+        self._workers = [
+            threading.Thread(target=self._work, args=[line], daemon=True)
+            for line in self._lines
+            for _ in range(line.workers)
+        ]
+
+    def start(self) -> None:
+        for worker in self._workers:
+            worker.start()
+
+    def close(self) -> None:
+        """Wait for the jobs that are running."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        for worker in self._workers:
+            worker.join()
+        torch.set_num_threads(self._all_threads)  # a worker's own count is also what later threads start with
+
+    async def submit(self, run: RunGroup, key: Hashable, item: Any, seconds: float) -> Any:
+        """The result for one item with so many seconds of audio, from a call of ``run`` that others may share."""
+        job, line = _Job(run, key, item), self._lines[bisect.bisect_left(_LENGTH_CLASSES, seconds)]
+        with self._changed:
+            line.waiting.append(job)
+            self._changed.notify_all()
+        try:
+            return await asyncio.wrap_future(job.future)
+        finally:
+            with self._changed, suppress(ValueError):
+                line.waiting.remove(job)
+            del job  # an exception's traceback holds this frame, and the job the exception
+
+    async def call(self, function: Callable[[], Result], seconds: float = 0) -> Result:
+        """Run work that shares a batch with no other."""
+        return await self.submit(lambda _: [function()], object(), None, seconds)
+
+    def _work(self, line: _Line) -> None:
+        while group := self._take(line):
+            began = time.monotonic()
+            self._on_group(size := len(group))
+            _run(group)
+            group.clear()  # so that no audio stays in memory while the server is idle
+            with self._changed:
+                line.running -= size
+                if line is self._lines[0] and (size > 1 or line.running):
+                    # Otherwise the first client to come back would get a batch to itself.
+                    wanted = max(size, math.ceil((line.running + size) / line.workers))
+                    self._await_jobs(line, wanted, _PATIENCE * (time.monotonic() - began))
+
+    def _await_jobs(self, line: _Line, count: int, seconds: float | None) -> None:
+        self._changed.wait_for(lambda: len(line.waiting) >= count or self._is_closed, seconds)
+
+    def _take(self, line: _Line) -> list[_Job]:
+        """The oldest job with this worker's share of those like it, or none once the queue is closed."""
+        with self._changed:
+            self._await_jobs(line, 1, None)
+            share = math.ceil((len(line.waiting) + line.running) / line.workers) if line is self._lines[0] else 1
+            group = [job for job in line.waiting if job.key == line.waiting[0].key][:share]
+            line.waiting = [job for job in line.waiting if job not in group]
+            line.running += len(group)
+            is_alone = sum(len(each.waiting) + each.running for each in self._lines) == len(group)
+        threads = self._all_threads if is_alone else self._all_threads // line.workers
+        if threads != torch.get_num_threads():
+            torch.set_num_threads(threads)
+        return group
+
+
+def _run(group: Sequence[_Job]) -> None:
+    try:
+        for job, result in zip(group, group[0].run([job.item for job in group]), strict=True):
+            job.finish(result)
+    except Exception as error:
+        if len(group) == 1:
+            group[0].finish(error)
+            return
+        for job in group:  # one by one, so that the fault reaches only the job that has it
+            if not job.future.done():
+                _run([job])
