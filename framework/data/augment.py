@@ -13,6 +13,7 @@ from framework.utils.errors import ClipError, UserError
 _REVERBERATION_SECONDS = 0.1, 0.6  # to fall by 60 dB
 _DIRECT_TO_REVERBERANT_DB = -3, 12
 _DRIFT_SECONDS = 0.5
+_LOW_CUT_HZ, _HIGH_CUT_HZ, _HIGH_CUT_WIDTH_HZ = (20, 350), (3600, 7500), 400
 
 
 def change_speed(speech: np.ndarray, factor: float) -> np.ndarray:
@@ -50,6 +51,15 @@ def synthetic_response(sample_rate: int) -> np.ndarray:
     tail = np.random.standard_normal(samples) * np.logspace(0, -3, samples)
     tail *= 10 ** (-np.random.uniform(*_DIRECT_TO_REVERBERANT_DB) / 20) / np.linalg.norm(tail)
     return np.append(1.0, tail).astype(np.float32)
+
+
+def narrow_band(speech: np.ndarray, sample_rate: int) -> np.ndarray:
+    """Cut the lowest and the highest frequencies at random, as a telephone, a headset or a small microphone does."""
+    size = 1 << len(speech).bit_length()
+    hertz = np.fft.rfftfreq(size, 1 / sample_rate).astype(np.float32)
+    low, high = np.random.uniform(*_LOW_CUT_HZ), np.random.uniform(*_HIGH_CUT_HZ)
+    gains = hertz**2 / (hertz**2 + low**2) * ((high - hertz) / _HIGH_CUT_WIDTH_HZ).clip(0, 1)
+    return np.fft.irfft(np.fft.rfft(speech, size) * gains, size)[: len(speech)].astype(np.float32)
 
 
 def drift_gain(speech: np.ndarray, sample_rate: int, max_db: float) -> np.ndarray:

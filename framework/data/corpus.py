@@ -3,12 +3,14 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
 from framework.data.utterance import AudioRef, Member, Utterance
+from framework.utils.files import atomic_path, write_file
 
 # Batches are planned within a pool of rows, so that no array is as long as the corpus.
 POOL_ROWS = 100_000
@@ -45,6 +47,40 @@ class Corpus:
         """Each clip, with its seconds."""
         with self.clips_path.open("rb") as file:
             yield from map(_read_line, file)
+
+    def write(self, clips: Iterable[tuple[Utterance, float, float]]) -> None:
+        """Fill an empty corpus. Each clip comes with its seconds, and those that it will have when preprocessed."""
+        with (
+            atomic_path(self.clips_path) as clips_path,
+            atomic_path(self.records_path) as records_path,
+            clips_path.open("wb") as lines,
+            records_path.open("wb") as records,
+        ):
+            for clip, seconds, planned in clips:
+                cropped = min(planned, self.crop_seconds or planned)
+                rows = round(planned / cropped)
+                records.write(np.array((lines.tell(), cropped), RECORD).tobytes() * rows)
+                lines.write(f"{seconds!r} {pack(clip)}\n".encode())
+                self.rows += rows
+                self.clips += 1
+                self.seconds += seconds
+                self.longest = max(self.longest, cropped)
+
+    def remember(self, stamp: str) -> None:
+        """Note what this corpus was made from, for ``recall``."""
+        summary = {key: value for key, value in asdict(self).items() if key != "clips_path"}
+        write_file(self.clips_path.with_suffix(".json"), json.dumps(summary | {"stamp": stamp}))
+
+    @classmethod
+    def recall(cls, clips_path: Path, stamp: str) -> "Corpus | None":
+        """The corpus that was made from the same things. Any other is forgotten."""
+        summary_path = clips_path.with_suffix(".json")
+        with suppress(FileNotFoundError, ValueError):
+            summary = json.loads(summary_path.read_bytes())
+            if summary.pop("stamp") == stamp and clips_path.exists():
+                return cls(clips_path, **summary)
+        summary_path.unlink(missing_ok=True)
+        return None
 
     def pools(self) -> list[range]:
         count = -(-self.rows // POOL_ROWS)

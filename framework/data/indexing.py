@@ -1,24 +1,20 @@
 """From data directories to a Corpus, one clip at a time."""
 
-import json
 import logging
 import os
 import zlib
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from framework.data.corpus import POOL_ROWS, RECORD, Corpus, pack, unpack
+from framework.data.corpus import POOL_ROWS, Corpus, pack, unpack
 from framework.data.durations import measure_durations
 from framework.data.kaldi import DATA_FILES, iter_audio_list, iter_data_dir
 from framework.data.table import Table, read_table
 from framework.data.utterance import Utterance
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError, first_few
-from framework.utils.files import atomic_path, read_lines, write_file
+from framework.utils.files import read_lines
 
 logger = logging.getLogger(__name__)
 
@@ -37,26 +33,21 @@ class Selection:
 
 def read_corpus(folders: Sequence[Path], clips_path: Path, selection: Selection) -> Corpus:
     """Index the directories beside ``clips_path``. Unchanged lists of shards are not read again."""
-    summary_path = clips_path.with_suffix(".json")
     files = (folder.absolute() / name for folder in folders for name in (*DATA_FILES, *selection.data_files))
     versions = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
     stamp = repr([selection, *versions])
-    with suppress(FileNotFoundError, ValueError):
-        summary = json.loads(summary_path.read_bytes())
-        if summary.pop("stamp") == stamp and clips_path.exists():
-            return Corpus(clips_path, **summary)
-    summary_path.unlink(missing_ok=True)
+    if known := Corpus.recall(clips_path, stamp):
+        return known
 
     listed, dropped = Table(), dict[str, str]()
     in_shards = [_list_clips(folder, selection, listed, dropped) for folder in folders]
     if not len(listed):
         raise UserError(f"{folders[0]} lists no clips")
     corpus = Corpus(clips_path, 0, 0, 0.0, 0.0, selection.crop_seconds, dropped)
-    _write_usable(listed, corpus, selection)
+    corpus.write(_usable(listed, corpus, selection))
     corpus.fingerprint = corpus.take_fingerprint()
     if all(in_shards):  # loose files can change while their list stays the same
-        summary = asdict(corpus) | {"stamp": stamp}
-        write_file(summary_path, json.dumps({key: value for key, value in summary.items() if key != "clips_path"}))
+        corpus.remember(stamp)
     return corpus
 
 
@@ -97,32 +88,15 @@ def _warn_of_orphans(folder: Path, allow_pipes: bool) -> None:
     logger.warning("%s has transcripts with no audio: %s", folder / "text", first_few(orphans))
 
 
-def _write_usable(listed: Table, corpus: Corpus, selection: Selection) -> None:
+def _usable(listed: Table, corpus: Corpus, selection: Selection) -> Iterator[tuple[Utterance, float, float]]:
     entries = listed.items("id" if len(listed) <= POOL_ROWS else "sort_key, id")
     labelled = (unpack(entry.value) for uid, entry in entries if uid not in corpus.dropped)
     measured = measure_durations(labelled, corpus.clips_path.with_name("durations.sqlite"))
-    with (
-        atomic_path(corpus.clips_path) as clips_path,
-        atomic_path(corpus.records_path) as records_path,
-        clips_path.open("wb") as clips,
-        records_path.open("wb") as records,
-    ):
-        for clip, seconds in progress(measured, "Measuring audio", total=len(listed), unit="clip"):
-            if isinstance(seconds, ClipError) or not selection.min_duration <= seconds <= selection.max_duration:
-                corpus.dropped[clip.id] = _fault(seconds, selection)
-                continue
-            cropped = min(seconds, selection.crop_seconds or seconds)
-            rows = round(seconds / cropped)
-            records.write(np.array((clips.tell(), cropped), RECORD).tobytes() * rows)
-            clips.write(_line(clip, seconds))
-            corpus.rows += rows
-            corpus.clips += 1
-            corpus.seconds += seconds
-            corpus.longest = max(corpus.longest, cropped)
-
-
-def _line(clip: Utterance, seconds: float) -> bytes:
-    return f"{seconds!r} {pack(clip)}\n".encode()
+    for clip, seconds in progress(measured, "Measuring audio", total=len(listed), unit="clip"):
+        if isinstance(seconds, ClipError) or not selection.min_duration <= seconds <= selection.max_duration:
+            corpus.dropped[clip.id] = _fault(seconds, selection)
+        else:
+            yield clip, seconds, seconds
 
 
 def _fault(seconds: float | ClipError, selection: Selection) -> str:

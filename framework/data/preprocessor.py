@@ -13,6 +13,7 @@ from framework.data.augment import (
     change_speed,
     coloured_noise,
     drift_gain,
+    narrow_band,
     reverberate,
     synthetic_response,
 )
@@ -50,6 +51,7 @@ class CommonPreprocessor:
         synthetic_noise_prob: float = 0.0,
         gain_drift_db: float = 0.0,
         codec: TextCodec | None = None,
+        narrow_band_prob: float = 0.0,
     ) -> None:
         self.train = train
         self.codec = codec
@@ -66,6 +68,7 @@ class CommonPreprocessor:
         self.reference_name = reference_name
         self.synthetic_rir_prob = synthetic_rir_prob if train else 0.0
         self.synthetic_noise_prob = synthetic_noise_prob if train else 0.0
+        self.narrow_band_prob = narrow_band_prob if train else 0.0
         self.gain_drift_db = gain_drift_db if train else 0.0
 
     def __call__(self, uid: str, data: dict[str, Any]) -> dict[str, Any]:
@@ -94,6 +97,8 @@ class CommonPreprocessor:
             speech = self._with_noise(speech, self.noises.draw)
         elif self.synthetic_noise_prob and np.random.random() < self.synthetic_noise_prob:
             speech = self._with_noise(speech, coloured_noise)
+        if self.narrow_band_prob and np.random.random() < self.narrow_band_prob:
+            speech = np.apply_along_axis(narrow_band, 0, speech, self.sample_rate)
         if self.gain_drift_db:
             speech = drift_gain(speech, self.sample_rate, self.gain_drift_db)
         if any(self.gain_db_range):

@@ -23,8 +23,12 @@ decoder_choices = ClassChoices(
 )
 ctc_choices = ClassChoices(
     "ctc",
-    classes=dict(linear="framework.decoders.ctc:LinearCTC", syllable="framework.decoders.syllable_ctc:SyllableCTC"),
+    classes=dict(
+        linear="framework.decoders.ctc:LinearCTC",
+        syllable="framework.decoders.syllable_ctc:SyllableCTC",
+        pitch="framework.decoders.pitch_ctc:PitchCTC",
+    ),
     type_check="framework.decoders.ctc:AbsCTC",
     default="linear",
-    supplied=("vocabulary", "encoder_output_size"),
+    supplied=("vocabulary", "encoder_output_size", "pitch_size"),
 )

@@ -15,9 +15,15 @@ _LEAST_PRIOR = 1e-2
 class AbsCTC(nn.Module, ABC):
     """A CTC output layer, built as ``cls(vocabulary=..., encoder_output_size=..., **ctc_conf)``."""
 
+    reads_pitch = False  # then each frame must end with pitch features, which the pronunciation task supplies
+
     @abstractmethod
     def forward(self, frames: Tensor) -> Tensor:
         """(B, T, D) to (B, T, tokens) logits."""
+
+    def experts(self, frames: Tensor) -> dict[str, Tensor]:
+        """For a layer that combines several opinions: the log-probabilities of each, to be trained by themselves."""
+        return {}
 
 
 class LinearCTC(AbsCTC):

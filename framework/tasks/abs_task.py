@@ -106,6 +106,11 @@ class AbsTask(ABC):
         return {}
 
     @classmethod
+    def extend_corpus(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> "Corpus":
+        """Optional: the training data with clips or labels that are derived from it, kept in ``folder``."""
+        return corpus
+
+    @classmethod
     def initialize_model(cls, args: argparse.Namespace, model: "AbsModel") -> None:
         """Optional: give a new run's model its starting weights, by default those of ``--pretrained``."""
         if name := cls.pretrained_flag(args, "pretrained"):

@@ -35,11 +35,12 @@ class AugmentOptions:
         0.0, probability, "share of the other clips that get random noise", metavar="P"
     )
     noise_db_range: Sequence[float] = option((5.0, 20.0), float, "signal-to-noise ratios", nargs=2, metavar="DB")
+    narrow_band_prob: float = option(0.0, probability, "share of clips that lose their lows and highs", metavar="P")
 
     @property
     def never_repeats(self) -> bool:
         """True if a clip has endless forms, and not only a few speeds."""
-        synthetic = self.gain_drift_db, self.synthetic_rir_prob, self.synthetic_noise_prob
+        synthetic = self.gain_drift_db, self.synthetic_rir_prob, self.synthetic_noise_prob, self.narrow_band_prob
         return any((*self.gain_db_range, self.noise_scp, self.rir_scp, *synthetic))
 
 

@@ -2,12 +2,13 @@
 
 import argparse
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from framework.config.argument_types import boolean, optional
-from framework.config.options import add_options, option_names, read_options
+from framework.config.argument_types import boolean, non_negative_int, optional, probability
+from framework.config.options import add_options, option, option_names, read_options
 from framework.decoders import ctc_choices
 from framework.models import pronunciation_model_choices
 from framework.tasks.abs_task import AbsTask
@@ -26,11 +27,27 @@ if TYPE_CHECKING:
     from framework.pronunciation.assessor import Assessor
 
 
+@dataclass(frozen=True)
+class VariationOptions:
+    aligner: str | None = option(
+        None, str, "the Mandarin model that finds the training syllables; none for no variation", metavar="MODEL"
+    )
+    vary_prob: float = option(
+        0.5, probability, "share of clips that get other tones, order, pace or voice", metavar="P"
+    )
+    cut_words: int = option(2, non_negative_int, "syllables or words to cut out of each clip, as further clips")
+
+
 class PronunciationTask(AbsTask):
     """Train a model that scores how a known text was said, in Mandarin syllables or English phones."""
 
     name = "pronunciation"
-    training_only_flags = (*option_names(AugmentOptions), "keep_tokens", "cache_features")
+    training_only_flags = (
+        *option_names(AugmentOptions),
+        *option_names(VariationOptions),
+        "keep_tokens",
+        "cache_features",
+    )
 
     @classmethod
     def add_task_arguments(cls, parser: argparse.ArgumentParser) -> None:
@@ -52,10 +69,16 @@ class PronunciationTask(AbsTask):
         group.add_argument("--token_list", type=optional(str), metavar="FILE", help="by default, every unit there is")
         add_keep_tokens_argument(group)
         add_options(parser, AugmentOptions, "augmentation")
+        add_options(parser, VariationOptions, "variation of Mandarin speech")
 
     @classmethod
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
-        return supervised_defaults(args) | {"ctc": "syllable" if args.token_type == "pinyin" else "linear"}
+        if args.token_type != "pinyin":
+            return supervised_defaults(args) | {"ctc": "linear"}
+        return supervised_defaults(args) | {
+            "ctc": "pitch",
+            "aligner": None if args.cache_features else "mandarin-tutor",
+        }
 
     @classmethod
     def pretrained_defaults(cls, args: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
@@ -75,25 +98,47 @@ class PronunciationTask(AbsTask):
     def prepare(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> dict[str, Any]:
         if not args.use_preprocessor:
             raise UserError("the pronunciation task needs its preprocessor, which reads the text as units")
-        is_augmented = args.speed_perturb or read_options(AugmentOptions, args).never_repeats
+        is_augmented = args.speed_perturb or args.aligner or read_options(AugmentOptions, args).never_repeats
         if args.cache_features and (args.frontend != "pretrained" or is_augmented):
             raise UserError("--cache_features needs --frontend pretrained, and no augmentation of the audio")
         if args.token_type not in (token_types := pronunciation_model_choices.get_class(args.model).token_types):
             raise UserError(f"--model {args.model} needs --token_type {' or '.join(token_types)}")
+        if args.aligner and args.token_type != "pinyin":
+            raise UserError("--aligner is for Mandarin, with --token_type pinyin")
         if args.token_list is not None:
             return {}
         write_file(folder / "tokens.txt", continue_units(args, corpus).to_text())
         return {"token_list": str(folder / "tokens.txt")}
 
     @classmethod
+    def extend_corpus(cls, args: argparse.Namespace, corpus: "Corpus", folder: Path) -> "Corpus":
+        from framework.inference.options import InferenceOptions
+        from framework.interop.sources import open_model
+        from framework.pronunciation.aligned_corpus import align_corpus
+
+        def open_aligner() -> "Assessor":
+            stored = open_model(args.aligner)
+            if base_task_of(stored.config) != PronunciationTask.name or stored.config["token_type"] != "pinyin":
+                raise UserError(f"--aligner {args.aligner} is no Mandarin pronunciation model, such as mandarin-tutor")
+            return PronunciationTask.load_predictor(stored, args.aligner, InferenceOptions(args.device))
+
+        return align_corpus(corpus, open_aligner, args.cut_words, folder / "aligned.clips") if args.aligner else corpus
+
+    @classmethod
     def build_preprocess_fn(cls, args: argparse.Namespace, train: bool) -> "PreprocessFn":
         from framework.data.pronunciation import PronunciationPreprocessor
+        from framework.pronunciation.variation import vary
 
         options: dict[str, Any] = asdict(read_options(AugmentOptions, args)) | {
             "sample_rate": args.sample_rate,
             "cleaner": None,
         }
-        return PronunciationPreprocessor(train, args.token_type, args.token_list, reference_name="reference", **options)
+        preprocess = PronunciationPreprocessor(
+            train, args.token_type, args.token_list, reference_name="reference", **options
+        )
+        if train:
+            preprocess.variation = partial(vary, rate=args.sample_rate, probability=args.vary_prob)
+        return preprocess
 
     @classmethod
     def build_collate_fn(cls, args: argparse.Namespace, train: bool) -> "CollateFn":
@@ -104,6 +149,7 @@ class PronunciationTask(AbsTask):
     @classmethod
     def build_model(cls, args: argparse.Namespace) -> "PronunciationModel":
         from framework.layers.output_cache import OutputCache
+        from framework.models.pronunciation.pitched import PitchedAcousticModel
         from framework.text.codec import TextCodec
 
         codec = TextCodec(args.token_list, args.token_type, cleaner=None)
@@ -111,7 +157,11 @@ class PronunciationTask(AbsTask):
         if args.cache_features:
             frontend: Any = acoustic.frontend
             frontend.output_cache = OutputCache(Path(args.output_dir) / "cache/features", is_lasting=True)
-        ctc = ctc_choices.build(args, vocabulary=codec.vocabulary, encoder_output_size=acoustic.output_size())
+        given: dict[str, Any] = {"vocabulary": codec.vocabulary}
+        if ctc_choices.get_class(args.ctc).reads_pitch:
+            acoustic = PitchedAcousticModel(acoustic)
+            given["pitch_size"] = acoustic.pitch_size
+        ctc = ctc_choices.build(args, encoder_output_size=acoustic.output_size(), **given)
         return pronunciation_model_choices.build(args, acoustic=acoustic, codec=codec, ctc=ctc)
 
     @classmethod

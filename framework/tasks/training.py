@@ -88,9 +88,12 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
 
         is_new = world.on_main(lock_and_look)
         corpora = _open_experiment(task, args, config, experiment, world, is_new)
-        dropped = {flag: _dropped_clips(flag, corpus, experiment, world) for flag, corpus in corpora.items()}
         vars(args).update(world.on_main(lambda: task.prepare(args, corpora["train_data"], experiment.cache_folder)))
-        train_split, valid_split = (_split(task, args, flag, corpora[flag], dropped[flag], world) for flag in _SPLITS)
+        extended = world.on_main(lambda: task.extend_corpus(args, corpora["train_data"], experiment.cache_folder))
+        train_split, valid_split = (
+            _split(task, args, flag, corpus, _dropped_clips(flag, corpus, experiment, world), world)
+            for flag, corpus in (corpora | {"train_data": extended}).items()
+        )
 
         def starting_model() -> AbsModel:
             model = _build_model(task, args, world.device)
@@ -115,7 +118,7 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
             logger.info("Resuming after step %d.", progress.step)
         experiment.checkpoints.frozen.watch(engine, progress.step)
 
-        if not read_options(AugmentOptions, args).never_repeats:
+        if not read_options(AugmentOptions, args).never_repeats and extended == corpora["train_data"]:
             held.enter_context(caching_outputs(model, private_folder(experiment.cache_folder, "outputs"), world.size))
 
         steps = total_steps(options, train_split)

@@ -28,7 +28,7 @@ def continue_heads(stored: StoredModel, model: AbsASRModel) -> tuple[Weights, in
             # A rater's layers and the calibration go with their units.
             if not name.startswith((*_OUTPUT_PARTS, "positions.", "predictor.", "timestamps.")):
                 continue
-            if name.startswith("ctc.") and isinstance(model.ctc, SyllableCTC):
+            if name.startswith("ctc.parts.") and isinstance(model.ctc, SyllableCTC):
                 tensor = _by_syllable_part(tensor, own, old, model.ctc, rows)
             elif _has_token_rows(model, name) and (len(tensor), len(own)) == (len(old), len(new)):
                 edge = {new.edge_id: old.edge_id} if name.startswith("decoder.") else {}

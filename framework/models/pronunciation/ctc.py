@@ -5,10 +5,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from framework.decoders.ctc import AbsCTC
+from framework.decoders.ctc import AbsCTC, ctc_losses
 from framework.metrics.error_rate import add_up, count_errors
 from framework.metrics.mandarin import paired_syllables
-from framework.models.abs_model import Stats
+from framework.models.abs_model import LossResult, Stats
 from framework.models.acoustic import AcousticModel
 from framework.models.asr.ctc_attention import ASRModel
 from framework.text.codec import TextCodec
@@ -39,6 +39,27 @@ class PronunciationModel(ASRModel):
         unfitted = torch.tensor([0.7, 1.0, -3.0]).repeat(len(METHODS), len(self.phonology.aspects) + 1, 1)
         self.register_buffer("calibration", unfitted)
         self.register_buffer("mismatch_below", torch.tensor(0.3))
+
+    def forward(
+        self,
+        speech: Tensor,
+        speech_lengths: Tensor,
+        text: Tensor,
+        text_lengths: Tensor,
+        reference: list[str] | None = None,
+    ) -> LossResult:
+        """In training, each of the CTC layer's experts has a loss of its own, so that none can lean on another."""
+        frames, lengths = self.acoustic(speech, speech_lengths)
+        experts = self.ctc.experts(frames) if self.training else {}
+        (_, log_probs), *others = experts.items() or [("", self.ctc(frames).float().log_softmax(dim=-1))]
+        loss, stats, weight = self.losses(frames, log_probs, lengths, text, text_lengths, reference)
+        for name, log_probs in others:
+            losses = ctc_losses(log_probs, lengths, text, text_lengths, self.blank_id)
+            if self.loss_reduction == "mean":
+                losses = losses / text_lengths.clamp(min=1)
+            stats[f"loss_{name}"] = losses.sum() / weight.clamp(min=1)
+            loss = loss + stats[f"loss_{name}"]
+        return loss, stats, weight
 
     @property
     def error_rate_name(self) -> str:

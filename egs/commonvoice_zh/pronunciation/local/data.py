@@ -1,4 +1,4 @@
-"""Make the Mandarin tutor's data directories, and synthetic noise that teaches it what is not speech."""
+"""Make the Mandarin tutor's data directories, and the noise that teaches it what is not speech."""
 
 import argparse
 import logging
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
+from framework.data.audio import is_silent, load_audio
 from framework.data.audio_files import list_audio_files
 from framework.data.prepare import gather, write_data_dirs
 from framework.data.splits import split_off
@@ -20,6 +21,7 @@ logger = logging.getLogger("framework.recipe")
 
 RATE = 16000
 NOISE_CLIPS = 150
+ALONE_SECONDS = 2  # of a recorded noise that is trained on by itself
 
 
 def readable(clips: list[Utterance]) -> list[Utterance]:
@@ -63,12 +65,18 @@ def synthetic_noise(random: np.random.Generator) -> np.ndarray:
     return noise / np.abs(noise).max() * 10 ** random.uniform(-2, -0.3)
 
 
-def write_noise(folder: Path) -> list[Utterance]:
+def write_noise(folder: Path, recorded: Path | None) -> list[Utterance]:
+    """Synthetic and recorded noises to mix in, as WAV files, which are quick to read. Returns some to train on alone."""
     folder.mkdir(parents=True, exist_ok=True)
     random, clips = np.random.default_rng(0), []
     for number in range(NOISE_CLIPS):
         soundfile.write(path := folder.absolute() / f"noise-{number:03d}.wav", synthetic_noise(random), RATE)
         clips.append(Utterance(path.stem, AudioRef(str(path)), ""))
+    for number, source in enumerate(list_audio_files(recorded) if recorded else []):
+        noise = load_audio(source, RATE)
+        soundfile.write(path := folder.absolute() / f"recorded-{number:05d}.wav", noise, RATE)
+        if number % 2 == 0 and not is_silent(noise[: ALONE_SECONDS * RATE]):
+            clips.append(Utterance(path.stem, AudioRef(str(path), 0, min(len(noise) / RATE, ALONE_SECONDS)), ""))
     return clips
 
 
@@ -77,11 +85,14 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--audio_cmn", type=Path)
+    parser.add_argument("--noise", type=Path)
     args = parser.parse_args()
 
     names = {"train": "train", "valid": "dev", "test": "test"}
     sets = {ours: readable(gather([args.corpus / f"{theirs}.tsv"])[0]) for ours, theirs in names.items()}
-    sets["train"] += write_noise(args.data / "noise")
+    if (more := args.corpus / "train_more.tsv").exists():
+        sets["train"] += readable(gather([more])[0])
+    sets["train"] += write_noise(args.data / "noise", args.noise)
     if args.audio_cmn:
         kept, sets["test_words"] = split_off(readable(read_audio_cmn(args.audio_cmn)), 0.05)
         sets["train"] += kept

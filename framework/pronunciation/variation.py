@@ -1,0 +1,118 @@
+"""Saying a training clip anew, as a learner might: other tones, order, pace and voice, with labels to match.
+
+A model that hears only native sentences learns to tell a syllable from its neighbours, and so hears what was meant.
+Randomness comes from NumPy's global stream, which the loader seeds for each clip.
+"""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+
+from framework.data.augment import change_speed
+from framework.pronunciation.retoning import SHAPES, Voice, random_contour, random_step
+from framework.pronunciation.segmentation import Syllable, moved, pieces
+
+_SHUFFLED_SHARE, _RETONED_SHARE, _PACED_SHARE, _REVOICED_SHARE = 0.6, 0.6, 0.5, 0.5
+_STRETCH_RANGE, _CUT_STRETCH_RANGE = (0.8, 1.9), (1.0, 2.4)
+_USUAL_SECONDS = 0.3  # of a syllable said alone, below which a cut word is always made longer
+_VOICE_RANGE = -9, 9  # the middle of a voice's range, in semitones: 95 to 270 Hz
+_MOST_SHIFT = 11
+_FORMANT_SHARE = 0.25  # a voice that is an octave higher has formants about three semitones higher
+_FADE_SECONDS, _LAST_FADE_SECONDS = 0.005, 0.06
+_PAUSE_SECONDS, _MARGIN_SECONDS = 0.25, 0.25
+_TIGHT_SHARE = 0.25  # recordings of single words are often trimmed to the sound, or into it
+
+
+@dataclass
+class Alignment:
+    """What a training clip needs to be varied."""
+
+    syllables: list[Syllable]
+    seconds: float  # the length that its batch is planned for
+    is_cut: bool = False  # out of a longer clip
+
+    def to_json(self) -> str:
+        return json.dumps([self.syllables, self.seconds, self.is_cut])
+
+    @classmethod
+    def from_json(cls, text: str) -> "Alignment":
+        syllables, seconds, is_cut = json.loads(text)
+        return cls([Syllable(*fields) for fields in syllables], seconds, is_cut)
+
+
+def vary(speech: np.ndarray, alignment: str, rate: int, probability: float) -> tuple[np.ndarray, list[str]] | None:
+    """New speech of about the planned length, with its tokens. None where the clip is to stay as it is."""
+    clip = Alignment.from_json(alignment)
+    if not clip.is_cut and np.random.random() >= probability:
+        return None
+    stretch = _random_stretch(clip)
+    speech, syllables = _rejoined(speech, rate, clip.syllables, clip.seconds / stretch)
+    stretch = min(stretch, max(clip.seconds * rate / len(speech), 1))
+
+    voice = Voice(speech, rate)
+    middle = voice.middle([syllable[:3] for syllable in syllables])
+    # Without its neighbours, the pitch of a syllable from a sentence hardly shows its tone.
+    needs_tone = clip.is_cut and len(syllables) == 1
+    share = 1 if needs_tone else np.random.uniform(0.1, 1.2) * (np.random.random() < _RETONED_SHARE)
+    tokens = _retone(voice, syllables, middle, share)
+    shift = 0.0
+    if np.random.random() < _REVOICED_SHARE:
+        shift = float(np.clip(np.random.uniform(*_VOICE_RANGE) - middle, -_MOST_SHIFT, _MOST_SHIFT))
+    if share or shift or stretch != 1:
+        speed = 2 ** (_FORMANT_SHARE * shift / 12)
+        speech = voice.render((1 - _FORMANT_SHARE) * shift, stretch * speed, np.random.uniform(0, 1))
+        speech = change_speed(speech, speed)
+    return _with_margins(speech, rate, clip.seconds), tokens
+
+
+def _random_stretch(clip: Alignment) -> float:
+    mean_seconds = np.mean([syllable.end - syllable.start for syllable in clip.syllables])
+    if clip.is_cut and mean_seconds < _USUAL_SECONDS:
+        return np.random.uniform(*_CUT_STRETCH_RANGE)
+    return float(np.exp(np.random.uniform(*np.log(_STRETCH_RANGE)))) if np.random.random() < _PACED_SHARE else 1.0
+
+
+def _rejoined(
+    speech: np.ndarray, rate: int, syllables: list[Syllable], seconds: float
+) -> tuple[np.ndarray, list[Syllable]]:
+    """As many of the clip's pieces as fit, often in another order and with pauses."""
+    runs = pieces(syllables)
+    if np.random.random() < _SHUFFLED_SHARE:
+        runs = [runs[index] for index in np.random.permutation(len(runs))]
+    pause_share = np.random.random() ** 2
+    parts, placed, length = [], [], 0
+    for run in runs:
+        part = speech[round(run[0].start * rate) : round(run[-1].end * rate)]
+        pause = int(np.random.uniform(0, _PAUSE_SECONDS) * rate) if parts and np.random.random() < pause_share else 0
+        if parts and length + pause + len(part) > seconds * rate:
+            break
+        parts += [np.zeros(pause, np.float32), _faded(part, _FADE_SECONDS * rate, _FADE_SECONDS * rate)]
+        placed += moved(run, (length + pause) / rate - run[0].start)
+        length += pause + len(part)
+    return np.concatenate(parts), placed
+
+
+def _retone(voice: Voice, syllables: list[Syllable], middle: float, share: float) -> list[str]:
+    """Give that share of the syllables a random tone, which may be their own. So the treatment gives nothing away."""
+    step, tokens = random_step(), []
+    for token, start, end, *_ in syllables:
+        if np.random.random() < share and voice.can_retone(start, end):
+            token = token[:-1] + np.random.choice(list(SHAPES))
+            voice.retone(start, end, middle + random_contour(token[-1], step))
+        tokens.append(token)
+    return tokens
+
+
+def _with_margins(speech: np.ndarray, rate: int, seconds: float) -> np.ndarray:
+    if np.random.random() < _TIGHT_SHARE:
+        return speech[: len(speech) - int(np.random.uniform(0, min(_LAST_FADE_SECONDS * rate, len(speech) / 8)))]
+    spare = np.clip(seconds * rate - len(speech), 0, 2 * _MARGIN_SECONDS * rate)
+    before = int(np.random.uniform(0, spare))
+    return np.pad(_faded(speech, 1, np.random.uniform(0, _LAST_FADE_SECONDS) * rate + 1), (before, int(spare) - before))
+
+
+def _faded(speech: np.ndarray, rise: float, fall: float) -> np.ndarray:
+    """With linear ramps of so many samples."""
+    steps = np.arange(1, len(speech) + 1, dtype=np.float32)
+    return speech * np.minimum(np.minimum(steps / np.float32(rise), steps[::-1] / np.float32(fall)), 1)
