@@ -73,7 +73,8 @@ def pronunciation_table(args: argparse.Namespace) -> list[str]:
         cells |= {
             f"correlation: {key}": f"{r:.3f}" for key, r in metrics.get("correlations", {}).items() if r is not None
         }
-        shares = {key: value for key, value in metrics.items() if isinstance(value, float)}
+        shares = {f"in the audio: {question}": share for question, share in metrics.get("audio_errors", {}).items()}
+        shares |= {key: value for key, value in metrics.items() if isinstance(value, float)}
         shares |= {f"confused within {group}": row["rate"] for group, row in metrics.get("groups", {}).items()}
         for method, outcomes in metrics.get("methods", {}).items():
             shares |= {f"{method}: {question}": share for question, share in outcomes.items()}

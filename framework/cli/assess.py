@@ -19,7 +19,7 @@ from framework.config.argument_types import output_folder
 from framework.config.parser import ArgumentParser
 from framework.data.audio_files import is_audio_name
 from framework.data.inputs import list_inputs
-from framework.data.kaldi import is_data_dir, read_data_dir, read_values
+from framework.data.kaldi import is_data_dir, read_data_dir
 from framework.data.utterance import Utterance, add_unique, choose_track
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
@@ -60,11 +60,9 @@ def run(argv: Sequence[str]) -> int:
 
     from framework.api.loading import load
     from framework.cli.jobs import open_job
-    from framework.data.ratings import RATINGS_FILE
-    from framework.pronunciation.agreement import Agreement
     from framework.pronunciation.class_report import playable
     from framework.pronunciation.display import format_assessment
-    from framework.pronunciation.measurement import Measurement
+    from framework.pronunciation.model_report import ModelReport
 
     clips = choose_track(_list_clips(args.inputs, args.text, args.allow_pipes), args.audio_track)
     assessor = load(args.model, args.device)
@@ -79,10 +77,7 @@ def run(argv: Sequence[str]) -> int:
             read(args.text)
         except ClipError as error:
             raise UserError(f"--text: {error}") from None
-    ratings: dict[str, str] = {}
-    for path in filter(Path.is_file, (folder / RATINGS_FILE for folder in args.inputs if args.report_dir)):
-        ratings |= read_values(path)
-    agreement, measurement = Agreement(assessor), Measurement(assessor)
+    model_report = ModelReport(assessor, args.inputs) if args.report_dir else None
 
     failures = 0
     assemble = functools.partial(_assemble, args, [clip.id for clip in clips], assessor.model.phonology.language)
@@ -104,10 +99,8 @@ def run(argv: Sequence[str]) -> int:
                 words, recording = read(text), assessor.listen(clip.audio)
                 result = assessor.report(clip.id, text, words, recording, args.method)
                 audio = {"audio": playable(clip.audio)} if args.format == "html" else {}
-                if ratings:
-                    agreement.add(words, recording, result, ratings.get(clip.id, ""))
-                elif args.report_dir:
-                    measurement.add(words, recording, result)
+                if model_report:
+                    model_report.add(words, recording, result)
             except ClipError as error:
                 logger.error("%s: %s", clip.id, error)
                 failures += 1
@@ -118,8 +111,8 @@ def run(argv: Sequence[str]) -> int:
             else:
                 shown = json.dumps(result | audio, ensure_ascii=False)
             job.deliver(clip, shown + "\n", colour)
-        if args.report_dir and failures < len(own):
-            (agreement if ratings else measurement).write(report.new_staging_folder())
+        if model_report and failures < len(own):
+            model_report.write(report.new_staging_folder())
             report.publish()
         return job.finish(failures)
 

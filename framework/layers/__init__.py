@@ -2,6 +2,8 @@
 
 from framework.config.class_choices import ClassChoices
 
+PITCH_RATE = 4000  # pitch is tracked at this sample rate, which must divide the model's
+
 specaug_choices = ClassChoices(
     "specaug",
     classes=dict(specaug="framework.layers.specaug:SpecAug"),

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from framework.layers import PITCH_RATE
 from framework.layers.padding import valid_mask, zero_padding
 
 FRAMES_A_SECOND = 100
 REFERENCE_HZ = 160  # pitch is in semitones above this
-TRACKING_RATE = 4000  # the harmonics below 2 kHz are enough
 FEATURES = 7
 POINTS_A_FRAME = 4  # at which an encoder's frame takes those features
 
@@ -47,13 +47,11 @@ class PitchTracker(nn.Module):
 
     def __init__(self, sample_rate: int) -> None:
         super().__init__()
-        if sample_rate % TRACKING_RATE:
-            raise ValueError(f"tracking pitch needs a sample rate that is a multiple of {TRACKING_RATE}")
-        self.decimation = sample_rate // TRACKING_RATE
+        self.decimation = sample_rate // PITCH_RATE
         self.hop_length = sample_rate // FRAMES_A_SECOND
         taps = torch.arange(-6 * self.decimation, 6 * self.decimation + 1)
         candidates = torch.arange(_LOWEST, _HIGHEST, _STEP)
-        hertz = torch.linspace(0, TRACKING_RATE / 2, _FFT // 2 + 1)
+        hertz = torch.linspace(0, PITCH_RATE / 2, _FFT // 2 + 1)
         emphasis = (hertz / 60).clamp(max=1) / (1 + hertz / 400).sqrt()
         buffers = dict(
             low_pass=torch.sinc(0.9 * taps / self.decimation) * torch.hann_window(len(taps), periodic=False),
@@ -104,7 +102,7 @@ class PitchTracker(nn.Module):
         margin = _FFT // 2 * self.decimation + len(self.low_pass) // 2
         padded = nn.functional.pad(speech, (margin, margin))
         slow = nn.functional.conv1d(padded[:, None], self.low_pass[None, None], stride=self.decimation)[:, 0]
-        hop = TRACKING_RATE // FRAMES_A_SECOND
+        hop = PITCH_RATE // FRAMES_A_SECOND
         spectrum = torch.stft(slow, _FFT, hop, _WINDOW, window=self.window, center=False, return_complex=True).mT
         return spectrum.real.square() + spectrum.imag.square()
 

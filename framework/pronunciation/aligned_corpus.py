@@ -65,7 +65,7 @@ def _align(clip: Utterance, voice: Voice, aligner: Assessor) -> Alignment | None
     is_sure = np.mean([syllable.probability for syllable in syllables]) >= _LEAST_MEAN_PROBABILITY
     if not is_sure or any(syllable.end <= syllable.start for syllable in syllables):
         return None
-    return Alignment(syllables, len(recording.audio.samples) / voice.rate)
+    return Alignment(syllables, len(voice.speech) / voice.rate, len(recording.audio.samples) / voice.rate)
 
 
 def _cut_words(
@@ -90,7 +90,7 @@ def _cut_words(
         planned = (end - start) * random.uniform(*_WORD_STRETCH_RANGE) + random.uniform(0, _WORD_MARGIN_SECONDS)
         audio = replace(clip.audio, start=clip.audio.start + start, end=clip.audio.start + end)
         cut = replace(clip, id=f"{clip.id}/word{index}", audio=audio, text=" ".join(each.token for each in word))
-        alignment = Alignment(moved(word, -start), round(planned, 3), is_cut=len(word) < len(syllables))
+        alignment = Alignment(moved(word, -start), end - start, planned, is_cut=len(word) < len(syllables))
         yield _with(cut, alignment), end - start, planned
 
 

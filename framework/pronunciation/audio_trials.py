@@ -14,7 +14,7 @@ from framework.text.phonology import Unit
 
 
 def retone_one(units: Sequence[Unit], recording: Recording, stride: int) -> Iterator[tuple[np.ndarray, int, bool]]:
-    """The speech with a syllable given its own tone, as a control, and then a wrong one. Nothing if none can be changed.
+    """The speech with a syllable given its own tone, as a control, and then a wrong one. Nothing if none is voiced.
 
     Each comes with the syllable's position, and whether the tone is right.
     """

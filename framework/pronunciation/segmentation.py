@@ -32,10 +32,10 @@ def segment(tokens: Sequence[str], recording: Recording, stride: int) -> list[Sy
     """Place the tokens in the original audio. ``stride`` is the samples of the model's frame."""
     evidence, inventory = recording.evidence, recording.evidence.inventory
     spikes = forced_align([evidence.log_probs], [inventory.id_of(token) for token in tokens], inventory.blank)
-    return _around(spikes, tokens, recording.audio, stride)
+    return around_spikes(spikes, tokens, recording.audio, stride)
 
 
-def _around(spikes: Sequence[TokenSpan], tokens: Sequence[str], audio: Squeezed, stride: int) -> list[Syllable]:
+def around_spikes(spikes: Sequence[TokenSpan], tokens: Sequence[str], audio: Squeezed, stride: int) -> list[Syllable]:
     """A CTC spike lies near the start of its vowel, and a syllable ends where its voice fades."""
     levels = frame_levels(soxr.resample(audio.samples, audio.rate, _LOW_BAND_RATE), _LOW_BAND_RATE)
     scale = stride / audio.rate * _LEVELS_A_SECOND

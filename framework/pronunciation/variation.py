@@ -29,21 +29,25 @@ class Alignment:
     """What a training clip needs to be varied."""
 
     syllables: list[Syllable]
+    duration: float  # of the clip that they lie in
     seconds: float  # the length that its batch is planned for
     is_cut: bool = False  # out of a longer clip
 
     def to_json(self) -> str:
-        return json.dumps([self.syllables, self.seconds, self.is_cut])
+        return json.dumps([self.syllables, self.duration, self.seconds, self.is_cut])
 
     @classmethod
-    def from_json(cls, text: str) -> "Alignment":
-        syllables, seconds, is_cut = json.loads(text)
-        return cls([Syllable(*fields) for fields in syllables], seconds, is_cut)
+    def from_json(cls, text: str, duration: float) -> "Alignment":
+        """For the clip at a speed that gives it this duration."""
+        rows, aligned_duration, seconds, is_cut = json.loads(text)
+        scale = duration / aligned_duration
+        syllables = [Syllable(token, start * scale, end * scale, *rest) for token, start, end, *rest in rows]
+        return cls(syllables, duration, seconds * scale, is_cut)
 
 
 def vary(speech: np.ndarray, alignment: str, rate: int, probability: float) -> tuple[np.ndarray, list[str]] | None:
     """New speech of about the planned length, with its tokens. None where the clip is to stay as it is."""
-    clip = Alignment.from_json(alignment)
+    clip = Alignment.from_json(alignment, len(speech) / rate)
     if not clip.is_cut and np.random.random() >= probability:
         return None
     stretch = _random_stretch(clip)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from framework.config.argument_types import boolean, non_negative_int, optional, probability
 from framework.config.options import add_options, option, option_names, read_options
 from framework.decoders import ctc_choices
+from framework.layers import PITCH_RATE
 from framework.models import pronunciation_model_choices
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
@@ -75,10 +76,10 @@ class PronunciationTask(AbsTask):
     def adjust_defaults(cls, args: argparse.Namespace) -> dict[str, Any]:
         if args.token_type != "pinyin":
             return supervised_defaults(args) | {"ctc": "linear"}
-        return supervised_defaults(args) | {
-            "ctc": "pitch",
-            "aligner": None if args.cache_features else "mandarin-tutor",
-        }
+        if args.sample_rate % PITCH_RATE:
+            return supervised_defaults(args) | {"ctc": "syllable"}
+        aligner = None if args.cache_features else "mandarin-tutor"
+        return supervised_defaults(args) | {"ctc": "pitch", "aligner": aligner}
 
     @classmethod
     def pretrained_defaults(cls, args: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
@@ -105,6 +106,8 @@ class PronunciationTask(AbsTask):
             raise UserError(f"--model {args.model} needs --token_type {' or '.join(token_types)}")
         if args.aligner and args.token_type != "pinyin":
             raise UserError("--aligner is for Mandarin, with --token_type pinyin")
+        if args.sample_rate % PITCH_RATE and (args.aligner or ctc_choices.get_class(args.ctc).reads_pitch):
+            raise UserError(f"--aligner and --ctc pitch need a --sample_rate that is a multiple of {PITCH_RATE}")
         if args.token_list is not None:
             return {}
         write_file(folder / "tokens.txt", continue_units(args, corpus).to_text())
@@ -122,7 +125,11 @@ class PronunciationTask(AbsTask):
                 raise UserError(f"--aligner {args.aligner} is no Mandarin pronunciation model, such as mandarin-tutor")
             return PronunciationTask.load_predictor(stored, args.aligner, InferenceOptions(args.device))
 
-        return align_corpus(corpus, open_aligner, args.cut_words, folder / "aligned.clips") if args.aligner else corpus
+        return (
+            align_corpus(corpus, open_aligner, args.cut_words, folder / "aligned_data.clips")
+            if args.aligner
+            else corpus
+        )
 
     @classmethod
     def build_preprocess_fn(cls, args: argparse.Namespace, train: bool) -> "PreprocessFn":

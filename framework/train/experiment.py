@@ -21,7 +21,7 @@ from framework.utils.outputs import Outputs
 # What a run adds to or makes anew, whatever it then holds.
 _WORKING_FILES = (
     *(LOG_FILE, WANDB_ID_FILE, "dropped_train.txt", "dropped_valid.txt", "checkpoints/data.json"),
-    *(f"cache/{name}_data.{kind}" for name in ("train", "valid") for kind in ("clips", "index", "json")),
+    *(f"cache/{name}_data.{kind}" for name in ("train", "valid", "aligned") for kind in ("clips", "index", "json")),
     *("cache/durations.sqlite", "cache/tokens.txt", "cache/bpe.model", "cache/tokenizer.json"),
 )
 _MODEL_FILES = (CONFIG_FILE, WEIGHTS_FILE, *STORED_FILES.values())

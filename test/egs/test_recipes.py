@@ -199,7 +199,8 @@ def test_aishell_and_primewords(tmp_path):
 
 
 def test_commonvoice_and_audio_cmn(tmp_path):
-    for name, sentences in {"train": ["你好", "我用iPhone"], "dev": ["不要"], "test": ["一块"]}.items():
+    sets = {"train": ["你好", "我用iPhone"], "train_more": ["再见"], "dev": ["不要"], "test": ["一块"]}
+    for name, sentences in sets.items():
         for number in range(len(sentences)):
             write_wav(tmp_path / f"zh/clips/{name}{number}.mp3", distinct_speech())
         rows = "".join(f"x\t{name}{number}.mp3\t{text}\n" for number, text in enumerate(sentences))
@@ -208,9 +209,11 @@ def test_commonvoice_and_audio_cmn(tmp_path):
         write_wav(tmp_path / f"cmn/{name}.mp3", distinct_speech("abc"))
     (tmp_path / "tiny.yaml").touch()
     flags = ["--corpus", tmp_path / "zh", "--audio_cmn", tmp_path / "cmn", "--config", tmp_path / "tiny.yaml"]
+    flags += ["--first_config", tmp_path / "tiny.yaml", "--noise", tmp_path / "cmn/hsk"]
     outcome = recipe("commonvoice_zh/pronunciation", tmp_path / "w", *flags, "--", *TINY, "--max_steps", 2).check()
+    assert f"Starting from {tmp_path}/w/exp/first_pass" in outcome.err
     texts = {clip.text for name in ("train", "test_words") for clip in read_data_dir(tmp_path / "w/data" / name)}
-    assert texts == {"你好", "lv4", "ma1", "女儿", ""} and "| | valid | test | test_words |" in outcome.out
+    assert texts == {"你好", "再见", "lv4", "ma1", "女儿", ""} and "| | valid | test | test_words |" in outcome.out
 
 
 def test_commonvoice_in_the_language_of_its_folder_before_and_after(tmp_path):

@@ -136,8 +136,11 @@ def test_a_pronunciation_model_continues_with_its_units(tones, tmp_path):
 
     continue_from(first, more, tmp_path / "wider", task="pronunciation")
     assert tokens_of(tmp_path / "wider") == [*tokens_of(first), "ba4"]
-    frames = torch.randn(1, 3, 32)
-    torch.testing.assert_close(load(tmp_path / "wider").model.ctc(frames)[..., :4], load(first).model.ctc(frames))
+    old, new = (load(folder).model for folder in (first, tmp_path / "wider"))
+    frames = torch.randn(1, 3, old.acoustic.output_size())
+    old_scores, new_scores = (model.ctc.experts(frames)["encoder"][..., :4].log_softmax(-1) for model in (old, new))
+    torch.testing.assert_close(new_scores, old_scores)
+    assert_same_weights(new.ctc.tone_network.state_dict(), old.ctc.tone_network.state_dict())
 
     english = with_text(tones, tmp_path / "words", "a")
     log = continue_from(first, english, tmp_path / "english", "--token_type", "arpabet", task="pronunciation").err

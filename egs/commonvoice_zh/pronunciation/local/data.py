@@ -66,7 +66,7 @@ def synthetic_noise(random: np.random.Generator) -> np.ndarray:
 
 
 def write_noise(folder: Path, recorded: Path | None) -> list[Utterance]:
-    """Synthetic and recorded noises to mix in, as WAV files, which are quick to read. Returns some to train on alone."""
+    """Synthetic and recorded noises to mix in, as WAV, which is quick to read. Returns some to train on alone."""
     folder.mkdir(parents=True, exist_ok=True)
     random, clips = np.random.default_rng(0), []
     for number in range(NOISE_CLIPS):
