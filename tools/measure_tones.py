@@ -1,10 +1,9 @@
 """Measure a Mandarin model on wrong tones that training's own vocoder did not make, and on single syllables.
 
   measure_tones.py praat DATA_DIR    sentences with one syllable given another tone's pitch; needs praat-parselmouth
-  measure_tones.py world DATA_DIR    the same with the WORLD vocoder; needs pyworld too
   measure_tones.py gcin OGG_DIR      the syllables of Debian's gcin-voice, in /usr/share/gcin-voice/ogg
 
-Neither Praat, which is under the GPL, nor WORLD is used by the package itself.
+Praat is under the GPL, and the package itself does not use it.
 """
 
 import argparse
@@ -46,7 +45,7 @@ class Sentence:
         self.sound = parselmouth.Sound(speech.astype(np.float64), RATE)
         pitch = self.sound.to_pitch(STEP_SECONDS, 60, 500)
         self.times, self.hertz = pitch.xs(), pitch.selected_array["frequency"]
-        self._analysis: Any = None
+        self._manipulation: Any = None
 
     def voiced_in(self, unit: UnitResult) -> np.ndarray:
         return np.flatnonzero((self.times >= unit["start"]) & (self.times < unit["end"]) & (self.hertz > 0))
@@ -59,22 +58,15 @@ class Sentence:
         hertz[frames] = np.exp(low + (high - low) * (levels - 1) / 4)
         return hertz
 
-    def praat(self, hertz: np.ndarray) -> np.ndarray:
+    def resynthesize(self, hertz: np.ndarray) -> np.ndarray:
         from parselmouth.praat import call
 
-        self._analysis = self._analysis or call(self.sound, "To Manipulation", STEP_SECONDS, 60, 500)
+        self._manipulation = self._manipulation or call(self.sound, "To Manipulation", STEP_SECONDS, 60, 500)
         tier = call("Create PitchTier", "pitch", 0, self.sound.duration)
         for time, value in zip(self.times[hertz > 0], hertz[hertz > 0], strict=True):
             call(tier, "Add point", time, value)
-        call([tier, self._analysis], "Replace pitch tier")
-        return call(self._analysis, "Get resynthesis (overlap-add)").values[0].astype(np.float32)
-
-    def world(self, hertz: np.ndarray) -> np.ndarray:
-        import pyworld
-
-        given = self.sound.values[0], np.ascontiguousarray(self.hertz), self.times, RATE
-        self._analysis = self._analysis or (pyworld.cheaptrick(*given), pyworld.d4c(*given))
-        return pyworld.synthesize(hertz, *self._analysis, RATE, 1000 * STEP_SECONDS).astype(np.float32)
+        call([tier, self._manipulation], "Replace pitch tier")
+        return call(self._manipulation, "Get resynthesis (overlap-add)").values[0].astype(np.float32)
 
 
 def units_of(result: Assessment) -> list[UnitResult]:
@@ -82,7 +74,7 @@ def units_of(result: Assessment) -> list[UnitResult]:
 
 
 def retoned(
-    assessor: Assessor, folder: Path, vocoder: str, trials: int
+    assessor: Assessor, folder: Path, trials: int
 ) -> Iterator[tuple[np.ndarray, str, int, str, bool]]:
     """The changed speech, its text, the syllable's position and new tone, and whether that is the right one."""
     for clip in progress(read_data_dir(folder), "Changing tones", unit="clip"):
@@ -100,13 +92,13 @@ def retoned(
             own = expected[position].token[-1]
             wrong = sorted(CONTOURS.keys() - {own, *(token[-1] for token in expected[position].also_right)})
             for tone in (own, *choose.sample(wrong, min(len(wrong), 1))):
-                changed = getattr(sentence, vocoder)(sentence.with_tone(found[position], tone))
+                changed = sentence.resynthesize(sentence.with_tone(found[position], tone))
                 yield changed, text, position, tone, tone == own
 
 
-def measure_sentences(assessor: Assessor, folder: Path, vocoder: str, trials: int) -> Outcomes:
+def measure_sentences(assessor: Assessor, folder: Path, trials: int) -> Outcomes:
     outcomes: Outcomes = defaultdict(list)
-    for speech, text, position, tone, is_right in retoned(assessor, folder, vocoder, trials):
+    for speech, text, position, tone, is_right in retoned(assessor, folder, trials):
         units = units_of(assessor.assess((speech, RATE), text))
         if is_right:
             outcomes["own tone: flagged"].append(not units or "tone" in units[position]["errors"])
@@ -144,7 +136,7 @@ def measure_syllables(assessor: Assessor, folder: Path, every: int) -> Outcomes:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("test", choices=("praat", "world", "gcin"))
+    parser.add_argument("test", choices=("praat", "gcin"))
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="mandarin-tutor")
     parser.add_argument("--trials", type=int, default=1, help="syllables to change in each sentence, one at a time")
@@ -154,7 +146,7 @@ def main() -> None:
     if args.test == "gcin":
         outcomes = measure_syllables(assessor, args.folder, args.every)
     else:
-        outcomes = measure_sentences(assessor, args.folder, args.test, args.trials)
+        outcomes = measure_sentences(assessor, args.folder, args.trials)
     figures = {key: f"{sum(own)} of {len(own)}, {np.mean(own):.1%}" for key, own in sorted(outcomes.items())}
     print(json.dumps(figures, indent=1))
 

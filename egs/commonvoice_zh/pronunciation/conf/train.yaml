@@ -13,7 +13,7 @@ noise_apply_prob: 0.22
 noise_db_range: [12, 40]
 
 batch_seconds: 80
-max_steps: 2400
+max_steps: 2250
 precision: fastest
 freeze_param: [encoder.first_conv, encoder.second_conv]  # it saves a sixth of the time
 optim: muon
