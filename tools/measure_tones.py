@@ -73,9 +73,7 @@ def units_of(result: Assessment) -> list[UnitResult]:
     return [unit for word in result["words"] for unit in word["units"]]
 
 
-def retoned(
-    assessor: Assessor, folder: Path, trials: int
-) -> Iterator[tuple[np.ndarray, str, int, str, bool]]:
+def retoned(assessor: Assessor, folder: Path, trials: int) -> Iterator[tuple[np.ndarray, str, int, str, bool]]:
     """The changed speech, its text, the syllable's position and new tone, and whether that is the right one."""
     for clip in progress(read_data_dir(folder), "Changing tones", unit="clip"):
         speech, text, choose = load_audio(clip.audio, RATE), clip.text or "", random.Random(clip.id)
