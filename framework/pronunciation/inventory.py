@@ -35,7 +35,7 @@ class Inventory:
 
     def right_in(self, unit: Unit) -> np.ndarray:
         """(aspects, vocabulary): the tokens that have an accepted initial, those with an accepted final, and so on."""
-        return (self.parts[:, :, None] == self.parts[:, None, self.accepted_ids(unit)]).any(axis=2)
+        return (self.parts == self.parts.T[self.accepted_ids(unit), :, None]).any(axis=0)
 
     def odds(self, unit: Unit, competitors: np.ndarray, method: str) -> np.ndarray:
         """(aspects + 1,) log-odds that each aspect was right if the unit was said, and that it was said at all."""
