@@ -82,6 +82,7 @@ def scoring_tables(assessor: Assessor) -> dict[str, Any]:
         "blank": inventory.blank,
         "parts": [model.phonology.parts(token) if is_unit else None for token, is_unit in units],
         "families": [model.phonology.family(token) if is_unit else None for token, is_unit in units],
+        "rhymes": [model.phonology.rhyme(token) if is_unit else None for token, is_unit in units],
         "weights": inventory.weights.tolist(),
         "errorNames": inventory.error_names,
         "calibration": model.calibration[0].tolist(),

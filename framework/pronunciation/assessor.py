@@ -1,5 +1,6 @@
 """The object that ``framework.load`` returns for a pronunciation model."""
 
+import itertools
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast, overload
@@ -151,7 +152,14 @@ class Assessor(Recognizer):
         units = all_units(words)
         marks = self.mark([word for word in words if word.units], recording, method)
         spans, result["added"] = self._locate(words, marks.verdicts, recording)
-        are_other = other_syllables(units, evidence, self.model.phonology)
+        # It takes strong evidence against each sound, as it does to name an error in one.
+        sounds = set(itertools.compress(self.inventory.error_names, self.inventory.weights))
+        are_other = [
+            is_other and sounds <= set(verdict.errors)
+            for is_other, verdict in zip(
+                other_syllables(units, evidence, self.model.phonology), marks.verdicts, strict=True
+            )
+        ]
         unit_results = map(_unit_result, units, marks.verdicts, spans, are_other)
         word_marks = zip(marks.word_scores, marks.word_ratings, strict=True)
         for word in words:
@@ -159,7 +167,9 @@ class Assessor(Recognizer):
             score, ratings = next(word_marks) if own else (None, {})
             result["words"].append(_word_result(word, own, score, ratings))
         _fill_unknown_times(result["words"], recording.duration)
-        result.update({"status": "ok", "score": round(marks.score, 1), "ratings": marks.ratings})
+        # In a mean of units, an added one counts as 0. A predicted rating is of the whole recording already.
+        share = 1 if marks.ratings else len(units) / (len(units) + len(result["added"]))
+        result.update({"status": "ok", "score": round(share * marks.score, 1), "ratings": marks.ratings})
         return result
 
     def _locate(
@@ -232,7 +242,7 @@ def _unit_result(unit: Unit, verdict: Verdict, span: tuple[float, float], is_oth
         errors=verdict.errors,
         verdict=verdict.label,
         erhua=unit.is_erhua,
-        other_word=is_other and bool(verdict.errors) and verdict.heard is not None,
+        other_word=is_other,
     )
 
 

@@ -37,12 +37,15 @@ def find_added(words: list[TargetWord], evidence: Evidence, phonology: Phonology
 
 
 def is_another_syllable(unit: Unit, heard: int, evidence: Evidence, phonology: Phonology) -> bool:
-    """Whether a heard token shares neither initial nor final with the unit, by more than what learners confuse."""
+    """Whether a heard token has another initial and another rhyme, by more than what learners confuse."""
     inventory = evidence.inventory
     sounds = np.flatnonzero(inventory.weights)
     if len(sounds) < 2 or inventory.right_in(unit)[sounds, heard].any():
         return False
-    return phonology.family(unit.token) != phonology.family(inventory.tokens[heard])
+    token = inventory.tokens[heard]
+    return phonology.rhyme(unit.token) != phonology.rhyme(token) and phonology.family(unit.token) != phonology.family(
+        token
+    )
 
 
 def other_syllables(units: Sequence[Unit], evidence: Evidence, phonology: Phonology) -> list[bool]:

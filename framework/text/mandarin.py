@@ -55,6 +55,11 @@ class Mandarin(Phonology):
         vowel = re.sub("^[iuv](?=[aeo])", "", final.lstrip("-"))[:1].replace("v", "u")
         return next((group[0] for group in _CONFUSED_INITIALS if initial in group), initial), vowel
 
+    def rhyme(self, token: str) -> str:
+        """The final without its glide, where -ng counts as -n. The e of ie and üe is a vowel of its own."""
+        final = split_syllable(token)[1]
+        return "ê" if final in ("ie", "ve") else re.sub("^[iuv](?=[aeo])|^-|g$", "", final)
+
     def read(self, text: str) -> list[TargetWord]:
         items = _with_foreign_words(_without_glosses(_look_up(_cut(text))))
         for phrase in _phrases(items):

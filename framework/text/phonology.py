@@ -54,6 +54,10 @@ class Phonology(Tokenizer):
         """Like ``parts``, but the same for sounds that learners confuse."""
         return self.parts(token)
 
+    def rhyme(self, token: str) -> str:
+        """What units that end alike share."""
+        return token
+
     def guess(self, word: TargetWord) -> TargetWord:
         """An unknown word with a pronunciation that is good enough to score by, though not to train on."""
         return word

@@ -25,6 +25,8 @@ CASES = [
     ("yong4 ai4 pai4", "用iPad", ["✓ 用 yong4", "· iPad not scored: its pronunciation is not known"]),
     ("jin1 tian1", "学校", None),
     ("wo3 qu4 tian1", "我去校", ["✓ 我 wo3", "✓ 去 qu4", "✗ 校 xiao4 heard tian1: another word"]),
+    ("bo3", "我", ["✗ 我 wo3 heard bo3: initial none heard as b, final uo heard as o"]),
+    ("tang2", "年", ["✗ 年 nian2 heard tang2: initial n heard as t, final ian heard as ang"]),
     ("zhang3", "长", ["✓ 长 zhang3"]),
     ("chang2", "长", ["✓ 长 chang2"]),
     ("chang3", "长", ["✗ 长 chang2 heard chang3: tone 2 (rising) heard as 3 (low)"]),
@@ -80,6 +82,14 @@ def test_an_added_syllable_has_its_place_and_time(tutor):
     )
 
 
+def test_an_added_syllable_costs_as_much_as_a_missing_one(tutor):
+    right, added, missing = (
+        hear(tutor, said, text)[2]["score"]
+        for said, text in [("wo3 shi4", "我是"), ("wo3 bu2 shi4", "我是"), ("wo3 shi4", "我不是")]
+    )
+    assert right > 99 and added == pytest.approx(200 / 3, abs=1) and added == pytest.approx(missing, abs=1)
+
+
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
 def test_the_page_finds_the_same(tutor):
     heard = [hear(tutor, said, text) for said, text, _ in CASES]
@@ -90,7 +100,7 @@ def test_the_page_finds_the_same(tutor):
     assert done.returncode == 0, done.stderr
     names = dict(expected="expected", heard="heard", errors="errors", isErhua="erhua", isOtherWord="other_word")
     for shown, (*_, result) in zip(json.loads(done.stdout), heard, strict=True):
-        assert shown["status"] == result["status"]
+        assert (shown["status"], shown["score"]) == (result["status"], pytest.approx(result["score"], abs=0.1))
         units = [{own: word["unit"][name] for name, own in names.items()} for word in shown["words"] if word["unit"]]
         assert units == [
             {own: unit[own] for own in names.values()} for word in result["words"] for unit in word["units"]

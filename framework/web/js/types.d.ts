@@ -64,6 +64,7 @@ export interface ScoringTables {
   blank: number;
   parts: (string[] | null)[];
   families: (string[] | null)[];
+  rhymes: (string | null)[];
   weights: number[];
   errorNames: string[];
   /** For each aspect and for omission: slope, intercept and threshold. */

@@ -51,24 +51,26 @@ export class Assessor {
     const said = verdicts.map(({ heard }) => (heard === null ? null : inventory.idOf(heard)));
     const pitch = trackPitch(samples, tables.rate);
     const areOther = otherSyllables(units, places, evidence);
+    const sounds = tables.errorNames.filter((_, aspect) => tables.weights[aspect]);
     const { spans, unpaired } = unitSpans(evidence, places, said, audio);
     const results = spans.map(({ start, end }, index) => ({
       ...verdicts[index],
       expected: units[index].token,
       isErhua: units[index].isErhua,
-      isOtherWord: areOther[index] && verdicts[index].verdict === "wrong" && said[index] !== null,
+      isOtherWord: areOther[index] && sounds.every((name) => verdicts[index].errors.includes(name)),
       expectedParts: tables.parts[inventory.idOf(units[index].token)] ?? [],
       heardParts: tables.parts[said[index] ?? tables.blank],
       start,
       end,
       pitch: pitch.slice(Math.round(start * LEVELS_A_SECOND), Math.round(end * LEVELS_A_SECOND)),
     }));
+    const added = findAdded(words, places, evidence);
     let next = 0;
     return {
       status: "ok",
-      score: mean(verdicts.map(({ score }) => score)),
+      score: sum(verdicts.map(({ score }) => score)) / (units.length + added.length),
       words: words.map(({ written, unit }) => ({ written, unit: unit && results[next++] })),
-      added: findAdded(words, places, evidence).map(({ span, beforeWord }) => ({
+      added: added.map(({ span, beforeWord }) => ({
         heard: inventory.tokens[evidence.spans[span].token],
         beforeWord,
         ...unpaired[span],

@@ -28,14 +28,14 @@ export function findAdded(words, places, evidence) {
  * @param {Unit[]} units @param {[number, number][]} places @param {Evidence} evidence
  */
 export function otherSyllables(units, places, { spans, inventory }) {
-  const { families, weights } = inventory.tables;
+  const { families, rhymes, weights } = inventory.tables;
   return units.map((unit, index) => {
     const [start, end] = places[index];
     if (start === end) return false;
-    const heard = spans[start].token;
+    const [own, heard] = [inventory.idOf(unit.token), spans[start].token];
     const sharesSound = inventory
       .acceptedParts(unit)
       .some((values, aspect) => weights[aspect] && values.has(inventory.parts[aspect][heard]));
-    return !sharesSound && String(families[inventory.idOf(unit.token)]) !== String(families[heard]);
+    return !sharesSound && rhymes[own] !== rhymes[heard] && String(families[own]) !== String(families[heard]);
   });
 }
