@@ -116,5 +116,6 @@ class ToneNetwork(nn.Module):
         is_valid = pitch[:, :, -1:] > 0
         x = self.input(torch.cat([pitch, 3 * onsets], dim=2))
         for norm, conv in zip(self.norms, self.convs, strict=True):
+            assert isinstance(conv, nn.Conv1d)
             x = x + convolve_frames(torch.where(is_valid, nn.functional.gelu(norm(x)), 0), conv)
         return self.output(self.output_norm(x))

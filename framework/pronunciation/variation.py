@@ -85,7 +85,8 @@ def _rejoined(
     if np.random.random() < _SHUFFLED_SHARE:
         runs = [runs[index] for index in np.random.permutation(len(runs))]
     pause_share = np.random.random() ** 2
-    parts, placed, length = [], [], 0
+    parts: list[np.ndarray] = []
+    placed, length = [], 0
     for run in runs:
         part = speech[round(run[0].start * rate) : round(run[-1].end * rate)]
         pause = int(np.random.uniform(0, _PAUSE_SECONDS) * rate) if parts and np.random.random() < pause_share else 0

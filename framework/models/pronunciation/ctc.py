@@ -57,7 +57,7 @@ class PronunciationModel(ASRModel):
             losses = ctc_losses(log_probs, lengths, text, text_lengths, self.blank_id)
             if self.loss_reduction == "mean":
                 losses = losses / text_lengths.clamp(min=1)
-            stats[f"loss_{name}"] = losses.sum() / weight.clamp(min=1)
+            stats[f"loss_{name}"] = losses.sum() / torch.as_tensor(weight).clamp(min=1)
             loss = loss + stats[f"loss_{name}"]
         return loss, stats, weight
 
