@@ -108,7 +108,8 @@ def measure_sentences(assessor: Assessor, folder: Path, trials: int) -> Outcomes
 
 def gcin_syllables(folder: Path) -> Iterator[tuple[Path, str]]:
     """Its folders are named in zhuyin, where no digit is tone 1, and 1 is the neutral tone, which is left out."""
-    spellings = {converter.to_bopomofo(f"{syllable}1"): syllable for syllable in sorted(toneless_syllables() - {"wong"})}
+    syllables = sorted(toneless_syllables() - {"wong"})  # a rare spelling of weng
+    spellings = {converter.to_bopomofo(f"{syllable}1"): syllable for syllable in syllables}
     for path in sorted(folder.glob("*/*.ogg")):
         zhuyin = path.parent.name.rstrip("234")
         if zhuyin in spellings:
