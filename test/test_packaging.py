@@ -28,7 +28,7 @@ def test_imports_point_down_and_never_to_a_peer():
                 alias.name for alias in getattr(node, "names", []) if isinstance(node, ast.Import)
             ]:
                 top, package, *_ = [*module.split("."), ""]
-                assert top not in ("transformers", "espnet", "espnet2", "funasr"), path
+                assert top not in ("transformers", "espnet", "espnet2", "funasr", "torchaudio"), path
                 assert top != "framework" or depth.get(package, own) >= own, f"{path} imports {module}"
 
 

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torchaudio.compliance.kaldi import get_mel_banks
 
 from framework.config.conf import require_positive
 from framework.frontends.abs_frontend import AbsFrontend
+from framework.frontends.mel_filters import kaldi_filters
 from framework.layers.padding import zero_padding
 
 Window = Literal["povey", "hamming", "hanning"]
@@ -50,7 +50,7 @@ class KaldiFbank(AbsFrontend):
         self.hop_length = self.shift * stack_stride
         self.reach = (stack_frames - 1) // 2 * self.shift, stack_frames // 2 * self.shift + self.width
         n_fft = 1 << (self.width - 1).bit_length()
-        filters = get_mel_banks(n_mels, n_fft, sample_rate, 20.0, 0.0, 100.0, -500.0, 1.0)[0].T.repeat(2, 1)
+        filters = kaldi_filters(n_fft, n_mels, sample_rate).repeat(2, 1)
         spectrum = _spectrum_matrix(self.width, n_fft, window)
         self.register_buffer("spectrum", spectrum * _FULL_SCALE, persistent=False)
         self.register_buffer("filters", filters, persistent=False)

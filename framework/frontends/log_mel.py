@@ -1,12 +1,11 @@
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
-from torchaudio.functional import melscale_fbanks
 
 from framework.config.conf import require_positive
 from framework.frontends.abs_frontend import AbsFrontend
+from framework.frontends.mel_filters import slaney_filters
 from framework.layers.padding import zero_padding
 
 
@@ -55,9 +54,10 @@ class LogMel(AbsFrontend):
         self.margins = self.n_fft // 2, (self.n_fft + 1) // 2
         self.reach = None if dynamic_range else self.margins
         if classic:
-            filters = _equal_area_filters(self.n_fft, fmin, fmax, n_mels, sample_rate)
+            bins = torch.fft.rfftfreq(self.n_fft, 1 / sample_rate, dtype=torch.float64)
         else:
-            filters = melscale_fbanks(self.n_fft // 2 + 1, fmin, fmax, n_mels, sample_rate, mel_scale="slaney")
+            bins = torch.linspace(0, sample_rate // 2, self.n_fft // 2 + 1)
+        filters = slaney_filters(bins, fmin, fmax, n_mels, equal_area=classic).float()
         self.register_buffer("window", torch.hann_window(win_length), persistent=False)
         self.register_buffer("filters", filters, persistent=False)
 
@@ -95,19 +95,6 @@ def _level(energies: Tensor, lengths: Tensor) -> Tensor:
     totals = energies.sum(dim=2, keepdim=True).clamp(min=1e-20)
     weights = zero_padding(totals.sqrt(), lengths)
     return ((weights * totals.log()).sum(dim=1, keepdim=True) / weights.sum(dim=1, keepdim=True)).exp()
-
-
-def _equal_area_filters(n_fft: int, fmin: float, fmax: float, n_mels: int, sample_rate: int) -> Tensor:
-    """(bins, n_mels), in double precision: torchaudio's rounding moves the features beside a strong tone by 4e-4."""
-    knee, step = 15, math.log(6.4) / 27  # Slaney's scale is linear up to 1 kHz, which is 15 mel
-    low, high = (
-        hertz * knee / 1000 if hertz < 1000 else knee + math.log(hertz / 1000) / step for hertz in (fmin, fmax)
-    )
-    mels = torch.linspace(low, high, n_mels + 2, dtype=torch.float64)
-    left, peak, right = (1000 * torch.where(mels < knee, mels / knee, ((mels - knee) * step).exp())).unfold(0, 3, 1).T
-    bins = torch.fft.rfftfreq(n_fft, 1 / sample_rate, dtype=torch.float64)[:, None]
-    triangles = torch.minimum((bins - left) / (peak - left), (right - bins) / (right - peak)).clamp(min=0)
-    return (2 * triangles / (right - left)).float()
 
 
 def _reflected(speech: Tensor, lengths: Tensor, before: int, after: int) -> Tensor:

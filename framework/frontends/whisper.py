@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
-from torchaudio.functional import melscale_fbanks
 
 from framework.frontends.abs_frontend import AbsFrontend
+from framework.frontends.mel_filters import slaney_filters
 from framework.layers.padding import valid_mask, zero_padding
 
 _WINDOW = 400
@@ -24,7 +24,7 @@ class WhisperLogMel(AbsFrontend):
             raise ValueError("n_mels must be from 1 to 1024")
         if sample_rate != 16000:
             raise ValueError("the whisper front end needs --sample_rate 16000")
-        filters = melscale_fbanks(_WINDOW // 2 + 1, 0, 8000, n_mels, sample_rate, "slaney", "slaney")
+        filters = slaney_filters(torch.linspace(0, 8000, _WINDOW // 2 + 1), 0, 8000, n_mels, equal_area=True)
         self.register_buffer("window", torch.hann_window(_WINDOW), persistent=False)
         self.register_buffer("filters", filters, persistent=False)
 

@@ -22,7 +22,7 @@ from tools.benchmarks import paraformer
 from tools.benchmarks.works import ENGLISH_MODEL, LETTERS, LONGEST_TRAINING_CLIP, RATE, Clip, Work
 
 # Their own pins would replace torch and NumPy, so these come without dependencies, and the next are what they need.
-PINNED = ["espnet==202511", "funasr==1.4.16", "pyctcdecode==0.5.0"]
+PINNED = ["espnet==202511", "funasr==1.4.16", "pyctcdecode==0.5.0", "torchaudio"]
 OTHERS = ["transformers", "humanfriendly", "librosa", "kaldiio", "torch_complex", "omegaconf", "hydra-core"]
 OTHERS += ["faster-whisper", "editdistance", "h5py", "opt_einsum", "einops", "pygtrie", "rapidfuzz", "six"]
 
