@@ -1,24 +1,35 @@
 """Turn corpora into a Kaldi data directory (wav.scp, text, utt2spk), or one for each of their splits.
 
-A SOURCE is a Kaldi directory, an OpenSLR line_index.tsv, a Common Voice TSV, a CSV, TSV or JSON Lines
-manifest, a tar file of audio, a folder that holds those, or a plain folder of audio.
+A SOURCE is a folder of audio or video with transcripts, subtitles or TextGrids; a CSV, TSV, JSON or Excel manifest;
+a Hugging Face data set; a Kaldi directory; a corpus as Common Voice, LibriSpeech, LJ Speech, OpenSLR, lhotse,
+SpeechBrain or FunASR has it; or tar files of audio.
 """
 
 import logging
+from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from framework.cli.shared import add_overwrite_argument, add_track_argument
 from framework.config.argument_types import non_negative_int, output_folder, positive_int, probability
 from framework.config.parser import ArgumentParser
 from framework.utils.errors import UserError, first_few
 
+if TYPE_CHECKING:
+    from framework.data.prepared import UnpackedAudio
+
 logger = logging.getLogger(__name__)
+
+_SHARD_SIZE = 1000  # for audio from inside tables
 
 
 def run(argv: Sequence[str]) -> int:
     parser = ArgumentParser("speechtask prepare", __doc__)
-    parser.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="a corpus folder or manifest")
+    parser.add_argument(
+        "sources", nargs="+", type=Path, metavar="SOURCE", help="a corpus folder, manifest or recording"
+    )
     parser.add_argument(
         "--output_dir", required=True, type=output_folder, metavar="DIR", help="the data directory to write"
     )
@@ -50,6 +61,13 @@ def run(argv: Sequence[str]) -> int:
         flags = " plus ".join(f"--{name}_share" for name, share in shares.items() if share)
         raise UserError(f"{flags} must be below 1, such as 0.1 for a tenth")
 
+    from framework.data.prepared import UnpackedAudio
+
+    with UnpackedAudio(args.output_dir) as unpacked:
+        return _prepare(args, shares, unpacked)
+
+
+def _prepare(args: Namespace, shares: dict[str, float | None], unpacked: "UnpackedAudio") -> int:
     from framework.data.durations import clip_seconds
     from framework.data.prepare import Sharding, gather, write_data_dirs
     from framework.data.sources.split_names import split_order
@@ -57,20 +75,23 @@ def run(argv: Sequence[str]) -> int:
     from framework.data.utterance import choose_track
 
     clips, left_out = gather(
-        args.sources, args.max_per_source, args.seed, args.allow_pipes, args.output_dir, args.merge_splits
+        args.sources, args.max_per_source, args.seed, args.allow_pipes, args.output_dir, args.merge_splits, unpacked
     )
     clips = choose_track(clips, args.audio_track)
     seconds = clip_seconds(clips)
     divided = divide(clips, seconds, shares, args.seed, args.split_by)
     sets = {args.output_dir / name: divided[name] for name in sorted(divided, key=split_order)}
+    sharding = Sharding(args.shard_size or _SHARD_SIZE, args.seed, lambda *fault: left_out.append(fault))
     write_data_dirs(
         sets,
         args.overwrite,
-        args.shard_size and Sharding(args.shard_size, args.seed, lambda *fault: left_out.append(fault)),
+        sharding if args.shard_size else replace(sharding, takes=unpacked.holds),
         args.sources,
         splits_of=args.output_dir if len(sets) > 1 else None,
     )
-    if not args.shard_size and (unread := [clip.id for clip in clips if clip.audio not in seconds]):
+    unwritten = {id(clip) for clip, _ in left_out}
+    sets = {folder: [clip for clip in own if id(clip) not in unwritten] for folder, own in sets.items()}
+    if unread := [clip.id for own in sets.values() for clip in own if clip.audio not in seconds]:
         logger.warning("%d clips cannot be read: %s. `speechtask check` says why.", len(unread), first_few(unread))
     print(describe_sets(sets, seconds))
     for utterance, error in left_out:

@@ -31,6 +31,8 @@ _COMPANION_NAMES = ("text", "segments", "utt2spk", "spk2utt")
 # From a list to its corpus's root, as from dump/raw/train; more only for a path that leads back down.
 _MAX_LEVELS_UP = 3
 _FIRST_FOLDER = re.compile(r"((?:\.\.?/)*)(?:([^/]+)/)?")
+# A path from Windows, or one under SpeechBrain's placeholder for the corpus's root.
+_ELSEWHERE = re.compile(r"(?:[A-Za-z]:/|//|(\$\w+|\$?\{\w+\})/)(.+)")
 
 
 def is_audio_name(name: str) -> bool:
@@ -77,6 +79,10 @@ def _walk(folder: Path, on_error: Callable[[OSError], None] | None = None) -> It
         yield from ((Path(parent, name), name.startswith(".")) for name in sorted(names) if not name.startswith("._"))
 
 
+def visible_files(folder: Path) -> Iterator[Path]:
+    return (path for path, is_hidden in _walk(folder) if not is_hidden)
+
+
 def why_not_a_file(location: str) -> str:
     return f"{location} is a folder, or cannot be read" if os.path.exists(location) else f"{location} does not exist"
 
@@ -104,6 +110,7 @@ class AudioLocator:
         for folder in (self.folder, self.folder.resolve()):
             self._bases |= {base: folder.relative_to(base) for base in folder.parents if base not in self._bases}
         self._root = functools.lru_cache(256)(self._find_root)
+        self._moved_from: dict[str, str] = {}
 
     def by_path(self, written: str) -> str | None:
         """Look beside the manifest, and then from the corpus's root."""
@@ -115,7 +122,25 @@ class AudioLocator:
                 root = self._root(match[1], match[2])
                 if root and os.path.isfile(candidate := os.path.join(root, spelling)):
                     return candidate
-        return None
+        return self._moved_here(spelling)
+
+    def _moved_here(self, written: str) -> str | None:
+        """The file of a path from another machine: the longest end of that path that starts beside the manifest."""
+        if not (match := _ELSEWHERE.fullmatch(written)):
+            return None
+        parts = list(filter(None, match[2].split("/")))
+        ends = (os.path.join(self.folder, *parts[first:]) for first in range(len(parts)))
+        found = (match[1] and self.by_path(match[2])) or next(filter(os.path.isfile, ends), None)
+        if not found and parts and self._only_audio_folder:  # which has been given another name
+            found = next(filter(os.path.isfile, [os.path.join(self._only_audio_folder, parts[-1])]), None)
+        if found and (first := self._moved_from.setdefault(found, written)).lower() != written.lower():
+            raise UserError(f"{found} could be '{first}' or '{written}'. Put the files in folders as the paths have.")
+        return found
+
+    @functools.cached_property
+    def _only_audio_folder(self) -> Path | None:
+        folders = {path.parent for paths in self._files_by_stem.values() for path in paths}
+        return folders.pop() if len(folders) == 1 else None
 
     def _find_root(self, dots: str, first_folder: str | None) -> Path | None:
         """The nearest folder that has a path's first folder, or for a bare name any audio.
@@ -153,7 +178,7 @@ class AudioLocator:
     @functools.cached_property
     def _files_by_stem(self) -> dict[str, list[Path]]:
         files = defaultdict(list)
-        for path in sorted(path for path, is_hidden in _walk(self.folder) if not is_hidden):
+        for path in sorted(visible_files(self.folder)):
             if is_audio_name(path.name):
                 files[unicodedata.normalize("NFC", path.stem)].append(path)
         return files

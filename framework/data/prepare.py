@@ -4,17 +4,17 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from framework.data.audio_files import why_not_a_file
 from framework.data.kaldi import DATA_FILES, format_data_dir
-from framework.data.prepared import PreparedFolder
+from framework.data.prepared import PreparedFolder, UnpackedAudio
 from framework.data.shards import shard_names, write_shards
 from framework.data.sources import read_source
-from framework.data.sources.finding import find_sources
+from framework.data.sources.finding import find_sources, is_recording
 from framework.data.sources.folder import transcripts_of_folder
 from framework.data.sources.split_names import TRAIN
 from framework.data.splits import shuffle_key
@@ -33,6 +33,7 @@ class Sharding:
     size: int
     seed: int
     leave_out: LeaveOut
+    takes: Callable[[Utterance], bool] = lambda clip: True  # the others are listed where they lie
 
 
 def gather(
@@ -42,26 +43,36 @@ def gather(
     allow_pipes: bool = False,
     output_dir: Path | None = None,
     merge_splits: bool = False,
+    unpacked: UnpackedAudio | None = None,
 ) -> tuple[list[Utterance], list[tuple[Utterance, ClipError]]]:
-    """Return the clips of all the sources, and the rows that cannot be used, with the reason."""
+    """Return the clips of all the sources, and the rows that cannot be used, with the reason.
+
+    Args:
+        unpacked: takes the audio that lies inside Parquet and Arrow tables.
+    """
     clips: list[Utterance] = []
     left_out: list[tuple[Utterance, ClipError]] = []
     ids_by_split: dict[str, dict[str, Utterance]] = defaultdict(dict)
-    for source in (source for path in paths for source in find_sources(path, output_dir)):
-        usable = []
-        for clip in read_source(source, lambda *fault: left_out.append(fault), allow_pipes):
+    # lhotse's recordings and their supervisions are one source, whether one is named or both.
+    for source in dict.fromkeys(source for path in paths for source in find_sources(path, output_dir)):
+        usable, earlier_faults = [], len(left_out)
+        for clip in read_source(source, lambda *fault: left_out.append(fault), allow_pipes, unpacked):
             clip.split = None if merge_splits else clip.split
             add_unique(ids_by_split[clip.split or TRAIN], clip)
             if fault := _why_unusable(clip):
                 left_out.append((clip, ClipError(fault)))
             else:
                 usable.append(clip)
-        if not usable:
+        if not usable and len(left_out) == earlier_faults:
+            raise UserError(f"{source.path} holds no clips")
+        if not usable and not is_recording(source.path):
             raise UserError(f"{source.path}: none of its audio files can be used. For example, {left_out[-1][1]}")
         if max_per_source is not None:
             chosen = set(map(id, sorted(usable, key=lambda clip: shuffle_key(clip.id, seed))[:max_per_source]))
             usable = [clip for clip in usable if id(clip) in chosen]
         clips += usable
+    if not clips:
+        raise UserError(f"no recording can be used. For example, {left_out[-1][1]}")
     # A clip that has other labels in place of a transcript is for another task.
     if untranscribed := [clip.id for clip in clips if clip.text == "" or (clip.text is None and not clip.extra)]:
         logger.warning("%d clips have an empty transcript or none: %s", len(untranscribed), first_few(untranscribed))
@@ -105,7 +116,7 @@ def write_data_dirs(
             outputs.replaces_own = was_killed
         if sharding:  # a refusal should not come after hours of writing shards
             for outputs in folders:
-                names = ["wav.scp", *shard_names(len(sets[outputs.folder]), sharding.size)]
+                names = ["wav.scp", *shard_names(sum(map(sharding.takes, sets[outputs.folder])), sharding.size)]
                 outputs.check(outputs.folder / name for name in names)
         written = [_stage(outputs.new_staging_folder(), sets[outputs.folder], sharding) for outputs in folders]
         stale = [path for outputs in folders + earlier for path in _stale_files(outputs)]
@@ -127,8 +138,9 @@ def write_data_dirs(
 def _stage(folder: Path, clips: Sequence[Utterance], sharding: Sharding | None) -> Sequence[Utterance]:
     """Write one set's files, and return its clips as they lie there."""
     if sharding:
-        shuffled = sorted(clips, key=lambda clip: shuffle_key(clip.id, sharding.seed + 1))
-        if not (clips := write_shards(folder, shuffled, sharding.size, sharding.leave_out)):
+        shuffled = sorted(filter(sharding.takes, clips), key=lambda clip: shuffle_key(clip.id, sharding.seed + 1))
+        listed = [clip for clip in clips if not sharding.takes(clip)]
+        if not (clips := listed + write_shards(folder, shuffled, sharding.size, sharding.leave_out)):
             raise UserError(f"no clip of a set can be read, such as {shuffled[0].audio.location}")
     for name, content in format_data_dir(clips).items():
         write_file(folder / name, content)

@@ -1,11 +1,47 @@
 """What ``prepare`` remembers in each data directory that it writes, so as to know its own output again."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
+from framework.data.audio_files import is_audio_name
 from framework.data.kaldi import DATA_FILES
+from framework.data.utterance import Utterance
+from framework.utils.files import writing
 from framework.utils.outputs import Outputs
+
+_SUFFIXES = {rb"RIFF": ".wav", rb"fLaC": ".flac", rb"OggS": ".ogg", rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]": ".mp3"}
+_FILES_IN_A_FOLDER = 1000
+
+
+class UnpackedAudio(ExitStack):
+    """Audio from inside tables, as files in a hidden folder of the output, until it has been copied into shards.
+
+    The temporary folder is often too small for a corpus. What a killed run leaves, the next one removes.
+    """
+
+    def __init__(self, output_dir: Path) -> None:
+        super().__init__()
+        self._outputs = Outputs(output_dir.absolute(), "unpacked")
+        self._folder: Path | None = None
+        self._count = 0
+
+    def add(self, content: bytes, suffix: str) -> str:
+        """Write one file, and return its path. The content decides its extension, since names are often stale."""
+        self._folder = self._folder or self.enter_context(self._outputs.locked()).new_staging_folder()
+        known = (known for start, known in _SUFFIXES.items() if re.match(start, content))
+        suffix = next(known, suffix if is_audio_name(f"clip{suffix}") else "")
+        path = self._folder / str(self._count // _FILES_IN_A_FOLDER) / f"{self._count:08d}{suffix}"
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(content)
+        self._count += 1
+        return str(path)
+
+    def holds(self, clip: Utterance) -> bool:
+        return clip.audio.location.startswith(f"{self._outputs.state_folder}{os.sep}")
 
 
 class PreparedFolder(Outputs):

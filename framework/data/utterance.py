@@ -43,6 +43,11 @@ class Utterance:
     origin: str = ""  # FILE:LINE, for messages
     split: str | None = None  # the corpus's own, such as "test"
 
+    @classmethod
+    def of_row(cls, origin: str) -> "Utterance":
+        """Stands for a row that gave no clip, in a report of what was left out."""
+        return cls("the row", AudioRef(""), origin=origin)
+
 
 # Receives each problem that a reader finds. `check` collects them; everything else stops at the first.
 Report = Callable[[str], None]

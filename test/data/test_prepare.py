@@ -42,8 +42,17 @@ def rows(folder):
             "m.jsonl",
             '{"audio_filepath": "clips/a.wav", "text": "He said \\"hi\\", twice", "speaker": "s1", "duration": 1}\n\n{"audio": {"path": "b 2.wav"}, "Text": "año", "speaker_id": "s2"}',
         ),
+        ("m.csv", 'path,text,speaker\nC:\\Users\\me\\clips\\a.wav,"He said ""hi"", twice",s1\n\\\\nas\\b 2.wav,año,s2'),
+        (
+            "m.csv",
+            'ID,wav,wrd,spk_id\na,$data_root/clips/a.wav,"He said ""hi"", twice",s1\nb_2,$data_root/clips/b 2.wav,año,s2',
+        ),
+        (
+            "m.json",
+            '{\n"a": {"wav": "{data_root}/clips/a.wav", "length": 1.0, "words": "He said \\"hi\\", twice", "spk_id": "s1"},\n"b 2": {"wav": {"file": "clips/b 2.wav"}, "words": "año", "spk_id": "s2"}}',
+        ),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_manifests_as_people_save_them(corpus, name, content):
     prepare(corpus, name, content).check()
@@ -76,7 +85,13 @@ def test_a_lone_quote_in_common_voice_swallows_no_row(corpus):
         ("m.jsonl", '{"path": "a.wav", "timestamp": [0.1, 0.4]}', "'timestamp' looks like a time"),
         ("m.csv", "path,text,start\na.wav,x,0\na.wav,y,0.4\n", "neither has an end"),
         ("m.jsonl", '{"path": "a.wav", "text": "hi \\ud83d"}', "m.jsonl:1: the text holds half of a character"),
-        ("m.parquet", "PAR1\0", "Parquet"),
+        ("m.parquet", "PAR1\0", "not a whole Parquet"),
+        ("m.parquet", "version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        ("m.xlsx", "path,text", "not an Excel workbook"),
+        ("m.json", '{\n"a": {"wav": "a.wav"},\n}', "not valid JSON"),
+        ("m.jsonl.gz", "{}", "cannot read"),
+        ("m.csv", "a|one\nb 2|two|2|II", "m.csv:2: expected a clip's name"),
+        ("m.csv", "path,text\nC:\\anna\\a.wav,x\nC:\\bob\\a.wav,y", "could be 'C:/anna/a.wav' or 'C:/bob/a.wav'"),
         ("m.csv", "PAR1\x15\x04\n\0", "is a Parquet file"),
         ("m.csv", "PK\x03\x04\0\0xl/workbook.xml", "is a spreadsheet"),
         ("m.zip", "PK\x03\x04\0\0", "is a zip archive"),

@@ -5,46 +5,62 @@ import os
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from framework.data.kaldi import DATA_FILES, read_data_dir
-from framework.data.sources.finding import Source
-from framework.data.sources.folder import read_audio_folder
+from framework.data.kaldi import DATA_FILES, read_data_dir, read_values, read_wav_scp
+from framework.data.prepared import UnpackedAudio
+from framework.data.sources.finding import ARROW_SUFFIXES, Source, is_recording, text_of_wav_list
+from framework.data.sources.folder import read_recordings
+from framework.data.sources.lhotse import lhotse_kind, read_lhotse
 from framework.data.sources.line_index import read_line_index
-from framework.data.sources.manifest import OTHER_TABLES, read_manifest, refuse_other_table
+from framework.data.sources.manifest import read_manifest
 from framework.data.sources.shard import read_shard
 from framework.data.sources.split_names import TRAIN, split_in_name, splits_of_paths
 from framework.data.table import read_table
 from framework.data.utterance import LeaveOut, Utterance
 from framework.utils.errors import UserError
+from framework.utils.lazy import require_extra
 
 logger = logging.getLogger(__name__)
 
 
-def read_source(source: Source, leave_out: LeaveOut, allow_pipes: bool = False) -> list[Utterance]:
+def read_source(
+    source: Source, leave_out: LeaveOut, allow_pipes: bool, unpacked: UnpackedAudio | None
+) -> list[Utterance]:
     """Read one of the results of ``find_sources``. Each clip has the split that the corpus gives it, if any."""
     path = source.path
     if source.is_data_dir:
         utterances = read_data_dir(path, allow_pipes)
         _add_further_files(path, utterances)
+    elif path.is_dir() or is_recording(path):
+        utterances = read_recordings(path, leave_out)
     elif path.name.endswith((".tar", ".tar.gz", ".tgz")):
         utterances = list(read_shard(path, leave_out))
-    elif path.is_dir():
-        utterances = read_audio_folder(path)
+    elif path.suffix.lower() in ARROW_SUFFIXES:
+        require_extra("pyarrow")
+        from framework.data.sources.arrow import read_arrow_tables
+
+        utterances = read_arrow_tables(source.parts or [path], leave_out, unpacked)
     elif path.name.startswith("line_index"):
         utterances = read_line_index(path)
+    elif path.name.endswith("wav.scp"):
+        utterances = read_wav_scp(path, allow_pipes)
+    elif lhotse_kind(path):
+        utterances = read_lhotse(path, leave_out, allow_pipes)
     else:
         utterances = read_manifest(path, leave_out)
-    if not utterances:
-        if table := next((file for file in sorted(path.rglob("*")) if file.suffix.lower() in OTHER_TABLES), None):
-            refuse_other_table(table)
-        raise UserError(f"{path} holds no clips")
-    _add_splits(source, utterances)
-    logger.info("%s: %d clips", path, len(utterances))
+    if file := text_of_wav_list(path / "wav.scp" if source.is_data_dir else path):
+        texts = read_values(file)
+        for utterance in utterances:
+            utterance.text = texts.get(utterance.id)
+    if utterances:
+        _add_splits(source, utterances)
+        more = f" and {len(source.parts) - 1} more" if len(source.parts) > 1 else ""
+        logger.info("%s%s: %d clips", path, more, len(utterances))
     return utterances
 
 
 def _add_splits(source: Source, utterances: list[Utterance]) -> None:
     """A row's own split comes first, then the name of its list, the folders of its audio, and the source's folder."""
-    is_named_list = source.path.is_file() and split_in_name(source.path.name)
+    is_named_list = source.path.is_file() and source.split and split_in_name(source.path.name)
     # A data directory is one set already, wherever its audio lies.
     if source.is_data_dir or is_named_list:
         by_folder: list[str | None] = [None] * len(utterances)

@@ -10,7 +10,7 @@ COLUMNS = {
         *("path", "audio", "audio_path", "audio_filepath", "audio_file", "wav", "wav_path", "wav_filename"),
         *("file", "file_name", "filename", "file_path", "filepath", "source"),
     ),
-    "text": ("text", "sentence", "transcript", "transcription", "txt", "wrd", "target"),
+    "text": ("text", "sentence", "transcript", "transcription", "txt", "wrd", "target", "normalized_text", "raw_text"),
     "id": ("id", "utt_id", "utterance_id", "uid", "key"),
     "speaker": ("speaker", "speaker_id", "client_id", "spk", "spk_id", "speaker_name"),
     "split": ("split", "partition", "data_split", "split_name"),

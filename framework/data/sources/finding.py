@@ -2,27 +2,52 @@
 
 import functools
 import logging
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from framework.data.audio_files import is_audio_name
+from framework.data.audio_files import is_audio_name, visible_files
 from framework.data.kaldi import is_data_dir
 from framework.data.prepared import PreparedFolder
 from framework.data.sources.folder import transcripts_of_folder
-from framework.data.sources.manifest import MANIFEST_SUFFIXES
+from framework.data.sources.lhotse import KINDS, RECORDINGS, SUPERVISIONS, companion, lhotse_kind
+from framework.data.sources.manifest import MANIFEST_SUFFIXES, lists_transcribed_audio
 from framework.data.sources.split_names import TRAIN, split_in_name
+from framework.data.sources.timed_text import TIMED_SUFFIXES
 from framework.utils.errors import UserError, first_few
 
 logger = logging.getLogger(__name__)
 
 # In order of preference. Common Voice's validated.tsv includes its test set, so train.tsv comes first.
-_USUAL_MANIFESTS = ("line_index.tsv", "train.tsv", "validated.tsv", "metadata.csv", "metadata.jsonl")
+_USUAL_MANIFESTS = (
+    "line_index.tsv",
+    "train.tsv",
+    "validated.tsv",
+    "metadata.csv",
+    "metadata.jsonl",
+    "metadata.parquet",
+)
+ARROW_SUFFIXES = (".parquet", ".arrow")
+_MOST_JSON_MANIFESTS = 20  # more such files describe a clip each
 
 
 class Source(NamedTuple):
     path: Path  # of a data directory, a manifest, a tar file or a folder of audio
     split: str | None  # that it, or a folder of the corpus around it, is named for
     is_data_dir: bool = False
+    parts: tuple[Path, ...] = ()  # all the Parquet or Arrow files of one set, of which ``path`` is the first
+
+
+def is_recording(path: Path) -> bool:
+    """Whether it is one recording, or the subtitles that stand for it."""
+    return is_audio_name(path.name) or path.suffix.lower() in TIMED_SUFFIXES
+
+
+def text_of_wav_list(path: Path) -> Path | None:
+    """FunASR keeps the transcripts of ``train_wav.scp`` in ``train_text.txt``."""
+    text = path.with_name(path.name.removesuffix("wav.scp") + "text.txt") if path.name.endswith("wav.scp") else None
+    return text if text and text.is_file() and not text.with_suffix("").exists() else None
 
 
 def find_sources(path: Path, output_dir: Path | None = None) -> list[Source]:
@@ -30,12 +55,25 @@ def find_sources(path: Path, output_dir: Path | None = None) -> list[Source]:
     if not path.exists():
         raise UserError(f"{path} does not exist")
     path = path.parent if path.name == "wav.scp" else path
+    if path.is_file() and is_recording(path):  # a title such as "Test drive" names no split
+        return [Source(path, None)]
+    if lhotse_kind(path) == RECORDINGS:
+        path = companion(path, RECORDINGS, SUPERVISIONS) or path
     root = path.parent if path.name in _USUAL_MANIFESTS else path
-    search, sources = _Search(path, output_dir), []
-    for found in [path] if path.is_file() else search.within(path):
-        names = [*found.relative_to(root).parts, root.absolute().name]
-        sources.append(Source(found, next(filter(None, map(split_in_name, names)), None), search.is_listed(found)))
-    return sources
+
+    def split_of(found: Path) -> str | None:
+        return next(filter(None, map(split_in_name, [*found.relative_to(root).parts, root.absolute().name])), None)
+
+    search = _Search(path, output_dir)
+    found = [path] if path.is_file() else search.within(path)
+    if found == [path] and path.is_dir() and not search.is_listed(path) and (tables := _hub_tables(path)):
+        tables = _named_for_splits(tables, [split_of(table) for table in tables])
+        _refuse_several_configurations(path, tables)
+        by_split = defaultdict(list)
+        for table in tables:
+            by_split[split_of(table)].append(table)
+        return [Source(parts[0], split, parts=tuple(parts)) for split, parts in by_split.items()]
+    return [Source(each, split_of(each), search.is_listed(each)) for each in found]
 
 
 class _Search:
@@ -63,8 +101,12 @@ class _Search:
             return manifests + self._within_splits(others)
 
         files = [file for file in entries if file.is_file()]
-        lists = [file for file in files if file.suffix.lower() in MANIFEST_SUFFIXES]
+        if manifests := _lhotse_manifests(files):
+            return manifests
         data_dirs = list(filter(self.is_listed, children))
+        lists = [file for file in files if file.suffix.lower() in MANIFEST_SUFFIXES]
+        if not (lists or data_dirs or any(file.suffix == ".tar" for file in files)):
+            lists = _less_usual_manifests(files)
         # Each split may have its own list or shards. Folders of nothing but audio are read as one, for unique ids.
         if not lists and len(splits) > 1 and any(map(self._has_own_list, inner := self._within_splits(splits))):
             _name_unread([child for child in data_dirs if child not in splits])
@@ -116,8 +158,57 @@ def _usual_manifests(folder: Path) -> list[Path]:
     return [first, *(path for path in beside if split_in_name(path.name) not in (None, TRAIN))]
 
 
+def _less_usual_manifests(files: Sequence[Path]) -> list[Path]:
+    """Workbooks and JSON files have many uses, so their columns decide."""
+    documents = [file for file in files if file.suffix.lower() == ".json"]
+    if len(documents) > _MOST_JSON_MANIFESTS or {file.stem for file in documents} & _audio_stems(files):
+        documents = []
+    documents += [file for file in files if file.suffix.lower() == ".xlsx"]
+    return [*filter(lists_transcribed_audio, documents), *filter(text_of_wav_list, files)]
+
+
+def _audio_stems(files: Sequence[Path]) -> set[str]:
+    return {file.stem for file in files if is_audio_name(file.name)}
+
+
+def _lhotse_manifests(files: Sequence[Path]) -> list[Path]:
+    """Cuts were made from the supervisions beside them, and those name their recordings."""
+    named = [file for file in files if ".json" in file.name and any(kind in file.name for kind in KINDS)]
+    for kind in KINDS:
+        if manifests := [file for file in named if kind in file.name and lhotse_kind(file) == kind]:
+            return _named_for_splits(manifests, [split_in_name(file.name) for file in manifests])
+    return []
+
+
+def _hub_tables(folder: Path) -> list[Path]:
+    """The Parquet or Arrow files of a Hugging Face data set, which has no audio beside them."""
+    tables = []
+    for path in visible_files(folder):
+        if is_audio_name(path.name):
+            return []
+        if path.suffix.lower() in ARROW_SUFFIXES and not path.name.startswith("cache-"):  # what `map` left
+            tables.append(path)
+    return tables
+
+
+def _refuse_several_configurations(folder: Path, tables: Sequence[Path]) -> None:
+    """A data set's configurations, such as its languages, have a folder each."""
+    parents = {table.parent.relative_to(folder) for table in tables}
+    configurations = {"/".join(name for name in parent.parts if not split_in_name(name)) for parent in parents}
+    if len(configurations) > 1:
+        raise UserError(f"{folder} holds {first_few(sorted(filter(None, configurations)))}. Name the ones to read.")
+
+
+def _named_for_splits(paths: list[Path], splits: Sequence[str | None]) -> list[Path]:
+    """Beside a corpus's splits, a set such as Common Voice's "validated" may hold the test clips again."""
+    if not any(splits):
+        return paths
+    _name_unread([path for path, split in zip(paths, splits, strict=True) if not split])
+    return [path for path, split in zip(paths, splits, strict=True) if split]
+
+
 def _has_audio(folder: Path) -> bool:
-    return any(is_audio_name(path.name) for path in folder.rglob("*"))
+    return any(is_audio_name(path.name) for path in visible_files(folder))
 
 
 def _name_unread(paths: list[Path]) -> None:

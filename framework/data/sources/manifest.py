@@ -1,4 +1,4 @@
-"""Manifests with named columns: CSV, TSV (Common Voice among them) and JSON Lines."""
+"""Manifests with named columns: CSV, TSV (Common Voice among them), JSON and Excel."""
 
 import functools
 import json
@@ -6,17 +6,18 @@ import logging
 import os
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from framework.data.audio_files import AudioLocator, file_ids, is_audio_name
+from framework.data.audio_files import AudioLocator, file_ids
 from framework.data.kaldi import DATA_FILES
 from framework.data.sources.columns import COLUMNS, Columns, find_columns, plain_name
 from framework.data.sources.spans import SpanReader, is_time_like
 from framework.data.sources.split_names import split_in_name
-from framework.data.sources.tables import read_delimited, read_json_lines
+from framework.data.sources.tables import read_table_rows
 from framework.data.utterance import AudioRef, LeaveOut, Utterance, as_id
 from framework.utils.errors import ClipError, UserError, first_few
 from framework.utils.files import encode_text
@@ -24,31 +25,40 @@ from framework.utils.files import encode_text
 logger = logging.getLogger(__name__)
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl")
-OTHER_TABLES = {".parquet": "Parquet", ".arrow": "Arrow", ".xlsx": "Excel", ".xls": "Excel", ".ods": "OpenDocument"}
+_OTHER_TABLES = {".xls": "the old Excel", ".ods": "OpenDocument"}
 _LONGEST_NAME, _MOST_FILES = 60, 100
 
 
-def refuse_other_table(path: Path) -> None:
-    if kind := OTHER_TABLES.get(path.suffix.lower()):
-        raise UserError(
-            f"{path} is a table in {kind} format, which is not read. "
-            "Save it as CSV, TSV or JSON Lines, with a column of paths to audio files."
-        )
-
-
 def read_manifest(path: Path, leave_out: LeaveOut) -> list[Utterance]:
-    refuse_other_table(path)
-    if is_audio_name(path.name):
-        raise UserError(f"{path} is audio. Give its folder, or a manifest saved as CSV, TSV or JSON Lines.")
-    rows = read_json_lines(path) if path.suffix.lower() in (".jsonl", ".json", ".ndjson") else read_delimited(path)
-    reader, utterances = _RowReader(path.parent), []
-    for number, record in rows:
+    if kind := _OTHER_TABLES.get(path.suffix.lower()):
+        raise UserError(f"{path} is a table in {kind} format, which is not read. Save it as .xlsx or CSV.")
+    return read_rows(path, ((f"{path}:{place}", record) for place, record in read_table_rows(path)), leave_out)
+
+
+def lists_transcribed_audio(path: Path) -> bool:
+    """Whether a file of a kind that has many other uses is a manifest."""
+    with suppress(UserError):
+        for _, record in read_table_rows(path):
+            return {"audio", "text"} <= find_columns(record).names.keys()
+    return False
+
+
+def read_rows(
+    path: Path, rows: Iterable[tuple[str, Mapping[str, Any]]], leave_out: LeaveOut, are_cut: bool = False
+) -> list[Utterance]:
+    """Make a clip of each row, given with its origin.
+
+    Args:
+        are_cut: each row has audio of its own, so its times may only say where that was cut from.
+    """
+    reader, utterances = _RowReader(path.parent, are_cut), []
+    for origin, record in rows:
         try:
-            utterances.append(reader.read(record, f"{path}:{number}"))
+            utterances.append(reader.read(record, origin))
         except ValueError as error:
-            raise UserError(f"{path}:{number}: {error}") from None
+            raise UserError(f"{origin}: {error}") from None
         except ClipError as error:
-            leave_out(Utterance("the row", AudioRef(""), origin=f"{path}:{number}"), error)
+            leave_out(Utterance.of_row(origin), error)
 
     files = list(dict.fromkeys(Path(utterance.audio.location) for utterance in utterances if not utterance.id))
     names = dict(zip(files, file_ids(files), strict=True))
@@ -68,7 +78,8 @@ def read_manifest(path: Path, leave_out: LeaveOut) -> list[Utterance]:
 
 
 class _RowReader:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, are_cut: bool) -> None:
+        self._are_cut = are_cut
         self.file_names: dict[str, str] = {}  # of the further columns, by their names as written
         self.unused: dict[str, None] = {}
         self._locator, self._spans = AudioLocator(folder), SpanReader()
@@ -82,7 +93,8 @@ class _RowReader:
         if not (written := row.get("audio")):
             raise ValueError("the row names no audio file")
         audio = AudioRef(self._locator.by_path_or_name(written) or self._locator.expected_path(written))
-        start, end = self._spans.read(cells, columns, audio)
+        is_whole = self._are_cut and not self._spans.is_part(cells, columns, audio)
+        start, end = (0.0, None) if is_whole else self._spans.read(cells, columns, audio)
         speaker = as_id(row.get("speaker", "")) or None
         clip = Utterance(as_id(row.get("id", "")), replace(audio, start=start, end=end), row.get("text"), speaker)
         clip.origin, clip.split = origin, _split(row)

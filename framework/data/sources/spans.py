@@ -61,6 +61,13 @@ class SpanReader:
             raise ValueError(f"'{name}' cannot be in {unit}, as the row's other time is. {_UNIT_ADVICE}")
         return parse_span(*(str(round(seconds[field], 6)) if field in seconds else "" for field in ("start", "end")))
 
+    def is_part(self, cells: Mapping[str, str], columns: Columns, audio: AudioRef) -> bool:
+        """Whether the row has a start and an end, and its audio is clearly longer than the time between them."""
+        with suppress(KeyError, ValueError, ClipError):
+            start, end = (float(cells[columns.names[field]]) for field in ("start", "end"))
+            return 0 < (end - start) / self._per_second(columns.units["end"] or "s", audio) < self._duration(audio) - 1
+        return False
+
     def _refuse_unread_times(
         self, cells: Mapping[str, str], columns: Columns, audio: AudioRef, has_start: bool
     ) -> None:

@@ -10,6 +10,8 @@ _SPLITS = {
     **dict.fromkeys(("valid", "validation", "val", "dev", "devel", "development", "devset", "validset"), VALID),
     **dict.fromkeys(("test", "testing", "testset", "eval", "evaluation", "evalset", "holdout", "heldout"), TEST),
 }
+_LHOTSE_PREFIX = re.compile(r"^.*(cuts|recordings|supervisions)[_-](?=.*\.jsonl?(\.gz)?$)")
+_ENDING = re.compile(r"\.(csv|tsv|jsonl?|ndjson|tar|xlsx|scp)(\.gz)?$|(-\d+-of-\d+.*)?\.(parquet|arrow)$")
 
 
 def split_order(name: str) -> tuple[bool, bool, bool, str]:
@@ -23,7 +25,8 @@ def _exact_split(name: str) -> str | None:
 
 def split_in_name(name: str) -> str | None:
     """The split that a name begins or ends with, as ``train-clean-100``, ``eval92`` and ``cv-valid-test.csv`` do."""
-    words = re.findall(r"[^\W\d_]+", re.sub(r"\.(csv|tsv|jsonl?|ndjson|tar)$", "", name.lower()))
+    name = _LHOTSE_PREFIX.sub("", name.lower())
+    words = re.findall(r"[^\W\d_]+", _ENDING.sub("", name))
     if not words:
         return None
     # The last word first: Kaldi's train_dev is for validation.
