@@ -116,8 +116,8 @@ def write_data_dirs(
             outputs.replaces_own = was_killed
         if sharding:  # a refusal should not come after hours of writing shards
             for outputs in folders:
-                names = ["wav.scp", *shard_names(sum(map(sharding.takes, sets[outputs.folder])), sharding.size)]
-                outputs.check(outputs.folder / name for name in names)
+                if names := shard_names(sum(map(sharding.takes, sets[outputs.folder])), sharding.size):
+                    outputs.check(outputs.folder / name for name in ["wav.scp", *names])
         written = [_stage(outputs.new_staging_folder(), sets[outputs.folder], sharding) for outputs in folders]
         stale = [path for outputs in folders + earlier for path in _stale_files(outputs)]
         publication = Publication(folders + earlier, index_files=["wav.scp"], stale=stale)

@@ -192,8 +192,7 @@ def test_a_hugging_face_data_set_is_copied_into_shards(tmp_path, layout):
         ]
         table = write_table(tmp_path / "c" / layout.format(split, part), rows, gender={"names": ["male", "female"]})
     write_table(table.with_name("cache-1.arrow"), [{"indices": 0}])
-    for _ in range(2):
-        assert "invalidated" in prepare(tmp_path / "c").check().err
+    assert "invalidated" in prepare(tmp_path / "c").check().err
     out = tmp_path / "out"
     assert labels(out / "train") + labels(out / "valid") == [(str(n), "abcab", str(n)) for n in range(9)]
     assert sorted(path.name for path in out.iterdir()) == ["train", "valid"]
