@@ -187,14 +187,14 @@ def test_a_hugging_face_data_set_is_copied_into_shards(tmp_path, layout):
     for number, (split, part) in enumerate([("train", 0), ("train", 1), ("validation", 0), ("invalidated", 0)]):
         rows = [
             {"id": 7, "audio": {"bytes": encoded(seed), "path": f"{seed}.mp3"}, "path": "/gone", "sentence": "abcab"}
-            | {"speaker_id": seed, "gender": seed % 2, "begin_time": 60.0, "end_time": 61.0, "features": [0.5]}
+            | {"speaker_id": 10 + seed, "gender": seed % 2, "begin_time": 60.0, "end_time": 61.0, "features": [0.5]}
             for seed in range(3 * number, 3 * number + 3)
         ]
         table = write_table(tmp_path / "c" / layout.format(split, part), rows, gender={"names": ["male", "female"]})
     write_table(table.with_name("cache-1.arrow"), [{"indices": 0}])
     assert "invalidated" in prepare(tmp_path / "c").check().err
     out = tmp_path / "out"
-    assert labels(out / "train") + labels(out / "valid") == [(str(n), "abcab", str(n)) for n in range(9)]
+    assert labels(out / "train") + labels(out / "valid") == [(str(n), "abcab", f"1{n}") for n in range(9)]
     assert sorted(path.name for path in out.iterdir()) == ["train", "valid"]
     assert (out / "valid/gender").read_text() == "6 male\n7 female\n8 male\n" and not (out / "valid/features").exists()
     for clip in read_data_dir(out / "train"):
