@@ -8,6 +8,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,6 +74,14 @@ def run(*words):
 def run_process(*words, **options):
     done = subprocess.run([str(word) for word in words], capture_output=True, text=True, timeout=600, **options)
     return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+def eventually(condition):
+    """Wait for another thread or process to make it true."""
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def torchrun(*words, ranks=2):

@@ -18,6 +18,7 @@ from framework.data.utterance import AudioRef
 from framework.inference.options import InferenceOptions
 from framework.inference.vad import Span
 from framework.inference.workers import count_workers, run_on_workers
+from framework.text.scripts import join_texts
 from framework.utils.console import progress
 from framework.utils.devices import choose_device, choose_dtype, gpu_gibibytes
 from framework.utils.errors import ClipError, UserError
@@ -72,10 +73,15 @@ class Clip:
     def watch(self) -> Watch:
         return self.audio.watch if isinstance(self.audio, WatchedAudio) else Watch()
 
-    def tell(self, text_so_far: Callable[[], str]) -> None:
-        """For a family to call whenever more of the text is final. It costs nothing unless someone is watching."""
-        if on_text := self.watch.on_text:
-            on_text(" ".join(text_so_far().split()))
+    @property
+    def is_followed(self) -> bool:
+        """Whether someone wants its text as it comes. Once it has all been read, the whole result is as near."""
+        return self.watch.on_text is not None and not self.duration
+
+    def tell(self, texts: Iterable[str]) -> None:
+        """A family calls this with the texts of the pieces so far. They are read only if the clip is followed."""
+        if self.is_followed and self.watch.on_text:
+            self.watch.on_text(" ".join(join_texts(texts).split()))
 
 
 @dataclass(eq=False)
@@ -227,8 +233,7 @@ class Batcher:
             # A clip counts for a second, so that the pool stays small where the clips are tiny or unreadable.
             seconds += max(len(item.samples) / self.rate, limits.least_seconds) if isinstance(item, Piece) else 1
             # Where a long recording's text is shown as it comes, the pools start small and then double.
-            is_awaited = isinstance(item, Piece) and item.clip.watch.on_text and not item.clip.duration
-            if seconds >= pool_seconds or (is_awaited and seconds > done):
+            if seconds >= pool_seconds or (item.clip.is_followed and seconds > done):
                 yield pool
                 pool, seconds, done = [], 0.0, done + seconds
         yield pool

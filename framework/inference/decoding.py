@@ -106,13 +106,12 @@ class UtteranceDecoding(PieceDecoding):
             return self.decode(*self.batcher.pad(pieces), options)
 
         for clip, pieces in self.batcher(audios, self.cut, compute):
+            heard: list[tuple[int, Word]] = []
             try:
-                heard = [
-                    (piece.start, self.in_speech(word, piece))
-                    for piece in pieces
-                    if not piece.is_silent
-                    for word in piece.result
-                ]
+                for piece in pieces:
+                    if not piece.is_silent:
+                        heard += [(piece.start, self.in_speech(word, piece)) for word in piece.result]
+                        clip.tell([join_words([word["word"] for _, word in heard])] if clip.is_followed else [])
             except ClipError as error:
                 yield error
                 continue

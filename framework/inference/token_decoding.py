@@ -60,8 +60,11 @@ class TokenDecoding(PieceDecoding):
                 yield self._joined(clip, passages, plan)
 
     def passages(self, clip: Clip, pieces: Iterator[Piece], plan: SearchPlan) -> Iterator[Passage]:
+        texts = []
         for piece in pieces:
             if not piece.is_silent:
+                texts.append(plan.codec.decode(piece.result.hypotheses[0].tokens))
+                clip.tell(texts)
                 words = self.words(piece.result, find_sounds(piece.samples, self.batcher.rate))
                 yield Passage(piece.start, piece.result.hypotheses, [self.in_speech(word, piece) for word in words])
 

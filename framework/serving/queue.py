@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import torch
 
 from framework.inference.workers import count_workers
+from framework.utils.process import return_freed_memory
 
 Result = TypeVar("Result")
 # From the inputs of some jobs to each one's result, or the exception that spoils it.
@@ -102,6 +103,8 @@ class ModelQueue:
             self._on_group(size := len(group))
             _run(group)
             group.clear()  # so that no audio stays in memory while the server is idle
+            if line is not self._lines[0]:
+                return_freed_memory()  # long recordings leave holes in the heap, which would add up
             with self._changed:
                 line.running -= size
                 if line is self._lines[0] and (size > 1 or line.running):

@@ -27,6 +27,12 @@ def reuse_freed_memory() -> None:
         libc.mallopt(arena_max, 1)  # other threads' arenas would ignore those limits
 
 
+def return_freed_memory() -> None:
+    """Hand back what ``reuse_freed_memory`` has kept, holes in the heap included."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def tune_for_training() -> None:
     """For a process whose one job is to train, since none of it can be undone. Call before torch is imported."""
     limit_thread_spinning()

@@ -51,7 +51,7 @@ class CTCDecoding(AbsDecoding):
         segment_frames = min(windows.size, _LONGEST_SEGMENT * self.batcher.rate) // windows.stride + 1
         for clip, emissions in emitter(audios, options.needs_decoder, self.batcher.vad):
             try:
-                spans, alternatives = search(emissions, segment_frames)
+                spans, alternatives = search(emissions, segment_frames, clip)
             except ClipError as error:
                 yield error
                 continue

@@ -1,11 +1,14 @@
 """From a clip's frames to its timed tokens and its n best texts, by the search that the options ask for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 
 from framework.decoders.abs_decoder import AbsDecoder
 from framework.decoders.greedy import TokenSpan, greedy_search
 from framework.decoders.viterbi import forced_align
 from framework.inference.attention.search import AttentionSearch
+from framework.inference.batching import Clip
 from framework.inference.beams import BestTexts, Hypothesis, SearchPlan
 from framework.inference.ctc.emissions import Emissions
 from framework.inference.ctc.prefix_search import prefix_search
@@ -30,10 +33,13 @@ class Search(SearchPlan):
             self.attention = AttentionSearch(decoder, codec.vocabulary, options.ctc_weight)
         super().__init__(codec, options, _USUAL_BEAM_SIZE)
 
-    def __call__(self, blocks: Iterable[Emissions], segment_frames: int) -> tuple[list[TokenSpan], list[Alternative]]:
-        """Search a stream of frames, at most ``segment_frames`` at a time."""
+    def __call__(
+        self, blocks: Iterable[Emissions], segment_frames: int, clip: Clip | None = None
+    ) -> tuple[list[TokenSpan], list[Alternative]]:
+        """Search a stream of frames, at most ``segment_frames`` at a time. Their ``clip`` is told the text so far."""
         blank, surfaces = self.codec.vocabulary.blank_id, self.codec.surfaces
         if self.beam_size is None:
+            blocks = self._telling(blocks, clip) if clip and clip.is_followed else blocks
             return greedy_search((block.log_probs for block in blocks), blank), []
         spans: list[TokenSpan] = []
         texts = BestTexts(self.count)
@@ -46,7 +52,21 @@ class Search(SearchPlan):
                 spans += [span._replace(start=start + span.start, end=start + span.end) for span in timed]
             endings = [(score, " " * (space is not None) + "".join(surfaces[t] for t in ids)) for score, ids in found]
             texts.extend(endings)
+            if clip and clip.is_followed:
+                self._tell(clip, (span.token for span in spans))
         return spans, texts.alternatives()
+
+    def _telling(self, blocks: Iterable[Emissions], clip: Clip) -> Iterator[Emissions]:
+        tokens: list[int] = []  # each run of equal labels once, with the blanks
+        for block in blocks:
+            labels = block.log_probs.argmax(axis=1)
+            tokens += labels[np.diff(labels, prepend=tokens[-1:] or -1) != 0].tolist()
+            self._tell(clip, tokens)
+            yield block
+
+    def _tell(self, clip: Clip, tokens: Iterable[int]) -> None:
+        """All but the last token, whose spelling may depend on the next."""
+        clip.tell(["".join(self.codec.texts(token for token in tokens if self.codec.surfaces[token])[:-1])])
 
     def hypotheses(self, emissions: Emissions) -> list[Hypothesis]:
         """The best hypotheses with different texts for one segment."""

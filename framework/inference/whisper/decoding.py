@@ -46,6 +46,7 @@ class WhisperDecoding(PieceDecoding):
                 for piece in pieces:
                     heard: Heard = piece.result
                     texts.append(heard.text)
+                    clip.tell(texts)
                     words += [(piece.start, self.in_speech(word, piece)) for word in heard.words]
                     spoken = heard.language if heard.words else spoken
             except ClipError as error:
