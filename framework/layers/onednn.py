@@ -1,9 +1,10 @@
-"""Float32 inference on a CPU through oneDNN, which comes with PyTorch.
+"""Float32 products on a CPU through oneDNN, which comes with PyTorch.
 
 PyTorch's default library for matrix products leaves the widest instructions of some processors unused, and takes
 twice as long there. oneDNN goes by what a processor can do.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 _SMALLEST_WEIGHT = 1 << 17  # elements; below that, the conversions cost more than they save
 _FEWEST_FRAMES = 256  # likewise
 _QUERY_BLOCK = 512  # whose scores stay in the processor's cache
+_SMALLEST_PRODUCT = 1 << 23  # multiplications; below that, the call costs more than it saves
 
 
 class OneDnnProducts(TorchFunctionMode):
@@ -24,9 +26,12 @@ class OneDnnProducts(TorchFunctionMode):
 
 
 def _is_usable(x: Tensor) -> bool:
-    is_plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    is_offered = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-    return bool(is_plain and is_offered and not torch.is_grad_enabled())
+    return _is_plain(x) and not torch.is_grad_enabled()
+
+
+def _is_plain(x: Tensor) -> bool:
+    is_float32 = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return bool(is_float32 and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled)
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
@@ -65,3 +70,52 @@ _ROUTES: dict[Any, Any] = {
     nn.functional.scaled_dot_product_attention: _attention,
     nn.functional.conv2d: _conv2d,
 }
+
+
+def train_on_onednn(model: nn.Module) -> None:
+    """Move the large products of a model's dense layers, and of their gradients, where the instructions are wider.
+
+    A mode would not do: gradient checkpointing runs a layer again outside it.
+    """
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        for module in model.modules():
+            if type(module) is nn.Linear:
+                module.forward = partial(_dense_forward, module)  # type: ignore[method-assign]
+
+
+def _dense_forward(layer: nn.Linear, input: Tensor) -> Tensor:
+    is_large = input.numel() * layer.out_features >= _SMALLEST_PRODUCT
+    if is_large and input.ndim > 1 and torch.is_grad_enabled() and _is_plain(input):
+        rows = input.reshape(-1, layer.in_features).contiguous()
+        return _Dense.apply(rows, layer.weight, layer.bias).unflatten(0, input.shape[:-1])
+    return nn.functional.linear(input, layer.weight, layer.bias)
+
+
+class _Dense(torch.autograd.Function):
+    """``linear`` on (N, I), with an (O, I) weight."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = context.saved_tensors
+        x_learns, weight_learns, bias_learns = context.needs_input_grad
+        gradient = gradient.contiguous()
+        of_x = _product(gradient, weight.T) if x_learns else None
+        of_weight = _weight_gradient(x, gradient) if weight_learns else None
+        return of_x, of_weight, gradient.sum(dim=0) if bias_learns else None
+
+
+def _weight_gradient(inputs: Tensor, outputs: Tensor) -> Tensor:
+    """(N, I) and (N, O) to (O, I). A product copies its first factor, so that is to be the narrower."""
+    if outputs.shape[1] <= inputs.shape[1]:
+        return _product(outputs.T, inputs.T)
+    return _product(inputs.T, outputs.T).T.contiguous()
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``linear`` as torch.compile calls it, which takes ordinary tensors and so needs no conversions."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")

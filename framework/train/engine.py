@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from framework.data.loader import Batch, to_device
+from framework.layers.onednn import train_on_onednn
 from framework.layers.stack import LayerStack
 from framework.models.abs_model import AbsModel, LossResult
 from framework.models.storage import Weights, load_weights
@@ -55,6 +56,8 @@ class Engine:
             _enable_gradient_checkpointing(model)
         if options.compile:
             _compile_layers(model)
+        elif world.device.type == "cpu" and self.dtype is torch.float32:
+            train_on_onednn(model)
         is_distributed = world.host_group is not None
         self.is_sharded = is_distributed and options.parallel == "fsdp"
         if self.is_sharded:

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from framework.layers.convolution import convolve_frames, convolve_in_chunks, co
 from framework.layers.convolutional_positions import ConvolutionalPositions
 from framework.layers.dropout import Dropout
 from framework.layers.normalize import GlobalMVN
+from framework.layers.onednn import train_on_onednn
 from framework.layers.positions import rotary_table, rotate
 from framework.layers.span_masks import random_span_mask
 from framework.layers.stack import LayerStack
@@ -94,6 +97,26 @@ def test_every_route_of_a_convolution_is_pytorchs(kernel, stride, padding, group
     conv = torch.nn.Conv1d(4, 4, kernel, stride, padding, groups=groups).double()
     x = torch.randn(2, frames, 4, dtype=torch.float64, requires_grad=True)
     assert_same_with_gradients(convolve_frames(x, conv), conv(x.mT).mT, [x, *conv.parameters()])
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this PyTorch has no oneDNN")
+@pytest.mark.parametrize(("sizes", "bias"), [((96, 200), True), ((200, 96), False)])
+@pytest.mark.parametrize("frozen", [None, "weight", "input"])
+def test_dense_layers_learn_the_same_on_onednn(sizes, bias, frozen, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    layer = torch.nn.Linear(*sizes, bias)
+    layer.weight.requires_grad_(frozen != "weight")
+    x = torch.randn(160, 3, sizes[0]).transpose(0, 1).requires_grad_(frozen != "input")
+    oracle = copy.deepcopy(layer).double()
+    train_on_onednn(layer)
+    assert layer(x).grad_fn.next_functions[0][0].name() == "_DenseBackward"
+
+    def results(dense, x):
+        y = torch.utils.checkpoint.checkpoint(lambda x: dense(x).mul_(2).sin(), x, use_reentrant=False)
+        learners = [tensor for tensor in (x, *dense.parameters()) if tensor.requires_grad]
+        return [tensor.float() for tensor in (y, *torch.autograd.grad(y.sum(), learners))]
+
+    torch.testing.assert_close(results(layer, x), results(oracle, x.double()), atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("kernel", "stride", "padding"), [(3, 2, 0), (5, (3, 2), 2)])

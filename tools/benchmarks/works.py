@@ -19,6 +19,9 @@ CONFORMER_9M = dict(output_size=144, attention_heads=4, linear_units=576, num_bl
 CONFORMER_46M = dict(output_size=256, attention_heads=4, linear_units=2048, num_blocks=17, cnn_module_kernel=15)
 E_BRANCHFORMER_9M: dict[str, Any] = dict(output_size=144, linear_units=576, cgmlp_linear_units=576, num_blocks=14)
 E_BRANCHFORMER_9M |= dict(use_ffn=True, macaron_ffn=True, merge_conv_kernel=31, attention_dropout_rate=0.1)
+# The encoder of ESPnet's LibriSpeech-100 recipe.
+E_BRANCHFORMER_25M = E_BRANCHFORMER_9M | dict(output_size=256, num_blocks=12)
+E_BRANCHFORMER_25M |= dict(linear_units=1024, cgmlp_linear_units=1024)
 # The predictor and the joint network of ESPnet's LibriSpeech-100 recipe, with its auxiliary CTC loss.
 TRANSDUCER: dict[str, Any] = dict(predictor_size=256, joint_size=320, embedding_dropout_rate=0.2, ctc_weight=0.3)
 SANM_9M = dict(output_size=256, attention_heads=4, linear_units=1024, num_blocks=11, attention_dropout_rate=0.1)
@@ -95,6 +98,14 @@ WORKS = {
             "e_branchformer",
             E_BRANCHFORMER_9M,
             3,
+        ),
+        "e_branchformer_25m": Work(
+            "the same in LibriSpeech-100's shape, 25M",
+            "ESPnet",
+            "e_branchformer",
+            "e_branchformer",
+            E_BRANCHFORMER_25M,
+            2,
         ),
         "transducer": Work(
             "train a 9M Conformer transducer, same architecture", "ESPnet", "transducer", "transducer", CONFORMER_9M, 3
