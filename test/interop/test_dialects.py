@@ -167,6 +167,10 @@ def test_a_wrong_value_anywhere_is_read_or_refused_without_a_crash(command, data
     assert outcome.status in (0, 2), outcome.err
 
 
+def test_an_empty_config_does_not_train_their_default_model(command):
+    run(*command("espnet", "# nothing\n", "--print_config")).refused("holds no settings")
+
+
 def test_a_foreign_config_runs_no_code_and_needs_its_dialect(command, tmp_path):
     run(*command("espnet", "import_module: os")).refused("import_module is unknown")
     run(*command("espnet", "allow_pipes: true")).refused("allow_pipes is unknown")

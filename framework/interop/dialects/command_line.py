@@ -40,6 +40,8 @@ def translate_command(
         return list(cmd), {}
     source = last.get("config", "the command line")
     theirs = read_yaml_mapping(Path(source)) if "config" in last else {}
+    if "config" in last and not theirs:  # their defaults are an RNN that nobody means to train
+        raise UserError(f"{source} holds no settings")
     folder = last.get("output_dir") or theirs.get("output_dir")
     run = begun_run(Path(os.path.expanduser(str(folder)))) if folder else {}
     # Versions up to 0.2.0 had no samplers, and drew one speed an epoch.
