@@ -57,6 +57,8 @@ class AbsModel(nn.Module, ABC):
     training_only_parts: tuple[str, ...] = ()
     # What an exported graph takes the place of. With the acoustic part alone, the graph ends in the encoder's frames.
     graph_parts: tuple[str, ...] = ("acoustic",)
+    # That graph's optional inputs, each with the name of the buffer that it takes the place of.
+    graph_inputs: Mapping[str, str] = {}
 
     @abstractmethod
     def forward(self, *args: Any, **batch: Any) -> LossResult:
@@ -97,6 +99,11 @@ class AbsModel(nn.Module, ABC):
     def graph_outputs(self, frames: Tensor, lengths: Tensor) -> dict[str, Tensor]:
         """Optional: from the encoder's (1, T, D) frames, more outputs for an exported graph, such as logits."""
         return {}
+
+    def run_as_graph(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """(1, samples) to the encoder's (1, T, D) frames and the ``graph_outputs``."""
+        frames, lengths = self.acoustic(speech, lengths)
+        return frames, self.graph_outputs(frames, lengths)
 
     def use_graph(self, graph: Any) -> None:
         """Put an exported graph in the place of ``graph_parts``."""

@@ -181,7 +181,7 @@ class ASRTask(AbsTask):
     @classmethod
     def non_graph_state(cls, stored: "StoredModel", model: "AbsModel") -> "StoredModel":
         state = super().non_graph_state(stored, model)
-        if "ctc" not in model.graph_parts:
+        if "ctc" not in model.graph_parts or model.graph_inputs:
             return state
         # The graph ends in the logits, so the plain model decodes it, whichever task and class trained it.
         config = {key: value for key, value in state.config.items() if key not in ("model", "model_conf")}

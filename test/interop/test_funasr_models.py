@@ -239,6 +239,23 @@ def test_sensevoices_transcripts_match_and_hold_no_tags(language, use_itn, publi
     assert any(result["text"] for result in results)
 
 
+def test_an_exported_sensevoice_takes_the_queries_and_gives_the_tags(published, tmp_path):
+    folder, _ = published("sensevoice")
+    run("export", "--model", folder, "--format", "onnx", "--output_dir", tmp_path).check()
+    original, exported = load(folder, "cpu"), load(tmp_path, "cpu")
+    clips, texts = [(clip, RATE) for clip in CLIPS], set()
+    for options in (dict(), dict(language="ja"), dict(language="zh", use_itn=True)):
+        expected, results = (
+            [[result[key] for key in ("text", "language", "emotion", "event")] for result in results]
+            for results in (original.transcribe(clips, **options), exported.transcribe(clips, **options))
+        )
+        assert results == expected
+        texts.add(tuple(text for text, *_ in results))
+    assert len(texts) > 1
+    speech = torch.from_numpy(CLIPS[0])[None], torch.tensor([len(CLIPS[0])])
+    assert_close(exported.model.logits(*speech), original.model.logits(*speech))  # without queries
+
+
 def test_sensevoices_loss_matches(published, monkeypatch):
     from framework.interop.sources import open_model
 

@@ -46,8 +46,7 @@ class OneClip(nn.Module):
     def _outputs(self, speech: Tensor) -> dict[str, Tensor]:
         if self.window:
             return {"window": self.window(speech)}
-        frames, lengths = self.model.acoustic(speech, torch.full((1,), speech.shape[1]))
-        outputs = self.model.graph_outputs(frames, lengths)
+        frames, outputs = self.model.run_as_graph(speech, torch.full((1,), speech.shape[1]))
         if self.model.graph_parts != ("acoustic",):
             return outputs
         if taken := outputs.keys() & {"speech", "frames"}:
@@ -76,6 +75,8 @@ def trace(module: OneClip, subgraph_names: Sequence[str] = ()) -> onnx.ModelProt
         for size in output.type.tensor_type.shape.dim[1:2]:
             if not size.HasField("dim_value"):
                 size.dim_param = "frames"
+    for name, buffer in module.model.graph_inputs.items():
+        _offer_as_input(graph.graph, f"model.{buffer}", name)
     notes = {
         "sample_rate": module.sample_rate,
         "samples_per_frame": acoustic.samples_per_frame(),
@@ -84,6 +85,15 @@ def trace(module: OneClip, subgraph_names: Sequence[str] = ()) -> onnx.ModelProt
     }
     onnx.helper.set_model_props(graph, {key: str(value) for key, value in notes.items()})
     return graph
+
+
+def _offer_as_input(graph: onnx.GraphProto, stored_name: str, name: str) -> None:
+    """In ONNX, an input that is also stored is optional."""
+    (stored,) = (tensor for tensor in graph.initializer if tensor.name == stored_name)
+    stored.name = name
+    for node in graph.node:
+        node.input[:] = [name if source == stored_name else source for source in node.input]
+    graph.input.append(onnx.helper.make_tensor_value_info(name, stored.data_type, list(stored.dims)))
 
 
 def trace_part(module: Part, examples: Sequence[dict[str, Tensor]], name: str) -> onnx.ModelProto:

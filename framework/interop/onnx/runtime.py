@@ -61,8 +61,8 @@ class OnnxGraph(nn.Module):
             options.add_external_initializers(list(weights), values)
         return onnxruntime.InferenceSession(self._graph.graph, options, _PROVIDERS)
 
-    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return self.session.run(None, dict(zip(self._input_names, inputs, strict=True)))
+    def run(self, inputs: Sequence[np.ndarray], **optional: np.ndarray) -> list[np.ndarray]:
+        return self.session.run(None, dict(zip(self._input_names, inputs, strict=True)) | optional)
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         first, *others = map(torch.from_numpy, self.run([tensor.numpy() for tensor in inputs]))
@@ -104,7 +104,16 @@ class OnnxAcoustic(OnnxGraph):
         return [frames], lengths
 
     def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        """Clip by clip, so nothing is spent on padding and no clip depends on its batch."""
+        return self.output(-1, self.run_clips(speech, lengths))
+
+    def run_clips(self, speech: Tensor, lengths: Tensor, **optional: Tensor) -> list[list[np.ndarray]]:
+        """Each clip's outputs. One at a time, so nothing is spent on padding and no clip depends on its batch."""
+        given = {name: tensor.numpy() for name, tensor in optional.items()}
         clips = zip(speech.numpy(), lengths.tolist(), strict=True)
-        outputs = [torch.from_numpy(self.run([clip[None, :length]])[-1][0]) for clip, length in clips]
-        return pad_sequence(outputs, batch_first=True), lengths.new_tensor([len(output) for output in outputs])
+        return [self.run([clip[None, :length]], **given) for clip, length in clips]
+
+    @staticmethod
+    def output(index: int, results: list[list[np.ndarray]]) -> tuple[Tensor, Tensor]:
+        """One of the outputs of ``run_clips`` as a (B, T, size) batch, with its (B,) lengths."""
+        rows = [torch.from_numpy(outputs[index][0]) for outputs in results]
+        return pad_sequence(rows, batch_first=True), torch.tensor([len(row) for row in rows])

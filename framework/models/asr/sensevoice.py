@@ -1,5 +1,7 @@
 """SenseVoice-Small (arXiv:2407.04051): CTC, with tags for the language, the emotion and the sound event."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -24,14 +26,17 @@ class SenseVoiceModel(ASRModel):
 
     decoding = "sensevoice"
     part_defaults = {"encoder": "sensevoice"}
+    graph_inputs = {"queries": "acoustic.encoder.default_queries"}
 
     def __init__(self, acoustic: AcousticModel, codec: TextCodec, ctc: AbsCTC, use_itn: bool = False) -> None:
         super().__init__(acoustic, codec, ctc)
-        if not isinstance(acoustic.encoder, SenseVoiceEncoder) or acoustic.postencoder is not None:
-            raise ValueError("SenseVoice needs --encoder sensevoice, with no postencoder")
         self.use_itn = use_itn
+        self.is_exported = not isinstance(acoustic, AcousticModel)
         language = codec.cleaner.language
-        acoustic.encoder.default_queries = torch.tensor([queries_for(language, use_itn)])
+        if not self.is_exported:
+            if not isinstance(acoustic.encoder, SenseVoiceEncoder) or acoustic.postencoder is not None:
+                raise ValueError("SenseVoice needs --encoder sensevoice, with no postencoder")
+            acoustic.encoder.default_queries = torch.tensor([queries_for(language, use_itn)])
         # Transcripts say nothing of emotions and events, so those answers are left as they are.
         tags = {_LANGUAGE_ANSWER: language or "", _FORM_ANSWER: "withitn" if use_itn else "woitn"}
         found = {answer: codec.vocabulary.find(tag_token(name)) for answer, name in tags.items()}
@@ -39,9 +44,17 @@ class SenseVoiceModel(ASRModel):
 
     def answer(self, speech: Tensor, speech_lengths: Tensor, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(B, samples) and (B, 4) or (1, 4) queries to (B, 4, tokens) logits of tags, (B, T, D) frames and lengths."""
+        if self.is_exported:
+            graph: Any = self.acoustic
+            results = graph.run_clips(speech, speech_lengths, queries=queries)
+            return graph.output(0, results)[0], *graph.output(1, results)
         features, lengths = self.acoustic.features(speech, speech_lengths)
         answers, frames = self.acoustic.encoder.answer(features, lengths, queries)  # type: ignore[operator]
         return self.ctc(answers).float(), frames, lengths
+
+    def run_as_graph(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        tags, frames, lengths = self.answer(speech, lengths, self.get_buffer(self.graph_inputs["queries"]))
+        return frames, {"tags": tags, **self.graph_outputs(frames, lengths)}
 
     def forward(
         self,
