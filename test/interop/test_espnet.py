@@ -161,7 +161,7 @@ def test_a_recipes_layout_with_its_sentencepiece_model(tmp_path):
     [
         (dict(encoder="longformer"), "encoder: longformer is not supported"),
         (dict(encoder="branchformer", encoder_conf=dict(merge_method="fixed_ave")), "merge_method: fixed_ave"),
-        (dict(frontend="s3prl"), "frontend: s3prl is not supported"),
+        (dict(frontend="fused"), "frontend: fused is not supported"),
         (dict(encoder_conf=dict(interctc_use_conditioning=True)), "interctc_use_conditioning"),
         (dict(encoder_conf=dict(SIZES, output_size=16, macaron_style=True)), "lacks weights"),
         (dict(frontend_conf=dict(htk=True)), "frontend_conf.htk"),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from framework.config.conf import require_rate
 from framework.decoders.ctc import AbsCTC, ctc_losses, ctc_losses_with_priors
@@ -65,8 +65,7 @@ class ModelWithCTC(AbsASRModel):
         if self.interctc_layers:
             encoder = self.acoustic.encoder
             (*layers, frames), lengths = encoder.layer_outputs(*self.acoustic.features(speech, speech_lengths))
-            norm = getattr(encoder, "norm", nn.Identity())  # the one that the last layer's output has been through
-            lower = [norm(layers[layer - 1]) for layer in self.interctc_layers]
+            lower = [encoder.normalize_intermediate(layers[layer - 1]) for layer in self.interctc_layers]
         else:
             (frames, lengths), lower = self.acoustic(speech, speech_lengths), []
         outputs = (frames, *lower) if self.ctc_weight else ()
