@@ -8,7 +8,7 @@ import numpy as np
 import soxr
 
 from framework.data.audio_inputs import Audio, as_recording
-from framework.data.decoding import open_decoder
+from framework.data.decoding import open_decoder, recording_duration
 from framework.data.decoding.decoder import Block
 from framework.data.utterance import AudioRef
 from framework.utils.errors import ClipError
@@ -101,8 +101,7 @@ def audio_rate(audio: AudioRef) -> int:
 
 def audio_duration(audio: AudioRef) -> float:
     """The seconds that loading gives, found without decoding more than the file's format requires."""
-    with open_decoder(audio) as decoder:
-        return segment_duration(audio, decoder.duration())
+    return segment_duration(audio, recording_duration(audio))
 
 
 def segment_duration(audio: AudioRef, recording_seconds: float) -> float:

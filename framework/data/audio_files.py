@@ -87,10 +87,12 @@ def why_not_a_file(location: str) -> str:
     return f"{location} is a folder, or cannot be read" if os.path.exists(location) else f"{location} does not exist"
 
 
-def file_ids(paths: Sequence[Path]) -> list[str]:
+def file_ids(paths: Sequence[str | Path]) -> list[str]:
     """A file's id is its name without the extension. Files that would share one get their folders in front."""
-    ids = [as_id(path.stem) for path in paths]
-    root = Path(os.path.commonpath([os.path.abspath(path.parent) for path in paths])) if paths else Path()
+    ids = [as_id(os.path.splitext(os.path.basename(path))[0]) for path in paths]
+    if len(set(ids)) == len(ids):
+        return ids
+    root = Path(os.path.commonpath([os.path.abspath(folder) for folder in set(map(os.path.dirname, paths))]))
     for keep_suffix in (False, True):
         counts = Counter(ids)
         for index, path in enumerate(paths):
@@ -111,6 +113,14 @@ class AudioLocator:
             self._bases |= {base: folder.relative_to(base) for base in folder.parents if base not in self._bases}
         self._root = functools.lru_cache(256)(self._find_root)
         self._moved_from: dict[str, str] = {}
+
+    def locate(self, written: str) -> str:
+        """Where the file is, or should have been."""
+        if written.startswith("/") and not (
+            written.startswith("//") or "\\" in written or written.endswith(("'", '"'))
+        ):
+            return written  # it can mean nothing else, so the disk need not be asked
+        return self.by_path(written) or self.expected_path(written)
 
     def by_path(self, written: str) -> str | None:
         """Look beside the manifest, and then from the corpus's root."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -56,11 +57,12 @@ class Corpus:
             clips_path.open("wb") as lines,
             records_path.open("wb") as records,
         ):
+            offset = 0
             for clip, seconds, planned in clips:
                 cropped = min(planned, self.crop_seconds or planned)
                 rows = round(planned / cropped)
-                records.write(np.array((lines.tell(), cropped), RECORD).tobytes() * rows)
-                lines.write(f"{seconds!r} {pack(clip)}\n".encode())
+                records.write(struct.pack("<qd", offset, cropped) * rows)
+                offset += lines.write(f"{seconds!r} {pack(clip)}\n".encode())
                 self.rows += rows
                 self.clips += 1
                 self.seconds += seconds

@@ -3,10 +3,10 @@
 import itertools
 import os
 import sqlite3
-import tempfile
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,40 +16,47 @@ from framework.utils.console import progress
 from framework.utils.errors import ClipError
 
 _THREADS = 4
-_CHUNK = 2000  # bounds the number of pending jobs
+_CHUNK = 999  # as many values as any SQLite takes in a query
+_TRIED_ALONE, _SLOW_SECONDS = 4, 0.001
 
 Seconds = Mapping[AudioRef, float]
 
 
 def clip_seconds(clips: Sequence[Utterance]) -> Seconds:
     """The length of each clip that can be read."""
-    with tempfile.TemporaryDirectory() as scratch:
-        measured = progress(measure_durations(clips, Path(scratch, "durations")), "Measuring audio", total=len(clips))
-        return {clip.audio: seconds for clip, seconds in measured if not isinstance(seconds, ClipError)}
+    measured = progress(measure_durations(clips), "Measuring audio", total=len(clips))
+    return {clip.audio: seconds for clip, seconds in measured if not isinstance(seconds, ClipError)}
 
 
-def measure_durations(clips: Iterable[Utterance], cache_path: Path) -> Iterator[tuple[Utterance, float | ClipError]]:
+def measure_durations(
+    clips: Iterable[Utterance], cache_path: Path | None = None
+) -> Iterator[tuple[Utterance, float | ClipError]]:
     """Each clip with its seconds, or what is wrong with it. A file is read again when its size or time has changed."""
-    cache_path.parent.mkdir(parents=True, exist_ok=True)
+    if cache_path:
+        cache_path.parent.mkdir(parents=True, exist_ok=True)
     remaining = iter(clips)
-    with closing(sqlite3.connect(cache_path)) as cache, ThreadPoolExecutor(_THREADS) as pool:
+    with closing(sqlite3.connect(cache_path or "")) as cache, ThreadPoolExecutor(_THREADS) as pool:
         cache.execute("CREATE TABLE IF NOT EXISTS durations (file BLOB PRIMARY KEY, seconds REAL) WITHOUT ROWID")
         cache.execute("PRAGMA synchronous = NORMAL")
         while chunk := list(itertools.islice(remaining, _CHUNK)):
-            recordings = [whole_recording(clip.audio) for clip in chunk]
-            keys = {recording: _key(recording) for recording in dict.fromkeys(recordings) if not recording.member}
-            known: dict[AudioRef, float | ClipError] = {}
-            for recording, key in keys.items():
-                if row := cache.execute("SELECT seconds FROM durations WHERE file = ?", (key,)).fetchone():
-                    known[recording] = row[0]
-            new = [recording for recording in keys if recording not in known]
-            known.update(zip(new, pool.map(_measure, new), strict=True))
+            keys = [None if clip.audio.member else _key(clip.audio) for clip in chunk]
+            query = f"SELECT file, seconds FROM durations WHERE file IN ({','.join('?' * len(keys))})"
+            known = dict(cache.execute(query, keys))
+            new = {key: clip.audio for key, clip in zip(keys, chunk, strict=True) if key and key not in known}
+            known.update(zip(new, _measure_all(list(new.values()), pool), strict=True))
             with cache:
-                fresh = [(keys[file], known[file]) for file in new if isinstance(known[file], float)]
+                fresh = [(key, known[key]) for key in new if isinstance(known[key], float)]
                 cache.executemany("INSERT OR REPLACE INTO durations VALUES (?, ?)", fresh)
-            for clip, recording in zip(chunk, recordings, strict=True):
-                seconds = recording.member.seconds if recording.member else known[recording]
-                yield clip, _clip_duration(clip.audio, seconds)
+            for clip, key in zip(chunk, keys, strict=True):
+                yield clip, _clip_duration(clip.audio, clip.audio.member.seconds if clip.audio.member else known[key])
+
+
+def _measure_all(files: Sequence[AudioRef], pool: ThreadPoolExecutor) -> list[float | ClipError]:
+    """Threads hide a slow disk or decoder. Where a file takes microseconds, they only contend for the interpreter."""
+    began = time.perf_counter()
+    first = list(map(_measure, files[:_TRIED_ALONE]))
+    is_slow = time.perf_counter() - began > _TRIED_ALONE * _SLOW_SECONDS
+    return first + list((pool.map if is_slow else map)(_measure, files[_TRIED_ALONE:]))
 
 
 def whole_recording(audio: AudioRef) -> AudioRef:
@@ -57,10 +64,11 @@ def whole_recording(audio: AudioRef) -> AudioRef:
 
 
 def _key(recording: AudioRef) -> bytes:
-    key = recording.location
-    with suppress(OSError):
+    try:
         status = os.stat(recording.location)
-        key += f" {status.st_size} {status.st_mtime_ns}"
+        key = f"{recording.location} {status.st_size} {status.st_mtime_ns}"
+    except OSError:
+        key = recording.location
     if recording.track is not None:
         key += f" track {recording.track}"
     return os.fsencode(key)
@@ -68,7 +76,7 @@ def _key(recording: AudioRef) -> bytes:
 
 def _measure(recording: AudioRef) -> float | ClipError:
     try:
-        return audio_duration(recording)
+        return audio_duration(whole_recording(recording))
     except ClipError as error:
         return error.with_traceback(None)
 

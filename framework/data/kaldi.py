@@ -33,7 +33,7 @@ class _WavScp:
         self.table = read_table(path, report)
         locator = AudioLocator(path.parent)
         # Neighbouring lines often name one shard, and neighbouring segments one recording.
-        self._find = functools.lru_cache(4096)(lambda name: locator.by_path(name) or locator.expected_path(name))
+        self._find = functools.lru_cache(4096)(locator.locate)
 
     def __iter__(self) -> Iterator[Utterance]:
         for key, (value, line) in self.table.items():
@@ -47,7 +47,7 @@ class _WavScp:
                 self.report(f"{origin}: expected 'ID PATH', but '{key}' has no path")
 
     def audio(self, value: str | None) -> AudioRef | None:
-        if value and (match := _TRACK.fullmatch(value)):
+        if value and "#track=" in value and (match := _TRACK.fullmatch(value)):
             return (audio := self._whole_file(match[1])) and replace(audio, track=int(match[2]))
         return self._whole_file(value)
 

@@ -1,14 +1,17 @@
 """``ID VALUE`` files, indexed on disk so that memory does not grow with them."""
 
+import itertools
 import sqlite3
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from framework.data.utterance import Report, refuse
 from framework.utils.console import progress
 from framework.utils.files import read_lines
+
+_LINES_AT_ONCE = 2000
 
 
 class Entry(NamedTuple):
@@ -33,12 +36,19 @@ class Table:
         added = self._db.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?)", row).rowcount
         return None if added else self.get(key)
 
+    def add_lines(self, entries: Sequence[tuple[str, str, int]]) -> bool:
+        """Add ids with their values and lines. Return whether all were new."""
+        return self._db.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, 0)", entries).rowcount == len(
+            entries
+        )
+
     def get(self, key: str) -> Entry | None:
         row = self._db.execute("SELECT value, line FROM entries WHERE id = ?", (key,)).fetchone()
         return row and Entry(*row)
 
     def value(self, key: str) -> str | None:
-        return entry.value if (entry := self.get(key)) else None
+        row = self._db.execute("SELECT value FROM entries WHERE id = ?", (key,)).fetchone()
+        return row and row[0]
 
     def items(self, order: str = "rowid") -> Iterator[tuple[str, Entry]]:
         """As they were added, or in the order of the columns ``id`` and ``sort_key``."""
@@ -61,8 +71,14 @@ class Table:
 def read_table(path: Path, report: Report = refuse) -> Table:
     """Read ``ID VALUE`` lines. The value may hold spaces, or be empty."""
     table = Table()
-    for number, line in progress(read_lines(path), f"Reading {path.name}", unit="line"):
-        key, *value = line.split(maxsplit=1)
-        if first := table.add(key, "".join(value).strip(), number):
-            report(f"{path}:{number}: duplicate id '{key}', first on line {first.line}")
+    lines = iter(progress(read_lines(path), f"Reading {path.name}", unit="line"))
+    while entries := [_entry(*line) for line in itertools.islice(lines, _LINES_AT_ONCE)]:
+        for key, _, number in () if table.add_lines(entries) else entries:
+            if (first := table.get(key)) and first.line != number:
+                report(f"{path}:{number}: duplicate id '{key}', first on line {first.line}")
     return table
+
+
+def _entry(number: int, line: str) -> tuple[str, str, int]:
+    fields = line.split(maxsplit=1)
+    return fields[0], fields[1].strip() if len(fields) > 1 else "", number

@@ -233,6 +233,14 @@ def test_an_audiofolder_with_its_metadata_in_parquet(talk):
     assert labels(talk.parents[1] / "out") == [("talk", "hi", None)]
 
 
+def test_an_audiofolder_as_it_is_on_the_hub(tmp_path):
+    for seed, split in enumerate(["train", "test"]):
+        folder = write_wav(tmp_path / "c/data" / split / "a.wav", tone_speech("abc", seed)).parent
+        write_files(folder, **{"metadata.csv": f"file_name,transcription\na.wav,{split}"})
+    prepare(tmp_path / "c").check()
+    assert all(labels(tmp_path / "out" / split) == [("a", split, None)] for split in ("train", "test"))
+
+
 def test_a_workbook_with_titles_times_and_a_sheet_for_each_split(talk):
     book = openpyxl.Workbook()
     book.active.append(["How we recorded"])

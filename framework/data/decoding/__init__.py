@@ -12,6 +12,7 @@ from framework.data.decoding.arrays import SampleArray
 from framework.data.decoding.decoder import TRUNCATED, Block, Decoder, missing_track
 from framework.data.decoding.files import EncodedFile, open_encoded
 from framework.data.decoding.headers import read_header
+from framework.data.decoding.lengths import stated_duration
 from framework.data.decoding.ogg import Link, ogg_links
 from framework.data.decoding.scale import Rescaled
 from framework.data.decoding.sndfile import open_plain
@@ -25,21 +26,35 @@ def open_decoder(audio: AudioRef | SampleArray) -> Iterator[Decoder]:
     if isinstance(audio, SampleArray):
         yield Rescaled(audio) if audio.holds_floats else audio
         return
+    with open_encoded(audio) as file, _open_any(file, audio.track) as decoder:
+        yield decoder
+
+
+def recording_duration(audio: AudioRef) -> float:
+    """The seconds of the whole recording that ``audio`` lies in."""
     with open_encoded(audio) as file:
-        if not file.size:
-            raise ClipError("the file is empty")
-        header = read_header(file)
-        if header.is_truncated:
-            raise ClipError(TRUNCATED)
-        links = ogg_links(file) if header.is_ogg else []
-        if len(links) > 1:
-            yield _Chain(file, links, audio.track)
-        elif links:
-            with _open_link(file, links[0], audio.track) as decoder:
-                yield decoder
-        else:
-            with _open(file, audio.track, header.may_be_plain, header.is_outgrown) as decoder:
-                yield Rescaled(decoder, file, audio.track) if decoder.holds_floats else decoder
+        if not audio.track and (seconds := stated_duration(file)):
+            return seconds
+        with _open_any(file, audio.track) as decoder:
+            return decoder.duration()
+
+
+@contextmanager
+def _open_any(file: EncodedFile, track: int | None) -> Iterator[Decoder]:
+    if not file.size:
+        raise ClipError("the file is empty")
+    header = read_header(file)
+    if header.is_truncated:
+        raise ClipError(TRUNCATED)
+    links = ogg_links(file) if header.is_ogg else []
+    if len(links) > 1:
+        yield _Chain(file, links, track)
+    elif links:
+        with _open_link(file, links[0], track) as decoder:
+            yield decoder
+    else:
+        with _open(file, track, header.may_be_plain, header.is_outgrown) as decoder:
+            yield Rescaled(decoder, file, track) if decoder.holds_floats else decoder
 
 
 def _open(

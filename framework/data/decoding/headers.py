@@ -39,7 +39,7 @@ def read_header(file: EncodedFile) -> Header:
 
 def _wav(file: EncodedFile, riff_end: int) -> Header:
     is_mp3 = False
-    for name, start, size in _chunks(file, 12, "<4sI", alignment=2):
+    for name, start, size in chunks(file, 12, "<4sI", alignment=2):
         if name == b"fmt ":
             is_mp3 = file.read_at(start, 2) in _MP3_IN_WAV
         elif name == b"data":
@@ -60,11 +60,16 @@ def _is_metadata(file: EncodedFile, offset: int) -> bool:
     return bool(re.match(rb"[ -~]{4}", following)) and offset + int.from_bytes(following[4:], "little") <= file.size
 
 
+def id3_size(head: bytes) -> int:
+    """Of the tag that a file may begin with."""
+    if not head.startswith(b"ID3"):
+        return 0
+    return 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(head[6:10])))
+
+
 def _mp3(file: EncodedFile) -> Header:
     """Only an MP3 whose first frame is a Xing header states its size."""
-    start = 0
-    if (tag := file.read_at(0, 10)).startswith(b"ID3"):
-        start = 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(tag[6:])))
+    start = id3_size(file.read_at(0, 10))
     xing = re.search(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", file.read_at(start, 56), re.DOTALL)
     surplus = file.size - start - (int.from_bytes(xing[1], "big") if xing else file.size - start)
     return Header(is_truncated=surplus < -_TAG_BYTES or start > file.size, is_outgrown=surplus > _TAG_BYTES)
@@ -84,11 +89,11 @@ def _stated_size(file: EncodedFile, head: bytes) -> int:
         case b"RIFF":  # AVI
             return _if_known(int.from_bytes(head[4:8], "little"))
         case b"FORM":  # AIFF
-            chunks = _chunks(file, 12, ">4sI", alignment=2)
-            ends = (start + size for name, start, size in chunks if name == b"SSND")
+            parts = chunks(file, 12, ">4sI", alignment=2)
+            ends = (start + size for name, start, size in parts if name == b"SSND")
             return _if_known(next(ends, int.from_bytes(head[4:8], "big")))
         case b"caff":
-            return next((start + size for name, start, size in _chunks(file, 8, ">4sq") if name == b"data"), 0)
+            return next((start + size for name, start, size in chunks(file, 8, ">4sq") if name == b"data"), 0)
         case b".snd":
             return _if_known(sum(struct.unpack_from(">II", head, 4)))
         case b"RF64":
@@ -102,7 +107,7 @@ def _if_known(size: int) -> int:
     return size if size < _UNKNOWN_SIZE else 0
 
 
-def _chunks(file: EncodedFile, offset: int, layout: str, alignment: int = 1) -> Iterator[tuple[bytes, int, int]]:
+def chunks(file: EncodedFile, offset: int, layout: str, alignment: int = 1) -> Iterator[tuple[bytes, int, int]]:
     """Yield each chunk's name, where its content starts, and its stated size."""
     header_size = struct.calcsize(layout)
     for _ in range(_MOST_CHUNKS):

@@ -15,13 +15,14 @@ _BEGINS_STREAM, _ENDS_STREAM = 2, 4
 _FULL_SEGMENT = 255  # says that its packet goes on
 _SEARCH_BYTES = 1 << 16
 _LARGE_FILE = 1 << 20
-_OPUS_GAP = 2400  # 50 ms
+_OPUS_GAP, _OPUS_PACKET = 2400, 960  # 50 ms, and the usual 20 ms
 
 
 class Link(NamedTuple):
     offset: int
     size: int
     is_plain_opus: bool  # one stream, with no jump in its times
+    opus_samples: int | None  # at 48 kHz, of a plain stream whose times start at zero
 
 
 class _Page(NamedTuple):
@@ -48,8 +49,14 @@ def _find_links(file: EncodedFile) -> list[Link]:
             is_multiplexed = any(page.flags & _BEGINS_STREAM for page in pages[1:2])
             is_opus = b"OpusHead" in file.read_at(pages[0].offset, 36)
             is_plain_opus = is_opus and not is_multiplexed and not _has_gap(sound)
-            links.append(Link(pages[0].offset, pages[-1].end - pages[0].offset, is_plain_opus))
+            samples = sound[-1].granule if is_plain_opus and _starts_at_zero(sound) else None
+            links.append(Link(pages[0].offset, pages[-1].end - pages[0].offset, is_plain_opus, samples))
     return links
+
+
+def _starts_at_zero(pages: list[_Page]) -> bool:
+    """A stream that was cut from a longer one has more time up to its first page's end than that page's packets."""
+    return pages[0].granule <= pages[0].packets * _OPUS_PACKET and bool(pages[-1].flags & _ENDS_STREAM)
 
 
 def _has_gap(pages: list[_Page]) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import os
 from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from framework.data.kaldi import DATA_FILES, read_data_dir, read_values, read_wav_scp
 from framework.data.prepared import UnpackedAudio
@@ -13,7 +13,7 @@ from framework.data.sources.lhotse import lhotse_kind, read_lhotse
 from framework.data.sources.line_index import read_line_index
 from framework.data.sources.manifest import read_manifest
 from framework.data.sources.shard import read_shard
-from framework.data.sources.split_names import TRAIN, split_in_name, splits_of_paths
+from framework.data.sources.split_names import TRAIN, split_in_name, splits_of_folders
 from framework.data.table import read_table
 from framework.data.utterance import LeaveOut, Utterance
 from framework.utils.errors import UserError
@@ -65,20 +65,21 @@ def _add_splits(source: Source, utterances: list[Utterance]) -> None:
     if source.is_data_dir or is_named_list:
         by_folder: list[str | None] = [None] * len(utterances)
     else:
-        by_folder = splits_of_paths(_paths_in_corpus(utterances))
+        by_folder = splits_of_folders(_folders_in_corpus(utterances))
     # A corpus that has splits within it is not itself one, even if its folder is called speech_test.
     has_splits = not is_named_list and (TRAIN in by_folder or any(clip.split for clip in utterances))
     for clip, split in zip(utterances, by_folder, strict=True):
         clip.split = clip.split or split or (None if has_splits else source.split)
 
 
-def _paths_in_corpus(utterances: list[Utterance]) -> list[PurePath]:
+def _folders_in_corpus(utterances: list[Utterance]) -> list[str]:
     """Within their archive, or below the folder that they all share."""
     if utterances[0].audio.member:
-        return [PurePath(clip.origin.rpartition(".tar:")[2]) for clip in utterances]
-    locations = [os.path.abspath(clip.audio.location) for clip in utterances]
-    root = os.path.commonpath([os.path.dirname(location) for location in locations])
-    return [PurePath(location[len(root) :]) for location in locations]
+        return [os.path.dirname(clip.origin.rpartition(".tar:")[2]) for clip in utterances]
+    folders = [os.path.dirname(clip.audio.location) for clip in utterances]
+    absolute = {folder: os.path.abspath(folder) for folder in set(folders)}
+    root = os.path.commonpath(list(absolute.values()))
+    return [absolute[folder][len(root) :] for folder in folders]
 
 
 def _add_further_files(folder: Path, utterances: list[Utterance]) -> None:

@@ -1,5 +1,6 @@
 """What the columns of a manifest mean, told from their names."""
 
+import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ class Columns:
     unused: list[str]
 
 
+@functools.lru_cache(1024)
 def plain_name(name: str) -> str:
     """``Start (s)`` is ``start_s``, and ``startTime`` ``start_time``."""
     return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))

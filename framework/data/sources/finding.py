@@ -121,6 +121,8 @@ class _Search:
         if len(lists) + bool(shards) > 1:
             names = first_few([path.name for path in lists + shards])
             raise UserError(f"{folder} holds {names}. Name the ones to read.")
+        if not (lists or shards) and any(map(_usual_manifests, folder.glob("data/*/"))):  # the hub's audiofolder
+            return self.within(folder / "data")
         return lists or shards or [folder]
 
     def _within_splits(self, splits: list[Path]) -> list[Path]:

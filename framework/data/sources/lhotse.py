@@ -114,7 +114,7 @@ def _audio(recording: Entry, channel: int, locator: AudioLocator, allow_pipes: b
     sources = recording["sources"]
     source = next((source for source in sources if channel in source["channels"]), sources[0])
     if source["type"] == "file":
-        return AudioRef(locator.by_path(source["source"]) or locator.expected_path(source["source"]))
+        return AudioRef(locator.locate(source["source"]))
     if source["type"] != "command":
         raise ClipError(f"its audio is of lhotse's type '{source['type']}', and not a file")
     if not allow_pipes:

@@ -8,7 +8,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -60,12 +59,12 @@ def read_rows(
         except ClipError as error:
             leave_out(Utterance.of_row(origin), error)
 
-    files = list(dict.fromkeys(Path(utterance.audio.location) for utterance in utterances if not utterance.id))
+    files = list(dict.fromkeys(utterance.audio.location for utterance in utterances if not utterance.id))
     names = dict(zip(files, file_ids(files), strict=True))
     for utterance in utterances:
         if not utterance.id:
             offset = f"-{round(utterance.audio.start * 1000):08d}" if utterance.audio.is_segment else ""
-            utterance.id = names[Path(utterance.audio.location)] + offset
+            utterance.id = names[utterance.audio.location] + offset
     if reader.file_names:
         logger.info(
             "%s: these columns become files of their own: %s", path, first_few([*reader.file_names.values()], 20)
@@ -96,7 +95,7 @@ class _RowReader:
         is_whole = self._are_cut and not self._spans.is_part(cells, columns, audio)
         start, end = (0.0, None) if is_whole else self._spans.read(cells, columns, audio)
         speaker = as_id(row.get("speaker", "")) or None
-        clip = Utterance(as_id(row.get("id", "")), replace(audio, start=start, end=end), row.get("text"), speaker)
+        clip = Utterance(as_id(row.get("id", "")), AudioRef(audio.location, start, end), row.get("text"), speaker)
         clip.origin, clip.split = origin, _split(row)
         further = columns.unused
         if "subset" in row and not split_in_name(row["subset"]):  # such as a fold's number
@@ -145,7 +144,7 @@ def _fields(record: Mapping[str, Any], columns: Columns) -> dict[str, str]:
     for field, value in values.items():
         if isinstance(value, list | dict) and field != "subset":
             raise ValueError(f"the {field} must be a string or a number")
-        if half := re.search("[\ud800-\udfff]", str(value)):
+        if isinstance(value, str) and not value.isascii() and (half := re.search("[\ud800-\udfff]", value)):
             raise ValueError(f"the {field} holds half of a character, {ascii(half[0])}, as when an emoji is cut in two")
     return {field: str(value).strip() for field, value in values.items() if value is not None}
 

@@ -33,14 +33,13 @@ def split_in_name(name: str) -> str | None:
     return _SPLITS.get(words[-1]) or _SPLITS.get(words[0])
 
 
-def splits_of_paths(paths: Sequence[PurePath]) -> list[str | None]:
-    """For each relative path of a file, the split that its outermost such folder is named for.
+def splits_of_folders(folders: Sequence[str]) -> list[str | None]:
+    """For each relative path of a folder, the split that its outermost such part is named for.
 
     A name that only hints at one, such as ``dev_kumar``, counts only beside the folder of another split.
     """
-    folders = {path.parent for path in paths}
     for read in (split_in_name, _exact_split):
-        splits = {folder: next(filter(None, map(read, folder.parts)), None) for folder in folders}
+        splits = {folder: next(filter(None, map(read, PurePath(folder).parts)), None) for folder in set(folders)}
         if len(set(splits.values()) - {None}) > 1:
             break
-    return [splits[path.parent] for path in paths]
+    return [splits[folder] for folder in folders]
