@@ -27,6 +27,7 @@ _MIN_SIGNATURE_MATCH = 0.7
 _MIN_PHASE_MATCH, _CHANCE_FRAMES = 0.4, 2
 _MIN_FRAME_MATCH = 0.7
 _AUDIBLE, _LOUD = 0.001, 0.05  # of the loudest frame's energy
+_TAPER = np.hanning(_WINDOW).astype(np.float32)
 _THREADS, _CHUNK = 4, 256
 
 
@@ -102,7 +103,7 @@ def _opening(audio: AudioRef, seconds: float) -> np.ndarray | None:
 def _spectrogram(samples: np.ndarray) -> np.ndarray:
     """Complex, (frames, bins)."""
     frames = np.lib.stride_tricks.sliding_window_view(np.pad(samples, _WINDOW // 2), _WINDOW)[::_HOP]
-    return np.fft.rfft(frames * np.hanning(_WINDOW).astype(np.float32))[:, _BAND]
+    return np.fft.rfft(frames * _TAPER)[:, _BAND]
 
 
 def _signature(audio: AudioRef, seconds: float) -> np.ndarray:
@@ -112,7 +113,7 @@ def _signature(audio: AudioRef, seconds: float) -> np.ndarray:
         samples = _opening(audio, min(seconds, _COMPARED_SECONDS))
     if samples is None:
         return np.zeros(_BAND.stop - _BAND.start - 1)
-    power = np.square(np.abs(_spectrogram(samples))).mean(axis=0)
+    power = _power(_spectrogram(samples)).mean(axis=0)
     slopes = np.diff(np.log(power + 1e-6 * power.max() + 1e-20))
     return slopes / (np.linalg.norm(slopes) + 1e-20)
 
@@ -124,7 +125,7 @@ def _is_copy(first_audio: AudioRef, second_audio: AudioRef, seconds: float) -> b
     delay = _delay(first, second)
     first, second = first[max(delay, 0) :], second[max(-delay, 0) :]
     ours, theirs = (_spectrogram(samples[: min(len(first), len(second))]) for samples in (first, second))
-    our_energy, their_energy = (np.square(np.abs(frames)).sum(axis=1) + 1e-20 for frames in (ours, theirs))
+    our_energy, their_energy = (_power(frames).sum(axis=1) + 1e-20 for frames in (ours, theirs))
     level = np.maximum(our_energy / our_energy.max(), their_energy / their_energy.max())
     cross = ours * theirs.conj()
     # Two takes of the same words differ in phase. Every frequency counts alike, so the faint background does too.
@@ -141,6 +142,10 @@ def _delay(first: np.ndarray, second: np.ndarray) -> int:
     cross = np.fft.rfft(first, size) * np.fft.rfft(second, size).conj()
     delays = np.arange(-min(most, len(second) // 2), min(most, len(first) // 2) + 1)
     return int(delays[np.abs(np.fft.irfft(_phases(cross))[delays]).argmax()])
+
+
+def _power(spectrum: np.ndarray) -> np.ndarray:
+    return np.square(spectrum.real) + np.square(spectrum.imag)
 
 
 def _phases(spectrum: np.ndarray) -> np.ndarray:

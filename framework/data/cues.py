@@ -114,10 +114,13 @@ def _speakers_names(shown: Sequence[list[str]]) -> set[str]:
     labels = [match for lines in shown for line in lines if (match := _LABEL.match(_after_turn(line)))]
     counts = Counter(match[2] for match in labels if match[2])
     is_usual = len(labels) > max(len(shown) / 2, 1)  # as in a meeting's transcript
+    has_small_letters = any(line != line.upper() for lines in shown for line in lines)
     return {match[1] for match in labels if match[1]} | {
         name
         for name, count in counts.items()
-        if is_usual or (name.isupper() and len(name) > 1) or (count > 2 and name.istitle())
+        if is_usual
+        or (has_small_letters and name.isupper() and len(name) > 1)
+        or (count > 2 and name in (name.title(), name.upper()))
     }
 
 

@@ -17,6 +17,7 @@ from framework.utils.errors import ClipError
 
 _THREADS = 4
 _CHUNK = 999  # as many values as any SQLite takes in a query
+_SAVE_SECONDS = 10  # a commit waits for the disk
 _TRIED_ALONE, _SLOW_SECONDS = 4, 0.001
 
 Seconds = Mapping[AudioRef, float]
@@ -34,7 +35,7 @@ def measure_durations(
     """Each clip with its seconds, or what is wrong with it. A file is read again when its size or time has changed."""
     if cache_path:
         cache_path.parent.mkdir(parents=True, exist_ok=True)
-    remaining = iter(clips)
+    remaining, saved = iter(clips), time.monotonic()
     with closing(sqlite3.connect(cache_path or "")) as cache, ThreadPoolExecutor(_THREADS) as pool:
         cache.execute("CREATE TABLE IF NOT EXISTS durations (file BLOB PRIMARY KEY, seconds REAL) WITHOUT ROWID")
         cache.execute("PRAGMA synchronous = NORMAL")
@@ -44,11 +45,14 @@ def measure_durations(
             known = dict(cache.execute(query, keys))
             new = {key: clip.audio for key, clip in zip(keys, chunk, strict=True) if key and key not in known}
             known.update(zip(new, _measure_all(list(new.values()), pool), strict=True))
-            with cache:
-                fresh = [(key, known[key]) for key in new if isinstance(known[key], float)]
-                cache.executemany("INSERT OR REPLACE INTO durations VALUES (?, ?)", fresh)
+            fresh = [(key, known[key]) for key in new if isinstance(known[key], float)]
+            cache.executemany("INSERT OR REPLACE INTO durations VALUES (?, ?)", fresh)
+            if time.monotonic() - saved > _SAVE_SECONDS:
+                cache.commit()
+                saved = time.monotonic()
             for clip, key in zip(chunk, keys, strict=True):
                 yield clip, _clip_duration(clip.audio, clip.audio.member.seconds if clip.audio.member else known[key])
+        cache.commit()
 
 
 def _measure_all(files: Sequence[AudioRef], pool: ThreadPoolExecutor) -> list[float | ClipError]:

@@ -36,8 +36,9 @@ class _WavScp:
         self._find = functools.lru_cache(4096)(locator.locate)
 
     def __iter__(self) -> Iterator[Utterance]:
+        path = str(self.path)
         for key, (value, line) in self.table.items():
-            origin = f"{self.path}:{line}"
+            origin = f"{path}:{line}"
             if audio := self.audio(value):
                 yield Utterance(key, audio, origin=origin)
             elif value:

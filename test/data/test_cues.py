@@ -49,6 +49,7 @@ def cues_of(tmp_path, content):
         ("DR. WHO: Run!", "Run!", "DR. WHO", 1, True),
         ("[SPEAKER_00]: Run!", "Run!", "SPEAKER_00", 1, True),
         ("<v.loud Anna Lee>Run!</v>", "Run!", "Anna Lee", 1, True),
+        ("HE SAID: RUN!", "HE SAID: RUN!", None, 0, True),
         ("Remember: run!", "Remember: run!", None, 0, True),
         ("- Run!\n- Why?", "Run! Why?", None, 2, True),
         ("Run!\n-Why?", "Run! Why?", None, 2, True),

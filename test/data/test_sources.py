@@ -262,6 +262,8 @@ def test_a_workbook_with_titles_times_and_a_sheet_for_each_split(talk):
     [
         ('a|"In 1455, source,|"In fourteen, source,\nb|two|\n', [('"In fourteen, source,', None), ("two", None)]),
         ("wavs/a.wav|one\r\n\r\nwavs/b.wav|two", [("one", None), ("two", None)]),
+        ("a|one|\nb|one|\n||", [("one", None), ("one", None)]),
+        ("a|1|one|\nb|Two!|Two!|", [("one", None), ("Two!", None)]),
         ("a|anna|one\nb|anna|two", [("one", "anna"), ("two", "anna")]),
         ("a|say one|0\nb|say two|1", [("say one", "0"), ("say two", "1")]),
     ],

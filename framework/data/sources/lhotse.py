@@ -101,7 +101,7 @@ def _clips(
         audio = _audio(recording, channel[0] if isinstance(channel, list) else channel, locator, allow_pipes)
         start = max(round(offset + part.get("start", 0), 4), 0)
         end = round(offset + part.get("start", 0) + part["duration"], 4)
-        if start > 0 or end < recording["duration"] - 0.001:
+        if not (start == 0 and end >= recording["duration"] - 0.001):
             start, stop = parse_span(str(start), str(end))
             audio = replace(audio, start=start, end=stop)
         text, speaker = part.get("text"), part.get("speaker")

@@ -172,11 +172,13 @@ def _named_cells(
 
 def _read_lj_speech(path: Path, lines: list[str]) -> Iterator[Row]:
     """``name|text|normalized text`` with no header, or as speech synthesisers have it, with a speaker for one text."""
-    rows = {number: [cell.strip() for cell in line.split("|")] for number, line in enumerate(lines, 1) if line.strip()}
+    rows = {
+        number: [cell.strip() for cell in line.split("|")] for number, line in enumerate(lines, 1) if line.strip("| \t")
+    }
     if 2 * sum(len(cells) > 1 for cells in rows.values()) <= len(rows):
         raise _no_header(path)
     for number, cells in rows.items():
-        if len(cells) not in (2, 3):
+        if len(cells) < 2 or any(cells[3:]):
             raise UserError(
                 f"{path}:{number}: expected a clip's name and its text, as NAME|TEXT or NAME|TEXT|NORMALIZED"
             )
@@ -188,7 +190,9 @@ def _read_lj_speech(path: Path, lines: list[str]) -> Iterator[Row]:
 
 def _holds_speakers(rows: Sequence[list[str]], column: int) -> bool:
     """Speakers are single words: numbers, or fewer than the texts beside them."""
-    if not all(len(cells) == 3 and len(cells[column].split()) == 1 and cells[1] != cells[2] for cells in rows):
+    if not all(
+        len(cells) > 2 and cells[2] and len(cells[column].split()) == 1 and cells[1] != cells[2] for cells in rows
+    ):
         return False
     values, others = ({cells[index] for cells in rows} for index in (column, 3 - column))
     return len(values) < len(others) or all(map(str.isdigit, values))
