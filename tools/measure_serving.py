@@ -16,6 +16,8 @@ import framework
 from framework.utils.process import limit_thread_spinning, reuse_freed_memory
 from tools.load_test import Request, from_clients, send, serving, upload, write_clips
 
+_CALLS_IN_A_ROW = 4
+
 
 def timed(work: Callable[..., Any], *arguments: Any) -> float:
     began = time.perf_counter()
@@ -54,11 +56,14 @@ def main() -> None:
         print(f"{len(paths)} clips of {audio_seconds / len(paths):.1f} s, in seconds of audio a second:")
         print(f"transcribe {base:.1f}, eight clients {ours:.1f} ({ours / base:.0%})")
 
-        pairs = [
-            (1000 * timed(recognizer.transcribe, path), 1000 * from_clients(port, 1, [request], ask))
-            for path, request in zip(paths[: args.single_clips], requests, strict=False)
-        ]
-        call, extra = statistics.median(one for one, _ in pairs), statistics.median(other - one for one, other in pairs)
+        calls, extras = [], []
+        for first in range(0, min(args.single_clips, len(paths)), _CALLS_IN_A_ROW):
+            own = slice(first, first + _CALLS_IN_A_ROW)
+            times = [timed(recognizer.transcribe, path) for path in paths[own]]
+            waits = [from_clients(port, 1, [request], ask) for request in requests[own]]
+            calls += times
+            extras += [wait - seconds for wait, seconds in zip(waits, times, strict=True)]
+        call, extra = (1000 * statistics.median(values) for values in (calls, extras))
         print(f"a call in Python takes {call:.1f} ms, and one client waits {extra:.1f} ms more (medians)")
 
 

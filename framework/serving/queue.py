@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import torch
 
 from framework.inference.workers import count_workers
-from framework.utils.process import return_freed_memory
+from framework.utils.process import end_openmp_threads, return_freed_memory
 
 Result = TypeVar("Result")
 # From the inputs of some jobs to each one's result, or the exception that spoils it.
@@ -24,6 +24,7 @@ RunGroup = Callable[[Sequence[Any]], Iterable[Any]]
 _LENGTH_CLASSES = (30, 300, math.inf)
 _MOST_WORKERS = 4
 _PATIENCE = 0.03  # the share of a group's time for which its clients' next requests are awaited
+_MOST_PATIENCE = 0.025  # seconds
 
 
 @dataclass(eq=False)
@@ -68,6 +69,7 @@ class ModelQueue:
         ]
 
     def start(self) -> None:
+        end_openmp_threads()  # those that loaded the model
         for worker in self._workers:
             worker.start()
 
@@ -103,14 +105,15 @@ class ModelQueue:
             self._on_group(size := len(group))
             _run(group)
             group.clear()  # so that no audio stays in memory while the server is idle
-            if line is not self._lines[0]:
-                return_freed_memory()  # long recordings leave holes in the heap, which would add up
             with self._changed:
                 line.running -= size
-                if line is self._lines[0] and (size > 1 or line.running):
-                    # Otherwise the first client to come back would get a batch to itself.
-                    wanted = max(size, math.ceil((line.running + size) / line.workers))
-                    self._await_jobs(line, wanted, _PATIENCE * (time.monotonic() - began))
+                usual_size = max(size, math.ceil((line.running + size) / line.workers))
+            end_openmp_threads()
+            if line is not self._lines[0]:
+                return_freed_memory()  # long recordings leave holes in the heap, which would add up
+            elif usual_size > 1:  # or the first client to come back would get a batch to itself
+                with self._changed:
+                    self._await_jobs(line, usual_size, min(_PATIENCE * (time.monotonic() - began), _MOST_PATIENCE))
 
     def _await_jobs(self, line: _Line, count: int, seconds: float | None) -> None:
         self._changed.wait_for(lambda: len(line.waiting) >= count or self._is_closed, seconds)

@@ -17,6 +17,17 @@ def limit_thread_spinning() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
+def end_openmp_threads() -> None:
+    """End the OpenMP threads that the calling thread has started. Its next parallel work starts new ones.
+
+    Each thread that calls torch gets a team of its own. While all the teams together outnumber the cores, even idle
+    ones, GNU OpenMP sleeps at every barrier, and Whisper takes up to half as long again.
+    """
+    if platform.libc_ver()[0] == "glibc" and (pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)):
+        soft_pause = 1
+        pause(soft_pause)
+
+
 def reuse_freed_memory() -> None:
     """Stop glibc from handing large blocks back to the system, which zeroes them again for every batch."""
     if platform.libc_ver()[0] == "glibc":
