@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, Request
@@ -29,6 +30,9 @@ def create_app(service: Service, api_key: str | None = None, origins: Collection
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        # A thread for each client, so that measuring some long files never keeps a short one waiting.
+        clients = service.limits.max_queue + service.limits.max_streams
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(clients))
         service.queue.start()
         yield
         await asyncio.to_thread(service.queue.close)

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection
 from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
@@ -24,6 +24,9 @@ _STARTED = int(time.time())
 _LONGEST_PROMPT = 100_000  # characters, of which Whisper reads the last few hundred
 _MOST_KEYWORDS = 1000
 _QUICK_FORMAT_WORDS = 200  # laying out more would hold up the event loop
+
+# Makes a transcript, and meanwhile tells its argument the text so far, from the model's thread.
+_Transcribing = Callable[[Callable[[str], None]], Awaitable[Transcript]]
 
 
 class TranslationForm(AudioForm):
@@ -83,12 +86,14 @@ async def get_model(model: str, service: TheService) -> dict[str, Any]:
     return {"id": service.name, "object": "model", "created": _STARTED, "owned_by": "speechtask"}
 
 
-async def _respond(transcript: Transcript, form: TranslationForm, granularities: Any, service: Service) -> Response:
+async def _respond(
+    transcript: Transcript, form: TranslationForm, granularities: Collection[str], service: Service
+) -> Response:
     write = functools.partial(respond, transcript, form.response_format, granularities, service.predictor.codec)
     return write() if len(transcript["words"]) <= _QUICK_FORMAT_WORDS else await asyncio.to_thread(write)
 
 
-async def _stream(work: Callable[[Callable[[str], None]], Awaitable[Transcript]]) -> Response:
+async def _stream(work: _Transcribing) -> Response:
     """The response begins with the first text, so that a refusal before that has its own status."""
     events = _events(work)
     first = await anext(events)
@@ -106,8 +111,7 @@ async def _stream(work: Callable[[Callable[[str], None]], Awaitable[Transcript]]
     return StreamingResponse(body(), media_type="text/event-stream", headers=headers)
 
 
-async def _events(work: Callable[[Callable[[str], None]], Awaitable[Transcript]]) -> Any:
-    """``work`` tells its argument the text so far, from the model's thread."""
+async def _events(work: _Transcribing) -> AsyncGenerator[dict[str, str], None]:
     loop, texts, sent = asyncio.get_running_loop(), asyncio.Queue[str | None](), ""
 
     def on_text(text: str) -> None:

@@ -17,6 +17,7 @@ from framework.serving.service import Service
 class Running:
     """A server on a thread of the test's process, with a plain client and OpenAI's."""
 
+    uvicorn: Server
     service: Service
     port: int
     http: httpx.Client
@@ -38,7 +39,7 @@ def running(predictor, api_key=None, origins=(), settings=None, **limits):
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False, verify=False) as http:
             client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key=api_key or "none", max_retries=0)
             try:
-                yield Running(service, port, http, client)
+                yield Running(server, service, port, http, client)
             finally:
                 server.should_exit = True
                 thread.join(60)
