@@ -75,13 +75,13 @@ class Clip:
 
     @property
     def is_followed(self) -> bool:
-        """Whether someone wants its text as it comes. Once it has all been read, the whole result is as near."""
-        return self.watch.on_text is not None and not self.duration
+        """Whether someone wants its text as it comes."""
+        return self.watch.on_text is not None
 
     def tell(self, texts: Iterable[str]) -> None:
         """A family calls this with the texts of the pieces so far. They are read only if the clip is followed."""
-        if self.is_followed and self.watch.on_text:
-            self.watch.on_text(" ".join(join_texts(texts).split()))
+        if on_text := self.watch.on_text:
+            on_text(" ".join(join_texts(texts).split()))
 
 
 @dataclass(eq=False)
@@ -232,7 +232,7 @@ class Batcher:
             pool.append(item)
             # A clip counts for a second, so that the pool stays small where the clips are tiny or unreadable.
             seconds += max(len(item.samples) / self.rate, limits.least_seconds) if isinstance(item, Piece) else 1
-            # Where a long recording's text is shown as it comes, the pools start small and then double.
+            # Where a recording's text is shown as it comes, the pools start small and then double.
             if seconds >= pool_seconds or (item.clip.is_followed and seconds > done):
                 yield pool
                 pool, seconds, done = [], 0.0, done + seconds

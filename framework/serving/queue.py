@@ -20,8 +20,9 @@ Result = TypeVar("Result")
 # From the inputs of some jobs to each one's result, or the exception that spoils it.
 RunGroup = Callable[[Sequence[Any]], Iterable[Any]]
 
+SHORT_SECONDS = 30
 # Recordings up to each of these lengths have a queue and threads of their own, so none waits for a far longer one.
-_LENGTH_CLASSES = (30, 300, math.inf)
+_LENGTH_CLASSES = (SHORT_SECONDS, 300, math.inf)
 _MOST_WORKERS = 4
 _PATIENCE = 0.03  # the share of a group's time for which its clients' next requests are awaited
 _MOST_PATIENCE = 0.025  # seconds

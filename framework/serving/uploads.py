@@ -13,6 +13,7 @@ from framework.data.audio import audio_duration
 from framework.data.utterance import as_id
 from framework.inference.batching import Watch, WatchedAudio
 from framework.serving.errors import CLIENT_LEFT, ApiError
+from framework.serving.queue import SHORT_SECONDS
 from framework.serving.service import CLIP_ID, Service
 from framework.utils.errors import ClipError
 
@@ -32,14 +33,18 @@ async def process(
     work: Callable[[WatchedAudio, float], Awaitable[Any]],
     on_text: Callable[[str], None] | None = None,
 ) -> Any:
-    """The result of ``work``, which gets the audio and its seconds, with the id that the command would give it."""
+    """The result of ``work``, which gets the audio and its seconds, with the id that the command would give it.
+
+    ``on_text`` is told a long recording's text so far, from the model's thread.
+    """
     service: Service = request.app.state.service
-    watch = Watch(on_text)
+    watch = Watch()
     audio = WatchedAudio("", track=form.audio_track, content=await form.file.read(), watch=watch)
     await form.file.close()
 
     async def checked_work() -> Any:
         seconds = await _seconds(audio, service.limits.max_audio_seconds)
+        watch.on_text = on_text if seconds > SHORT_SECONDS else None  # a short clip stays in its batch
         try:
             result = await work(audio, seconds)
         except ClipError as error:

@@ -130,7 +130,7 @@ def assert_served_as_the_command_does(server, model, clips, long_clip):
 
 @pytest.fixture(scope="module")
 def several_windows(tmp_path_factory):
-    return write_wav(tmp_path_factory.mktemp("windows") / "z.wav", np.tile(tone_speech("ab c."), 21))
+    return write_wav(tmp_path_factory.mktemp("windows") / "z.wav", np.tile(tone_speech("ab c."), 31))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
