@@ -60,7 +60,7 @@ def run(argv: Sequence[str]) -> int:
 
     from framework.api.loading import load
     from framework.cli.jobs import open_job
-    from framework.pronunciation.class_report import playable
+    from framework.data.playable import playable
     from framework.pronunciation.display import format_assessment
     from framework.pronunciation.model_report import ModelReport
 

@@ -1,5 +1,6 @@
 """Score hypotheses against references. Both files have lines of 'ID TEXT' or JSON, and are normalised alike."""
 
+import argparse
 import json
 import logging
 from collections.abc import Sequence
@@ -7,6 +8,10 @@ from pathlib import Path
 
 from framework.cli.shared import add_overwrite_argument, add_scoring_arguments, build_cleaner, input_files
 from framework.config.parser import ArgumentParser
+from framework.data.kaldi import is_data_dir, iter_audio_list, read_values
+from framework.inference.tables import csv_table
+from framework.metrics.error_rate import METRIC_NAMES, ErrorCounts, Evaluation, evaluate
+from framework.metrics.transcripts import read_transcripts
 from framework.utils.errors import UserError, first_few
 from framework.utils.outputs import Outputs
 
@@ -19,19 +24,20 @@ def run(argv: Sequence[str]) -> int:
         "--ref", required=True, type=Path, metavar="FILE", help="the references, or their data directory"
     )
     parser.add_argument("--hyp", required=True, type=Path, metavar="FILE", help="the hypotheses")
-    parser.add_argument("--format", choices=("text", "json"), default="text", help="of the result")
-    parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write a report of the errors")
-    parser.add_argument("--utt2spk", type=Path, metavar="FILE", help="the report's speakers; by default beside --ref")
+    parser.add_argument("--format", choices=("text", "json", "csv"), default="text", help="csv implies --per_utterance")
+    parser.add_switch("--per_utterance", help="print a row for each utterance, and the total on standard error")
+    parser.add_argument(
+        "--report",
+        type=Path,
+        metavar="FILE.html",
+        help="also write a page of the errors, with their audio",
+    )
+    parser.add_argument("--utt2spk", type=Path, metavar="FILE", help="each id's speaker; by default beside --ref")
     add_overwrite_argument(parser)
     add_scoring_arguments(parser)
     args = parser.parse(argv)
     if args.report and args.report.suffix.lower() not in (".html", ".htm"):
-        raise UserError(f"--report takes the name of an .html file, got {args.report}")
-
-    from framework.data.kaldi import read_values
-    from framework.metrics.error_rate import METRIC_NAMES, choose_unit, evaluate
-    from framework.metrics.report import html_report
-    from framework.metrics.transcripts import read_transcripts
+        raise UserError(f"--report takes the name of an .html file, got {args.report}. For a table, use --format csv.")
 
     reference_path = args.ref / "text" if args.ref.is_dir() else args.ref
     cleaner = build_cleaner(args)
@@ -42,7 +48,7 @@ def run(argv: Sequence[str]) -> int:
             f"no id is in both files: {reference_path} starts with '{examples[0]}', "
             f"and {args.hyp} with '{examples[1]}'. Each line should be 'ID TEXT'."
         )
-    result = evaluate(references, hypotheses, cleaner, args.unit or choose_unit(references.values(), cleaner))
+    result = evaluate(references, hypotheses, cleaner, args.unit)
     if result.missing:
         logger.warning(
             "%d ids have no hypothesis and count as deletions: %s", len(result.missing), first_few(result.missing)
@@ -54,20 +60,57 @@ def run(argv: Sequence[str]) -> int:
     if result.unread_numbers:
         logger.warning("these numbers are compared as written: %s.", cleaner.describe_unread(result.unread_numbers))
 
-    total = result.total
-    if args.format == "json":
+    has_rows = args.per_utterance or args.format == "csv"
+    speakers_path = args.utt2spk or reference_path.with_name("utt2spk")
+    needs_speakers = (has_rows or args.report) and (args.utt2spk or speakers_path.exists())
+    speakers = read_values(speakers_path) if needs_speakers else {}
+    summary = f"{_describe(result.total, result.unit)} in {len(references)} utterances"
+    if has_rows:
+        _print_rows(result, speakers, args.format)
+        logger.info("%s", summary)
+    elif args.format == "json":
         extent = {"unit": result.unit, "utterances": len(references), "missing": len(result.missing)}
-        print(json.dumps({"error_rate": total.error_rate, **total._asdict(), **extent}))
+        print(json.dumps({"error_rate": result.total.error_rate, **result.total._asdict(), **extent}))
     else:
-        print(
-            f"{METRIC_NAMES[result.unit]} {total.error_rate:.2%} ({total.errors} / {total.reference_length}): "
-            f"{total.substitutions} substitutions, {total.deletions} deletions, {total.insertions} insertions "
-            f"in {len(references)} utterances"
-        )
+        print(summary)
     if args.report:
-        speakers_path = args.utt2spk or reference_path.with_name("utt2spk")
-        speakers = read_values(speakers_path) if args.utt2spk or speakers_path.exists() else {}
-        advice = "Choose another --report, or pass --overwrite."
-        outputs = Outputs(args.report.parent, "evaluate", args.overwrite, input_files(args), advice)
-        outputs.write(args.report, html_report(result, speakers))
+        _write_report(result, reference_path, speakers, args)
     return 0
+
+
+def _describe(counts: ErrorCounts, unit: str) -> str:
+    return (
+        f"{METRIC_NAMES[unit]} {counts.error_rate:.2%} ({counts.errors} / {counts.reference_length}): "
+        f"{counts.substitutions} substitutions, {counts.deletions} deletions, {counts.insertions} insertions"
+    )
+
+
+def _print_rows(result: Evaluation, speakers: dict[str, str], format: str) -> None:
+    rows = [
+        {"id": uid, "speaker": speakers.get(uid), "error_rate": counts.error_rate, **counts._asdict()}
+        | {"reference": reference, "hypothesis": hypothesis}
+        for uid, reference, hypothesis, counts in result.utterances
+    ]
+    if format == "csv":
+        print(csv_table(list(rows[0]), rows), end="")
+    elif format == "json":
+        print("\n".join(json.dumps(row, ensure_ascii=False) for row in rows))
+    else:
+        print("\n".join(f"{row.id} {_describe(row.counts, result.unit)}" for row in result.utterances))
+
+
+def _write_report(result: Evaluation, references: Path, speakers: dict[str, str], args: argparse.Namespace) -> None:
+    from framework.metrics.report import html_report
+
+    advice = "Choose another --report, or pass --overwrite."
+    outputs = Outputs(args.report.parent, "evaluate", args.overwrite, input_files(args), advice)
+    outputs.check([args.report])
+    # Scoring needs no audio, so a faulty line or a shell command in wav.scp only costs its clip the player.
+    problems: list[str] = []
+    clips = iter_audio_list(references.parent, report=problems.append) if is_data_dir(references.parent) else ()
+    audio = {clip.id: clip.audio for clip in clips}
+    if problems:
+        places = [problem.partition(": ")[0] for problem in problems]
+        logger.warning("the report lacks the audio of faulty lines and shell commands: %s", first_few(places))
+    files = {"References": references, "Hypotheses": args.hyp}
+    outputs.write(args.report, html_report(result, files, speakers, audio, args.report.parent))

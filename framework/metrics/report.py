@@ -1,94 +1,121 @@
-"""The self-contained HTML report of an evaluation."""
+"""The HTML report of an evaluation."""
 
+import itertools
+import logging
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from html import escape
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
 
-from framework.metrics.error_rate import METRIC_NAMES, ErrorCounts, Evaluation, ScoredUtterance, add_up, align_units
+import jinja2
 
-WORST_UTTERANCES = 50
+from framework.data.audio import audio_duration
+from framework.data.playable import playable
+from framework.data.utterance import AudioRef
+from framework.metrics.error_rate import (
+    METRIC_NAMES,
+    ErrorCounts,
+    Evaluation,
+    ScoredUtterance,
+    add_up,
+    align_units,
+    split_units,
+)
+from framework.text.scripts import join_words
+from framework.utils.console import progress
+from framework.utils.errors import ClipError, first_few
+
+logger = logging.getLogger(__name__)
+
+SHOWN_UTTERANCES = 500  # with their text and audio; a browser allows a page only so many players
+EMBEDDED_SECONDS = 600  # about 3 MB
 COMMONEST_CONFUSIONS = 25
-
-_STYLE = """
-:root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
-body { max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
-h2 { margin-top: 2.2rem }
-table { border-collapse: collapse }
-th, td { padding: .25rem .8rem; border-bottom: 1px solid #8884; text-align: right }
-th:first-child, td:first-child, .words td:nth-child(2), .words th:nth-child(2) { text-align: left }
-td:first-child { overflow-wrap: anywhere }
-article { border-top: 1px solid #8884; padding: .5rem 0 }
-.pair { display: inline-grid; margin: .15rem 0; padding: 0 .25rem; text-align: center; border-radius: 4px }
-.char .pair, .mixed .pair { padding: 0 .05rem }
-.substitution { background: #e6a10040 } .deletion { background: #e0303040 } .insertion { background: #2080e040 }
-.substitution, .deletion, .insertion { font-weight: 600 }
-small { opacity: .75 }
-"""
+_BROWSER_FORMATS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".mp4", ".webm")
 
 
-def html_report(evaluation: Evaluation, speakers: Mapping[str, str]) -> str:
-    metric, total = METRIC_NAMES[evaluation.unit], evaluation.total
-    columns = [metric, "Substitutions", "Deletions", "Insertions", "Reference length"]
-    sections = [
-        f"<h1>{metric} {total.error_rate:.2%}</h1>",
-        _table(["Utterances", *columns], [[len(evaluation.utterances), *_count_cells(total)]]),
-    ]
-    if evaluation.missing:
-        sections.append(f"<p>{len(evaluation.missing)} utterances had no hypothesis and count as deletions.</p>")
-    sections += ["<h2>Commonest confusions</h2>", _confusions(evaluation.utterances)]
-    sections.append("<h2>Error rate by speaker</h2>")
-    by_speaker = defaultdict(list)
-    for utterance in evaluation.utterances:
+class Stretch(NamedTuple):
+    """Neighbouring units that are all correct, or all one kind of error."""
+
+    kind: str
+    said: str
+    heard: str
+
+
+def html_report(
+    evaluation: Evaluation,
+    files: Mapping[str, Path],
+    speakers: Mapping[str, str],
+    audio: Mapping[str, AudioRef],
+    folder: Path,
+) -> str:
+    """One page that runs no script, to be saved in ``folder``. ``files`` are those that were scored, by role."""
+    unit = evaluation.unit
+    ranked = sorted(evaluation.utterances, key=lambda row: (-row.counts.errors, -row.counts.error_rate))
+    shown = ranked[:SHOWN_UTTERANCES]
+    wrong = (pair for row in ranked if row.counts.errors for pair in _pairs(row, unit) if pair[0] != pair[1])
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters |= {"percent": "{:.2%}".format, "visible": _visible}
+    return templates.get_template("report.html").render(
+        metric=METRIC_NAMES[unit],
+        evaluation=evaluation,
+        files=files,
+        confusions=Counter(wrong).most_common(COMMONEST_CONFUSIONS),
+        speakers=_by_speaker(evaluation.utterances, speakers),
+        shown=[(row, _stretches(row, unit)) for row in shown],
+        others=ranked[SHOWN_UTTERANCES:],
+        sources=_audio_sources({row.id: audio[row.id] for row in shown if row.id in audio}, folder),
+    )
+
+
+def _pairs(utterance: ScoredUtterance, unit: str) -> list[tuple[str | None, str | None]]:
+    return align_units(split_units(utterance.reference, unit), split_units(utterance.hypothesis, unit))
+
+
+def _stretches(utterance: ScoredUtterance, unit: str) -> Iterator[Stretch]:
+    join = "".join if unit == "char" else join_words
+    for kind, pairs in itertools.groupby(_pairs(utterance, unit), key=lambda pair: _kind(*pair)):
+        said, heard = (join(list(filter(None, side))) for side in zip(*pairs, strict=True))
+        yield Stretch(kind, said, heard)
+
+
+def _kind(said: str | None, heard: str | None) -> str:
+    if said == heard:
+        return "correct"
+    return "insertion" if said is None else "deletion" if heard is None else "substitution"
+
+
+def _visible(text: str | None) -> str:
+    return "∅" if not text else "␣" if text == " " else text
+
+
+def _by_speaker(utterances: Sequence[ScoredUtterance], speakers: Mapping[str, str]) -> list[tuple[str, ErrorCounts]]:
+    """The worst first, and nothing if no speaker is known."""
+    counts = defaultdict(list)
+    for utterance in utterances:
         speaker = speakers.get(utterance.id, utterance.id)
-        by_speaker["(unknown)" if speaker == utterance.id else speaker].append(utterance.counts)
-    totals = sorted(((name, add_up(counts)) for name, counts in by_speaker.items()), key=lambda row: -row[1].error_rate)
-    sections.append(_table(["Speaker", *columns], [[name, *_count_cells(counts)] for name, counts in totals]))
-    sections += ["<h2>Worst utterances</h2>", _worst(evaluation)]
-    return (
-        '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<title>{metric} report</title><style>{_STYLE}</style>\n<body class="{evaluation.unit}">\n'
-        + "\n".join(sections)
-        + "\n</body></html>\n"
-    )
+        counts[None if speaker == utterance.id else speaker].append(utterance.counts)
+    totals = [(name or "(unknown)", add_up(own)) for name, own in counts.items()] if any(counts) else []
+    return sorted(totals, key=lambda row: -row[1].error_rate)
 
 
-def _count_cells(counts: ErrorCounts) -> list[object]:
-    return [f"{counts.error_rate:.2%}", *counts]
-
-
-def _table(header: list[str], rows: Iterable[Iterable[object]], css_class: str = "") -> str:
-    head = "".join(f"<th>{name}</th>" for name in header)
-    body = "".join("<tr>" + "".join(f"<td>{escape(str(cell))}</td>" for cell in row) + "</tr>\n" for row in rows)
-    return f'<table class="{css_class}"><tr>{head}</tr>\n{body}</table>'
-
-
-def _shown(unit: str | None) -> str:
-    return "∅" if unit is None else unit.replace(" ", "␣")
-
-
-def _confusions(utterances: list[ScoredUtterance]) -> str:
-    pairs = Counter(pair for u in utterances for pair in align_units(u.reference, u.hypothesis) if pair[0] != pair[1])
-    rows = [[_shown(said), _shown(heard), count] for (said, heard), count in pairs.most_common(COMMONEST_CONFUSIONS)]
-    return _table(["Reference", "Hypothesis", "Count"], rows, "words") if rows else "<p>None.</p>"
-
-
-def _worst(evaluation: Evaluation) -> str:
-    wrong = [utterance for utterance in evaluation.utterances if utterance.counts.errors]
-    wrong.sort(key=lambda utterance: (-utterance.counts.errors, -utterance.counts.error_rate))
-    articles = ["<p>The reference is above the hypothesis; ∅ marks a deletion or an insertion.</p>"]
-    for utterance in wrong[:WORST_UTTERANCES]:
-        pairs = "".join(_pair(*pair) for pair in align_units(utterance.reference, utterance.hypothesis))
-        errors = f"{utterance.counts.errors} wrong of {utterance.counts.reference_length}"
-        articles.append(
-            f'<article><small>{escape(utterance.id)} · {errors}</small><div dir="auto">{pairs}</div></article>'
-        )
-    return "\n".join(articles) if wrong else "<p>None.</p>"
-
-
-def _pair(said: str | None, heard: str | None) -> str:
-    kind = (
-        "correct" if said == heard else "insertion" if said is None else "deletion" if heard is None else "substitution"
-    )
-    cells = "".join(f"<span>{escape(_shown(unit))}</span>" for unit in (said, heard))
-    return f'<span class="pair {kind}" title="{kind}">{cells}</span>'
+def _audio_sources(clips: Mapping[str, AudioRef], folder: Path) -> dict[str, str]:
+    """A URL for each clip that can be played. The first ones are put in the page, and the rest are linked to."""
+    sources, unreadable, room = {}, [], float(EMBEDDED_SECONDS)
+    for uid, audio in progress(clips.items(), "Adding audio", unit="clip"):
+        try:
+            if (seconds := audio_duration(audio)) <= room:
+                sources[uid] = f"data:audio/mpeg;base64,{playable(audio)}"
+                room -= seconds
+            elif audio.location.lower().endswith(_BROWSER_FORMATS) and audio.track is None:
+                relative = Path(os.path.relpath(os.path.realpath(audio.location), folder.resolve())).as_posix()
+                span = f"#t={audio.start:.3f},{audio.start + seconds:.3f}" if audio.is_segment else ""
+                sources[uid] = quote(os.fsencode(relative)) + span
+        except ClipError:
+            unreadable.append(uid)
+    if unreadable:
+        logger.warning("the report lacks audio that cannot be read: %s", first_few(unreadable))
+    return sources

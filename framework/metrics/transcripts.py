@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from framework.data.table import read_table
 from framework.data.utterance import as_id
 from framework.utils.errors import UserError
-from framework.utils.files import read_text
+from framework.utils.files import read_lines, read_text
 
 _JSON_START = re.compile(r"""\[?\{?(?:["']|\]?$)|\{\}""")
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
@@ -19,7 +18,13 @@ _ADVICE = "Give objects with 'id' and 'text', as `transcribe --format json` writ
 def read_transcripts(path: Path) -> dict[str, str]:
     """Texts by id. JSON may be objects with ``id`` and ``text``, one a line or in a list, or one object of texts."""
     problems: list[str] = []
-    texts = {uid: entry.value for uid, entry in read_table(path, problems.append).items()}
+    texts: dict[str, str] = {}
+    first_lines: dict[str, int] = {}
+    for number, line in read_lines(path):  # all are needed in memory, so read_table's index on disk would only cost
+        uid, *text = line.split(maxsplit=1)
+        texts[uid] = "".join(text).strip()
+        if (first := first_lines.setdefault(uid, number)) != number:
+            problems.append(f"{path}:{number}: duplicate id '{uid}', first on line {first}")
     if any(uid.startswith(("[", "{")) and _JSON_START.match(uid) for uid in texts):
         if not path.is_file():
             raise UserError(f"{path} holds JSON, which cannot be read from a pipe. Save it as a file.")

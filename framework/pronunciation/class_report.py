@@ -1,7 +1,5 @@
 """Many recordings at a glance: a spreadsheet with a row for each, and one page for a class."""
 
-import base64
-import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,17 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
-import soundfile
 from pypinyin.contrib.tone_convert import to_tone
 
-from framework.data.audio import load_audio
-from framework.data.utterance import AudioRef
 from framework.inference.tables import csv_table
 from framework.pronunciation.findings import STATUS, marked_words
 from framework.pronunciation.results import Assessment
 
 FAILED = "failed"
-_PLAYBACK_RATE = 16000
 _COMMON_ERRORS = 10
 _WORDS_AN_ERROR = 6
 
@@ -50,13 +44,6 @@ def _row(uid: str, result: Assessment | None) -> dict[str, Any]:
     errors = "; ".join(f"{word.written} {', '.join(word.errors)}".strip() for word in words if word.errors)
     scored = {"score": result["score"], "wrong_words": counts["wrong"], "unsure_words": counts["unsure"]}
     return row | scored | result["ratings"] | {"errors": errors}
-
-
-def playable(audio: AudioRef) -> str:
-    """A recording as MP3, which every browser plays, in base64."""
-    file = io.BytesIO()
-    soundfile.write(file, load_audio(audio, _PLAYBACK_RATE).clip(-1, 1), _PLAYBACK_RATE, format="MP3")
-    return base64.b64encode(file.getvalue()).decode()
 
 
 def common_errors(results: Sequence[Assessment]) -> list[CommonError]:

@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from framework.text.languages import primary_language
 from framework.text.numbers import Numeral, find_numerals, has_numerals, keep_apart
@@ -11,11 +11,14 @@ from framework.text.scripts import drop_idle_spaces
 from framework.text.vocabulary import UNKNOWN
 from framework.utils.errors import UserError, first_few
 
+UNKNOWN_LETTER = "ʔ"  # in scoring, a model's <unk> is one wrong character, not the word "unk"
 _JOINERS = "\u200c\u200d"  # part of the spelling in Persian and the Indic scripts
 # Full-width and half-width forms, and Latin ligatures. NFKC on everything would split Thai น้ำ.
 _COMPATIBILITY_FORMS = re.compile("[\uff00-\uffef\ufb00-\ufb06]+")
-_OUTER_MARK = re.compile(r"(?<![^ '])['·״]|['·״](?![^ '])|(?<![l\d])·")
+_NOT_ALPHANUMERIC = re.compile(r"[^\w ]")
+_OUTER_MARK = re.compile(r"['·״](?:(?<![^ '].)|(?![^ '])|(?<=·)(?<![l\d]·))")  # the mark first, which is faster
 _SPACE_BESIDE_SIGN = re.compile(r"(?<!\d) | (?!\d)")  # "25 %" is "25%"
+_READING = re.compile(r"(?<=\S)\[[^\[\]]*\]")
 _PLAIN_SIGNS = str.maketrans("−–—〜⁄∶’", "---~/:'")
 _ENGLISH_TITLES = {"mr": "mister", "mrs": "missus", "dr": "doctor"}
 # Vietnamese has two conventions for where the tone mark of oa, oe and uy goes: hòa and hoà.
@@ -26,6 +29,11 @@ _VIETNAMESE_EARLY_TONE = re.compile(
 
 def without_accents(text: str) -> str:
     return "".join(letter for letter in unicodedata.normalize("NFD", text) if not unicodedata.combining(letter))
+
+
+def without_readings(text: str) -> str:
+    """Drop the pronunciations that a transcript may give after a word, as in read[R EH1 D]."""
+    return _READING.sub("", text)
 
 
 @functools.cache
@@ -84,8 +92,7 @@ class TextCleaner:
 
         Where the text that it is scored ``against`` has digits too, "20, 5" must not be spelled as 25 would be.
         """
-        # A model's <unk> is one wrong character, not the word "unk".
-        return self(" ".join(self.split_at_symbols(text)[::2]).replace(UNKNOWN, "ʔ"), has_numerals(against))
+        return self(" ".join(self.split_at_symbols(text)[::2]).replace(UNKNOWN, UNKNOWN_LETTER), has_numerals(against))
 
     def split_at_symbols(self, text: str) -> list[str]:
         """Plain text at the even positions, non-linguistic symbols at the odd ones."""
@@ -103,6 +110,17 @@ class TextCleaner:
         advice = "Their reading is not sure; write them as words" if self.language else "--language spells them out"
         return f"{first_few(numbers)}. {advice}"
 
+    def join_words(self, words: Iterable[str]) -> str:
+        """Cleaned words as one text, with the spaces that the language has."""
+        text = " ".join(words)
+        if self.language == "ja":
+            text = re.sub(r"(?<!\d) | (?![-+.]?\d)", "", text)  # two numbers must not become one
+        elif self.language in ("zh", "cmn", "yue"):
+            text = drop_idle_spaces(text)
+        else:
+            return text
+        return unicodedata.normalize("NFC", text)  # a mark may have lost the space before it
+
     def _numerals(self, text: str) -> list[Numeral]:
         return find_numerals(text, self.code if self.spells_numbers else None)
 
@@ -116,12 +134,8 @@ class TextCleaner:
             else:
                 parts.append(self._clean_words(reading if self.language == "th" else f" {reading} "))
             position = end
-        text = " ".join(_OUTER_MARK.sub(" ", "".join([*parts, self._clean_words(text[position:])])).split())
-        if self.language == "ja":
-            text = re.sub(r"(?<!\d) | (?![-+.]?\d)", "", text)  # two numbers must not become one
-        elif self.language in ("zh", "cmn", "yue"):
-            text = drop_idle_spaces(text)
-        return unicodedata.normalize("NFC", text)
+        text = _OUTER_MARK.sub(" ", "".join([*parts, self._clean_words(text[position:])]))
+        return unicodedata.normalize("NFC", self.join_words(text.split()))
 
     def _clean_words(self, text: str) -> str:
         if self.language in ("tr", "az"):
@@ -131,7 +145,7 @@ class TextCleaner:
             text = re.sub(r"\b(mrs?|dr)\b", lambda match: _ENGLISH_TITLES[match[1]], text).replace("&", " and ")
         elif self.language == "vi":
             text = _VIETNAMESE_EARLY_TONE.sub(r"\1\3\2", unicodedata.normalize("NFD", text))
-        return "".join(map(_spoken_form, text))
+        return _NOT_ALPHANUMERIC.sub(lambda match: _spoken_form(match[0]), text.replace("_", " "))
 
 
 def _fold(text: str) -> str:

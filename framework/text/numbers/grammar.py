@@ -30,7 +30,7 @@ _AMOUNT = rf"(?:{_PREFIX}){{0,3}}[0-9{SMALL_DIGITS}]+(?:{_SUFFIX}){{0,2}}"
 FORM = rf"{_AMOUNT}(?:(?:{_CONNECTOR})?{_AMOUNT})*|[%‰{CURRENCY}]"
 _CONTEXT_LENGTH = 32  # no rule looks further back
 
-_FORM = re.compile(FORM)
+_FORM = re.compile(f"(?=[^A-Za-z ])(?:{FORM})")  # the look-ahead only saves time
 _ANY_FORM = re.compile(rf"[\d{SMALL_DIGITS}%‰٪％＄￠￡￥￦{CURRENCY}]")
 _LETTER = re.compile(f"[{LETTER}]")
 _ENDING = re.compile(f"['’]?[{LETTER}]")
