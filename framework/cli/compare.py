@@ -1,9 +1,10 @@
-"""Give each model's error rate on each test set and their average, with 95% bootstrap intervals."""
+"""Give each model's error rate on each test set, with 95% intervals, and test whether the models differ."""
 
 import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from framework.cli.shared import (
     MODEL_HELP,
@@ -50,7 +51,7 @@ def run(argv: Sequence[str]) -> int:
 
     from framework.data.kaldi import read_audio_list, read_values
     from framework.interop.sources import open_config
-    from framework.metrics.comparison import draw_chart, format_table, summarize
+    from framework.metrics.comparison import against, draw_chart, error_shares, format_tables, summarize
     from framework.metrics.error_rate import choose_unit, evaluate
     from framework.text.cleaner import TextCleaner
 
@@ -76,6 +77,7 @@ def run(argv: Sequence[str]) -> int:
     unit = args.unit or choose_unit((text for _, references in sets.values() for text in references.values()), common)
 
     rows, failures = [], 0
+    earlier: list[tuple[str, Any]] = []
     for name in args.models:
         recognizer, evaluations = load_model(name, args, "transcribe"), {}
         cleaner = TextCleaner(args.cleaner, languages[name], given.symbols or recognizer.codec.cleaner.symbols)
@@ -97,10 +99,13 @@ def run(argv: Sequence[str]) -> int:
             if missing := evaluations[label].missing:
                 logger.warning("%s: %d clips have no hypothesis and count as deletions", label, len(missing))
                 failures += len(missing)
-        rows.append(summarize(_label(name), languages[name], evaluations))
+        shares = error_shares(evaluations)
+        tests = [against(other, theirs, shares) for other, theirs in earlier]
+        rows.append(summarize(_label(name), languages[name], evaluations) | {"against": tests})
+        earlier.append((_label(name), shares))
         del recognizer  # before the next one is loaded
 
-    table, lines = format_table(rows), "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    table, lines = format_tables(rows), "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     print(lines if args.format == "json" else table, end="")
     if outputs:
         with outputs.locked():

@@ -1,4 +1,4 @@
-"""Several models on several test sets, with bootstrap intervals."""
+"""Several models on several test sets, with bootstrap intervals and paired tests."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,8 +10,11 @@ from framework.metrics.error_rate import METRIC_NAMES, Evaluation
 from framework.utils.files import atomic_path
 
 RESAMPLES = 2000
+PERMUTATIONS = 20_000
+SIGNIFICANCE_LEVEL = 0.05
 
-# For one model: {"model", "language", "unit", "sets": {name: Estimate}, "average": Estimate}
+# For one model: {"model", "language", "unit", "sets": {name: Estimate}, "average": Estimate}, and in "against"
+# its differences from each earlier model: [{"model", "sets": {name: Difference}, "average": Difference}]
 Row = dict[str, Any]
 
 
@@ -40,19 +43,69 @@ def summarize(model: str, language: str | None, evaluations: Mapping[str, Evalua
     }
 
 
+def paired_p_value(differences: np.ndarray) -> float:
+    """The two-sided p-value of a paired permutation test, given the (utterances,) differences between two models.
+
+    If the models were equally good, each difference would be as likely to have the other sign.
+    """
+    random, sums = np.random.default_rng(0), np.zeros(PERMUTATIONS)
+    sizes, counts = np.unique(np.abs(differences), return_counts=True)
+    for size, count in zip(sizes, counts, strict=True):  # one draw gives the signs of all differences of a size
+        sums += size * (2 * random.binomial(count, 0.5, PERMUTATIONS) - count)
+    as_large = np.count_nonzero(np.abs(sums) >= abs(differences.sum()) - 1e-12)
+    return (int(as_large) + 1) / (PERMUTATIONS + 1)
+
+
+def _difference(differences: np.ndarray) -> dict[str, Any]:
+    p_value = paired_p_value(differences)
+    return {"difference": float(differences.sum()), "p_value": p_value, "significant": p_value < SIGNIFICANCE_LEVEL}
+
+
+def error_shares(evaluations: Mapping[str, Evaluation]) -> dict[str, np.ndarray]:
+    """For each set, what each of its utterances adds to the error rate."""
+    return {
+        name: np.array([row.counts.errors for row in evaluation.utterances]) / evaluation.total.reference_length
+        for name, evaluation in evaluations.items()
+    }
+
+
+def against(model: str, theirs: Mapping[str, np.ndarray], ours: Mapping[str, np.ndarray]) -> Row:
+    """Our error rates less another model's, from the ``error_shares`` of both, and whether chance explains that."""
+    differences = {name: ours[name] - theirs[name] for name in ours}
+    return {
+        "model": model,
+        "sets": {name: _difference(own) for name, own in differences.items()},
+        "average": _difference(np.concatenate(list(differences.values())) / len(differences)),
+    }
+
+
 def _estimates(row: Row) -> list[dict[str, Any]]:
     return [*row["sets"].values(), row["average"]]
 
 
-def format_table(rows: Sequence[Row]) -> str:
-    """A Markdown table that also lines up in a terminal."""
-    table = [[f"{METRIC_NAMES[rows[0]['unit']]} % (95% interval)", *rows[0]["sets"], "average"]]
+def format_tables(rows: Sequence[Row]) -> str:
+    """The error rates, and the difference of each pair of models."""
+    metric, columns = METRIC_NAMES[rows[0]["unit"]], [*rows[0]["sets"], "average"]
+    rates = [[f"{metric} % (95% interval)", *columns]]
+    differences = [[f"Difference in {metric} (paired test)", *columns]]
     for row in rows:
-        cells = (
-            "{:.2f} ({:.2f}-{:.2f})".format(*(100 * np.array([e["error_rate"], *e["interval"]])))
-            for e in _estimates(row)
-        )
-        table.append([row["model"], *cells])
+        rates.append([row["model"], *map(_format_rate, _estimates(row))])
+        for other in row["against"]:
+            differences.append([f"{row['model']} - {other['model']}", *map(_format_difference, _estimates(other))])
+    return "\n".join(_markdown(table) for table in (rates, differences) if len(table) > 1)
+
+
+def _format_rate(estimate: dict[str, Any]) -> str:
+    return "{:.2f} ({:.2f}-{:.2f})".format(*(100 * np.array([estimate["error_rate"], *estimate["interval"]])))
+
+
+def _format_difference(test: dict[str, Any]) -> str:
+    p_value = "p < 0.001" if test["p_value"] < 0.001 else f"p = {test['p_value']:.3f}"
+    return f"{100 * test['difference']:+.2f}, {'' if test['significant'] else 'not '}significant ({p_value})"
+
+
+def _markdown(table: list[list[str]]) -> str:
+    """A table that also lines up in a terminal."""
     table = [[cell.replace("|", "\\|") for cell in line] for line in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, ["-" * width for width in widths])

@@ -136,7 +136,11 @@ def test_compare(tones, tone_model, tmp_path):
     assert trained["average"]["error_rate"] == 0.125 and untrained["average"]["error_rate"] > 0.9
     half_width = 1.96 * (0.25 * 0.75 / 100) ** 0.5
     assert trained["sets"][str(quarter)]["interval"] == pytest.approx([0.25 - half_width, 0.25 + half_width], abs=0.015)
-    assert "| 0.00 (0.00-0.00)" in (tmp_path / "out/compare.md").read_text()
+    (test,) = untrained["against"]
+    assert (trained["against"], test["model"], test["average"]["significant"]) == ([], str(tone_model), True)
+    assert test["average"]["difference"] == pytest.approx(untrained["average"]["error_rate"] - 0.125)
+    table = (tmp_path / "out/compare.md").read_text()
+    assert "| 0.00 (0.00-0.00)" in table and ", significant (p < 0.001)" in table
     assert (tmp_path / "out/compare.png").read_bytes().startswith(b"\x89PNG")
 
 

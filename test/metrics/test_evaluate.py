@@ -1,12 +1,24 @@
+import base64
+import csv
+import io
+import random
+import re
 from html.parser import HTMLParser
 
 import jiwer
+import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
+from rapidfuzz.distance import Levenshtein
+from scipy.stats import permutation_test
 
+from framework.metrics.comparison import against, paired_p_value
 from framework.metrics.error_rate import align_units, count_errors, split_units
-from helpers import run, write_files
+from framework.text.bulk_cleaning import all_for_scoring
+from framework.text.cleaner import TextCleaner
+from helpers import run, tone_speech, write_files, write_wav
 
 SENTENCES = st.lists(st.sampled_from(["a", "b", "cd", "e"]), min_size=1, max_size=12).map(" ".join)
 
@@ -111,3 +123,79 @@ def test_the_report_has_its_sections_and_text_stays_text(tmp_path):
     assert not tags & {"script", "img", "b", "i", "link"}
     assert texts[texts.index("<b>ann") + 1] == "50.00%" and texts[texts.index("bob") + 1] == "0.00%"
     assert texts.count("<script>alert(1)</script>") == 2  # as a confusion, and in the worst utterance
+    assert {str(tmp_path / "text"), str(tmp_path / "hyp")} <= set(texts)
+
+
+def test_the_report_rates_every_utterance_and_plays_segments(tmp_path, monkeypatch):
+    monkeypatch.setattr("framework.metrics.report.SHOWN_UTTERANCES", 4)
+    monkeypatch.setattr("framework.metrics.report.EMBEDDED_SECONDS", 0.5)
+    write_wav(tmp_path / "my talk#1.wav", tone_speech("aabbcc"))
+    segments = "a r 0 0.4\nb r 0.4 0.8\nc gone 0 1\nd pipe 0 1\ne r 0 1\n"
+    write_files(tmp_path, wav_scp=f"r my talk#1.wav\ngone gone.wav\npipe touch {tmp_path}/ran |\n", segments=segments)
+    references, hypotheses = "a x x\nb x y z\nc x y z w\nd x y z w v\ne x", "a x y\nb\nc x y z\nd x y z w\ne x"
+    outcome = evaluate(tmp_path, references, hypotheses, "--report", tmp_path / "out/r.html").check()
+    page = (tmp_path / "out/r.html").read_text()
+    assert re.findall(r"<bdi>(.)</bdi> <span>(\S+)", page)[:2] == [("b", "100.00%"), ("a", "50.00%")]
+    assert "<td>e</td><td>0.00%</td>" in page
+    embedded, linked = re.findall('<audio .* src="(.*)"', page)
+    samples, rate = soundfile.read(io.BytesIO(base64.b64decode(embedded.partition(",")[2])))
+    assert len(samples) / rate == pytest.approx(0.4, abs=0.1)
+    assert np.abs(np.fft.rfft(samples, rate)).argmax() == pytest.approx(900, abs=10)  # the pitch of b
+    assert linked == "../my%20talk%231.wav#t=0.000,0.400"
+    assert "cannot be read: c" in outcome.err and "wav.scp:3" in outcome.err and not (tmp_path / "ran").exists()
+
+
+def test_rows_for_each_utterance(tmp_path):
+    write_files(tmp_path, utt2spk="=a ann\n")
+    files = tmp_path, '=a =1+1 "x", y\nb z', '=a =1+1 "x",\nb z w v'
+    outcome = evaluate(*files, "--per_utterance", "--cleaner", "none").check()
+    first, second = outcome.json()
+    assert (first["speaker"], first["deletions"], second["error_rate"], second["hypothesis"]) == ("ann", 1, 2, "z w v")
+    assert "WER 75.00% (3 / 4)" in outcome.err
+    rows = list(csv.DictReader(io.StringIO(evaluate(*files, "--format", "csv", "--cleaner", "none").check().out)))
+    assert list(rows[0]) == list(first) and (rows[0]["id"], rows[0]["reference"]) == ("'=a", '\'=1+1 "x", y')
+
+
+@pytest.mark.parametrize("language", [None, "en", "zh", "ja", "tr", "vi", "th"])
+@given(
+    st.lists(
+        st.lists(st.sampled_from([*"  \taIİΣl·'’,&_-2%好か\u3099\u0301ǂ\0Ａ", "Mr", "[n o]", "<unk>"])).map("".join)
+    )
+)
+def test_cleaning_in_bulk_changes_nothing(language, texts):
+    for cleaner in (TextCleaner(language=language), TextCleaner("default", language, ["[n o]"]), TextCleaner(None)):
+        assert list(all_for_scoring(texts, cleaner)) == list(map(cleaner.for_scoring, texts))
+
+
+@pytest.mark.parametrize("alphabet", ["abcdefgh", [chr(0x4E00 + number) for number in range(900)]])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_long_text_is_aligned_in_short_pieces_with_the_fewest_errors(alphabet, seed, monkeypatch):
+    monkeypatch.setattr("framework.metrics.error_rate._WINDOW", 512)
+    draw, sizes, editops = random.Random(seed), [], Levenshtein.editops
+    monkeypatch.setattr(Levenshtein, "editops", lambda a, b: sizes.append(len(a)) or editops(a, b))
+    said = draw.choices(alphabet, k=20000) if seed else draw.choices(alphabet, k=100) * 200
+    heard = [
+        new for old in said for new in ([old] if draw.random() > 0.2 else draw.choices(alphabet, k=draw.randrange(3)))
+    ]
+    if seed % 2:  # a passage that is missed, and one that is made up
+        heard[3000:3700], heard[9000:9000] = [], draw.choices(alphabet, k=900)
+    counts = count_errors(said, heard)
+    assert counts.errors == Levenshtein.distance(said, heard) and max(sizes) < 7000
+    assert sum(ours != theirs for ours, theirs in align_units(said, heard)) == counts.errors
+
+
+@pytest.mark.parametrize(("size", "shift"), [(3, 2), (12, 0), (12, 1), (300, 0.15), (300, 0.3)])
+def test_the_paired_test_matches_scipy(size, shift):
+    draw = np.random.default_rng(size)
+    first, second = draw.poisson(2, size) / 977, draw.poisson(2 + shift, size) / 977
+    expected = permutation_test(
+        (first, second), lambda a, b, axis: (a - b).sum(axis), permutation_type="samples", vectorized=True, rng=draw
+    )
+    assert paired_p_value(second - first) == pytest.approx(expected.pvalue, abs=0.02, rel=0.03)
+
+
+def test_a_small_but_steady_gain_is_significant_and_an_equal_model_is_not():
+    errors = np.random.default_rng(0).poisson(5, 200) + 1.0
+    theirs, ours = {"set": errors / 4000}, {"set": (errors - (np.arange(200) < 10)) / 4000}
+    assert against("old", theirs, ours)["sets"]["set"]["p_value"] == pytest.approx(2 / 2**10, abs=0.001)
+    assert against("old", theirs, theirs)["average"] == {"difference": 0, "p_value": 1, "significant": False}
