@@ -4,9 +4,7 @@ For speechocean762, both are made from the training prompts, without those that 
 """
 
 import argparse
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -20,47 +18,16 @@ from framework.inference.options import SearchOptions
 from framework.inference.recognizer import Recognizer
 from framework.metrics.error_rate import evaluate
 from framework.text.cleaner import TextCleaner
+from framework.text.kneser_ney import KneserNeyModel
 from framework.utils.console import show_logs
 from framework.utils.errors import exit_on_error
 from framework.utils.files import atomic_path, write_file
 
 MODEL = "facebook/wav2vec2-base-960h"
-DISCOUNT = 0.75
 SHORTEST_HOTWORD = 5
 
 Corpus = tuple[dict[str, list[Utterance]], list[str], list[str]]  # sets by name, sentences for the model, hotwords
 clean = TextCleaner(language="en")
-
-
-def arpa_text(sentences: Iterable[str], order: int = 3) -> str:
-    """An interpolated Kneser-Ney model."""
-    counts: list[Counter[tuple[str, ...]]] = [Counter() for _ in range(order)]
-    for sentence in sentences:
-        words = ("<s>", *sentence.split(), "</s>")
-        for end in range(2, len(words) + 1):
-            gram = words[max(end - order, 0) : end]
-            counts[len(gram) - 1][gram] += 1
-    for length in range(order - 1, 0, -1):  # a shorter n-gram counts the different words before it
-        counts[length - 1].update(gram[1:] for gram in counts[length])
-
-    probabilities: dict[tuple[str, ...], float] = {("<s>",): 1e-99, ("<unk>",): 1e-7}
-    backoffs: dict[tuple[str, ...], float] = {}
-    for level in counts:
-        following = defaultdict(list)
-        for gram, count in level.items():
-            following[gram[:-1]].append(count)
-        totals = {context: sum(own) for context, own in following.items()}
-        backoffs |= {context: DISCOUNT * len(own) / totals[context] for context, own in following.items()}
-        for gram, count in level.items():
-            lower = probabilities[gram[1:]] if gram[1:] else 1 / len(level)
-            probabilities[gram] = (count - DISCOUNT) / totals[gram[:-1]] + backoffs[gram[:-1]] * lower
-    sections: dict[int, list[str]] = defaultdict(list)
-    for gram, probability in probabilities.items():
-        backoff = f"\t{math.log10(backoffs[gram]):.5f}" if gram in backoffs else ""
-        sections[len(gram)].append(f"{math.log10(probability):.5f}\t{' '.join(gram)}{backoff}\n")
-    header = "".join(f"ngram {length}={len(lines)}\n" for length, lines in sections.items())
-    body = "".join(f"\n\\{length}-grams:\n{''.join(lines)}" for length, lines in sections.items())
-    return f"\\data\\\n{header}{body}\n\\end\\\n"
 
 
 def emissions(recognizer: Recognizer, clips: list[Utterance], path: Path) -> dict[str, np.ndarray]:
@@ -95,7 +62,7 @@ def fsdd(folder: Path) -> Corpus:
 
 def measure(args: argparse.Namespace) -> None:
     sets, prompts, hotwords = (fsdd if (args.corpus / "recordings").is_dir() else speechocean762)(args.corpus)
-    write_file(lm := args.work_dir / "prompts.arpa", arpa_text(prompts))
+    write_file(lm := args.work_dir / "prompts.arpa", b"".join(KneserNeyModel(map(str.split, prompts)).arpa()))
     write_file(listed := args.work_dir / "hotwords.txt", "".join(f"{word}\n" for word in hotwords))
 
     clips, recognizer = sets[args.set], framework.load(MODEL)

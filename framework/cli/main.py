@@ -20,6 +20,7 @@ COMMANDS = {
     "predict": "run a model of your own task",
     "evaluate": "score hypotheses against references",
     "compare": "score several models on several test sets",
+    "lm": "build an n-gram language model from text",
     "export": "write a model in another format",
     "serve": "serve a model over HTTP, with OpenAI's audio API",
     "tutor": "practise Mandarin in the browser",

@@ -1,7 +1,6 @@
 """Finding every problem in a data directory."""
 
-import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from framework.data.audio import is_silent, stream_audio
@@ -9,13 +8,12 @@ from framework.data.indexing import length_fault
 from framework.data.kaldi import read_audio_list
 from framework.data.table import Entry, Table, read_table
 from framework.data.utterance import Utterance
-from framework.text.cleaner import TextCleaner
+from framework.text.cleaner import TextCleaner, without_readings
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
 
 MAX_CHARACTERS_A_SECOND = 40  # fast speech has about 20
 _RATE = 16000
-_READING = re.compile(r"(?<=\S)\[[^\[\]]*\]")  # as in read[R EH1 D]
 
 
 @dataclass
@@ -26,6 +24,8 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     clips: int = 0
     seconds: float = 0.0
+    labelled: list[Utterance] = field(default_factory=list)  # the clips with usable audio and a line in text
+    unreadable: set[str] = field(default_factory=set)  # the ids of those without usable audio
 
 
 def check_data_dir(
@@ -46,9 +46,13 @@ def check_data_dir(
             findings.problems.append(f"{folder / 'utt2spk'}:{line}: {uid}: no speaker is given")
     for utterance in progress(utterances, "Checking", unit="clip"):
         seconds = _check_audio(utterance, durations, utterance.id in texts, findings)
+        if seconds is None:
+            findings.unreadable.add(utterance.id)
         if utterance.id in texts:
             text, line = texts[utterance.id]
-            _check_text(_READING.sub("", text), cleaner, seconds, f"{folder / 'text'}:{line}: {utterance.id}", findings)
+            if seconds is not None:
+                findings.labelled.append(replace(utterance, text=text, origin=f"{folder / 'text'}:{line}"))
+            _check_text(without_readings(text), cleaner, seconds, f"{folder / 'text'}:{line}: {utterance.id}", findings)
     return findings
 
 

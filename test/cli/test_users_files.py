@@ -25,7 +25,8 @@ BYSTANDERS = [
 CALLS = {
     "prepare": ("prepare data --output_dir out --valid_share 0.4", "train/wav.scp valid/text"),
     "prepare shards": ("prepare data --output_dir out --valid_share 0.4 --shard_size 2", "valid/shard-000000.tar"),
-    "check": ("check data", ""),
+    "check": ("check data --model model --output_dir out", "wav.scp text"),
+    "lm": ("lm data --output_file out/lm.arpa", "lm.arpa"),
     "train": (
         "train asr --train_data {tones}/train --valid_data data --output_dir out --max_steps 3 --valid_interval 1",
         "log.jsonl config.yaml model/tokens.txt cache/tokens.txt dropped_train.txt "
@@ -45,8 +46,8 @@ CALLS = {
     "serve": ("serve --model model --port 0", ""),
     "tutor": ("tutor --model model --port 0", ""),
 }
-WITHOUT_OVERWRITE = ("check", "train", "align", "serve", "tutor")
-SLOW = ("train", "assess", "compare", "tutor")
+WITHOUT_OVERWRITE = ("train", "align", "serve", "tutor")
+SLOW = ("check", "train", "assess", "compare", "tutor")
 
 
 class Killed(BaseException):

@@ -28,8 +28,7 @@ def read_source(
     """Read one of the results of ``find_sources``. Each clip has the split that the corpus gives it, if any."""
     path = source.path
     if source.is_data_dir:
-        utterances = read_data_dir(path, allow_pipes)
-        _add_further_files(path, utterances)
+        utterances = read_whole_data_dir(path, allow_pipes)
     elif path.is_dir() or is_recording(path):
         utterances = read_recordings(path, leave_out)
     elif path.name.endswith((".tar", ".tar.gz", ".tgz")):
@@ -82,8 +81,9 @@ def _folders_in_corpus(utterances: list[Utterance]) -> list[str]:
     return [absolute[folder][len(root) :] for folder in folders]
 
 
-def _add_further_files(folder: Path, utterances: list[Utterance]) -> None:
+def read_whole_data_dir(folder: Path, allow_pipes: bool = False) -> list[Utterance]:
     """Carry along each other file that has a value for clips and nothing else, such as ratings or utt2lang."""
+    utterances = read_data_dir(folder, allow_pipes)
     by_id = {utterance.id: utterance for utterance in utterances}
     for path in sorted(folder.iterdir()):
         if path.name.isidentifier() and path.name not in DATA_FILES and not path.name.startswith(("spk2", "reco2")):
@@ -91,3 +91,4 @@ def _add_further_files(folder: Path, utterances: list[Utterance]) -> None:
                 entries = list(read_table(path).items())
                 for uid, entry in entries if all(uid in by_id for uid, _ in entries) else ():
                     by_id[uid].extra[path.name] = entry.value
+    return utterances

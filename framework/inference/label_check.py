@@ -1,0 +1,79 @@
+"""Finding the clips of a data directory whose labels do not fit their audio."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from framework.data.utterance import Utterance
+from framework.inference.recognizer import Recognizer
+from framework.inference.results import Transcript
+from framework.metrics.label_fit import Verdict, fit, judge_labels
+from framework.text.cleaner import TextCleaner, without_readings
+from framework.utils.console import progress
+from framework.utils.errors import ClipError, UserError
+
+logger = logging.getLogger(__name__)
+
+# Typical fits: below the first, nothing can be told; below the second, many wrong labels look like the model's errors.
+_USELESS_FIT, _WEAK_FIT = 0.15, 0.6
+
+
+class JudgedClip(NamedTuple):
+    clip: Utterance
+    heard: str
+    verdict: Verdict
+
+
+class _Heard(NamedTuple):
+    text: str
+    language: str | None
+
+
+def check_labels(
+    recognizer: Recognizer, clips: Sequence[Utterance], cleaner: TextCleaner
+) -> tuple[list[JudgedClip], dict[str, str]]:
+    """The clips, with the worst label first; and by id, a message for each that the model could not transcribe."""
+    # For a model that cannot be told a language, that of the cleaner only says how to compare.
+    takes_language = "language" in recognizer.decoding.settings
+    heard, failures = {}, {}
+    for clip, result in _transcribe(recognizer, clips, language=cleaner.code if takes_language else None):
+        if isinstance(result, ClipError):
+            failures[clip.id] = f"{clip.origin}: {result}"
+        else:
+            heard[clip.id] = _Heard(result["text"], result.get("language"))
+    if not (clips := [clip for clip in clips if clip.id in heard]):
+        return [], failures
+
+    def cleaned(clip: Utterance, own: _Heard) -> tuple[str, str]:
+        language = cleaner.code or own.language
+        clean = TextCleaner("default" if cleaner.enabled else None, language, cleaner.symbols).for_scoring
+        return clean(without_readings(clip.text or "")), clean(own.text)
+
+    if takes_language and not cleaner.code:
+        # The language of a short clip is easily mistaken, so an odd one out is also heard in the set's commonest.
+        ((usual, _),) = Counter(own.language for own in heard.values()).most_common(1)
+        odd = [clip for clip in clips if usual and heard[clip.id].text and heard[clip.id].language != usual]
+        for clip, result in _transcribe(recognizer, odd, language=usual):
+            if not isinstance(result, ClipError):
+                both = heard[clip.id], _Heard(result["text"], usual)
+                heard[clip.id] = both[int(fit(*cleaned(clip, both[1])) > fit(*cleaned(clip, both[0])))]
+
+    verdicts, typical = judge_labels(*zip(*(cleaned(clip, heard[clip.id]) for clip in clips), strict=True))
+    if typical < _USELESS_FIT:
+        raise UserError(
+            "the model's transcripts are unrelated to most labels, so it cannot tell which are wrong. "
+            f"For {clips[0].id}, it heard '{heard[clips[0].id].text[:80]}', and the label is "
+            f"'{(clips[0].text or '')[:80]}'. Does the model know this language and script? Are the labels shuffled?"
+        )
+    if typical < _WEAK_FIT:
+        logger.warning("the model makes many errors on this set, so it will miss some wrong labels")
+    judged = [JudgedClip(clip, heard[clip.id].text, verdict) for clip, verdict in zip(clips, verdicts, strict=True)]
+    return sorted(judged, key=lambda row: -row.verdict.misfit), failures
+
+
+def _transcribe(
+    recognizer: Recognizer, clips: Sequence[Utterance], **settings: Any
+) -> Iterator[tuple[Utterance, Transcript | ClipError]]:
+    results = recognizer.transcribe_each(((clip.id, clip.audio) for clip in clips), **settings)
+    return zip(clips, progress(results, "Transcribing", total=len(clips), unit="clip"), strict=True)
