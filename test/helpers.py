@@ -132,6 +132,14 @@ def tone_text(random, words):
     return " ".join("".join(random.choice(list("abc"), random.integers(1, 4))) for _ in range(words))
 
 
+def assert_covers(aligned, spikes):
+    """Each aligned word covers the frames at which the model writes it, and those of no other word."""
+    for word, own in zip(aligned, spikes, strict=True):
+        inside = [spike for spike in spikes if word["start"] < spike["end"] and spike["start"] < word["end"]]
+        assert word["start"] <= own["start"] and own["end"] <= word["end"]
+        assert all(spike["start"] == own["start"] for spike in inside)
+
+
 def write_wav(path, samples, rate=RATE, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, samples, rate, **options)

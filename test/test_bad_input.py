@@ -161,7 +161,6 @@ import sys, pathlib, numpy, resource, yaml
 from framework import UserError, load
 from framework.config.yaml_io import parse_yaml, read_yaml_mapping
 from framework.data.kaldi import read_values
-from framework.decoders.viterbi import forced_align
 model = pathlib.Path(sys.argv[1])
 config = yaml.safe_load((model / "config.yaml").read_text())
 load(model, "cpu")
@@ -179,7 +178,7 @@ for attempt in (
     lambda: read_yaml_mapping(pathlib.Path("/dev/zero")),
     lambda: parse_yaml("[" * 1_000_000, "nested"),
     lambda: parse_yaml(bomb, "aliases"),
-    lambda: forced_align([numpy.zeros((10, 3))], [1, 2] * 1_000_001, 0),
+    lambda: load(model, "cpu").align((numpy.ones(800), 16000), "ab" * 1_000_001),
     lambda: load_with("encoder_conf", num_blocks=10**9),
     lambda: load_with("encoder_conf", linear_units=10**7),
     lambda: load_with("frontend_conf", n_fft=10**9),

@@ -1,46 +1,133 @@
-"""Find when each word of a known text is said, in audio of any length."""
+"""Find when each word of a known text is said, in audio of any length, or retime a subtitle file.
 
+Speech that the text lacks is skipped, and words that are not said are marked.
+"""
+
+import argparse
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from framework.cli.shared import MODEL_HELP, add_inference_arguments, add_track_argument, load_model
+from framework.cli.shared import (
+    MODEL_HELP,
+    add_inference_arguments,
+    add_output_arguments,
+    add_track_argument,
+    load_model,
+)
+from framework.config.argument_types import output_folder
 from framework.config.options import add_options, read_options
 from framework.config.parser import ArgumentParser
-from framework.inference.formats import choose_format
-from framework.inference.subtitles import SubtitleOptions
+from framework.data.kaldi import is_data_dir, read_data_dir
+from framework.data.utterance import AudioRef, Utterance, as_id, choose_track
+from framework.inference.formats import SUBTITLE_WRITERS, choose_format
+from framework.inference.options import DEFAULT_MODEL
+from framework.inference.results import Transcript, is_unsaid
+from framework.inference.subtitles import Cue, SubtitleOptions
 from framework.text.languages import check_language
-from framework.utils.errors import first_few
+from framework.utils.errors import ClipError, UserError, first_few
 from framework.utils.files import read_text
 
 logger = logging.getLogger(__name__)
 
+Writer = Callable[[Transcript], str]
+
 
 def run(argv: Sequence[str]) -> int:
     parser = ArgumentParser("speechtask align", __doc__)
-    parser.add_argument("audio", type=Path, metavar="AUDIO", help="an audio or video file")
-    parser.add_argument("--model", required=True, metavar="M", help=MODEL_HELP)
-    source = parser.add_mutually_exclusive_group(required=True)
+    parser.add_argument("audio", type=Path, metavar="INPUT", help="an audio or video file, or a data directory")
+    parser.add_argument("--model", default=DEFAULT_MODEL, metavar="M", help=MODEL_HELP)
+    source = parser.add_mutually_exclusive_group()
     source.add_argument("--text", help="what is said")
-    source.add_argument("--text_file", type=Path, metavar="FILE", help="a file with what is said")
-    parser.add_argument("--language", metavar="CODE", help="spell out numbers in this language; by default the model's")
+    source.add_argument("--text_file", type=Path, metavar="FILE", help="a text file, or subtitles: .srt or .vtt")
+    parser.add_argument("--language", metavar="CODE", help="the spoken language, in which numbers are read")
+    parser.add_switch("--verbatim", help="the text is exactly what is said: skip nothing, and place every word")
     parser.add_argument(
-        "--format", choices=("json", "ctm", "srt", "vtt", "textgrid"), default="json", help="of the result"
+        "--format",
+        choices=("json", "ctm", "srt", "vtt", "textgrid"),
+        help="of the results; by default json, or that of the subtitles",
+    )
+    parser.add_argument(
+        "--output_dir", type=output_folder, metavar="DIR", help="write a file for each clip, and print nothing"
     )
     add_track_argument(parser)
+    add_output_arguments(parser)
+    parser.add_code_flags("allow_pipes")
     add_options(parser, SubtitleOptions, "subtitles")
     add_inference_arguments(parser, without=("vad", "latency"))
     args = parser.parse(argv)
     check_language(args.language)
-    write, _ = choose_format(args.format, read_options(SubtitleOptions, args))
+    if args.output_dir and args.output_file:
+        raise UserError("give --output_dir or --output_file, not both")
+    if args.audio.is_dir() and not is_data_dir(args.audio):
+        raise UserError(f"{args.audio} has no wav.scp. Run `speechtask prepare {args.audio} --output_dir DIR` first.")
+    if args.audio.is_dir() == (args.text is not None or args.text_file is not None):
+        raise UserError("give an audio file with --text or --text_file, or else a data directory alone")
 
-    text = read_text(args.text_file) if args.text is None else args.text
-    recognizer = load_model(args.model, args, "align")
-    result = recognizer.align(args.audio, text, args.language, audio_track=args.audio_track)
-    print(write(result), end="")
-    if flagged := [word["word"] for word in result["words"] if not word["aligned"]]:
+    own_format = args.text_file.suffix.lower()[1:] if args.text_file else None
+    args.format = args.format or (own_format if own_format in SUBTITLE_WRITERS else "json")
+    write, extension = choose_format(args.format, read_options(SubtitleOptions, args))
+    if args.audio.is_dir():
+        return _align(args, read_data_dir(args.audio, allow_pipes=args.allow_pipes), write, extension)
+    if own_format in SUBTITLE_WRITERS:
+        text, write = _read_subtitles(args, write, keeps_markup=args.format == own_format)
+    else:
+        text = read_text(args.text_file) if args.text is None else args.text
+    if not any(map(str.isalnum, text)):
+        raise UserError("the text has no words to align")
+    if args.model == DEFAULT_MODEL and not args.audio.exists():  # before it is downloaded in vain
+        raise ClipError(f"cannot read {args.audio}: No such file or directory")
+    return _align(args, [Utterance(as_id(args.audio.stem), AudioRef(str(args.audio)), text)], write, extension)
+
+
+def _read_subtitles(args: argparse.Namespace, write: Writer, keeps_markup: bool) -> tuple[str, Writer]:
+    """What their cues say, and a writer that keeps those cues if the format has any."""
+    from framework.data.cues import plain_lines, read_cues
+    from framework.inference.alignment.retiming import retime, text_to_align
+
+    cues = read_cues(args.text_file)
+    if args.format not in SUBTITLE_WRITERS:
+        return text_to_align(cues), write
+    if read_options(SubtitleOptions, args) != SubtitleOptions():
+        raise UserError("subtitles are retimed cue for cue, so --max_line_width and --max_cue_seconds have no effect")
+
+    def write_retimed(alignment: Transcript) -> str:
+        retimed = retime(cues, alignment)
+        if not keeps_markup:
+            retimed = [Cue(cue.start, cue.end, "\n".join(plain_lines(cue.text))) for cue in retimed]
+        return SUBTITLE_WRITERS[args.format](retimed, keeps_markup)
+
+    return text_to_align(cues), write_retimed
+
+
+def _align(args: argparse.Namespace, clips: list[Utterance], write: Writer, extension: str) -> int:
+    from framework.cli.jobs import open_job, output_paths
+
+    clips = choose_track(clips, args.audio_track)
+    paths = output_paths(args.output_dir, clips, extension)
+    if args.format not in ("json", "ctm") and len(clips) > 1 and not paths:
+        raise UserError(f"--format {args.format} needs a file for each of the {len(clips)} clips: add --output_dir")
+
+    def report_and_write(alignment: Transcript) -> str:
+        _report(alignment)
+        return write(alignment)
+
+    with open_job(args, clips, paths) as (job, own):
+        recognizer = load_model(args.model, args, "align")
+        inputs = [(clip.id, clip.audio, clip.text or "") for clip in own]
+        results = recognizer.align_each(inputs, args.language, args.verbatim)
+        return job.finish(job.deliver_each(own, results, report_and_write, "Aligning"))
+
+
+def _report(alignment: Transcript) -> None:
+    uid, flagged = alignment["id"], [word for word in alignment["words"] if not word["aligned"]]
+    if unsaid := [word["word"] for word in flagged if is_unsaid(word)]:
+        logger.warning("%s: these words are not said: %s", uid, first_few(unsaid))
+    if unknown := [word["word"] for word in flagged if not is_unsaid(word)]:
         logger.warning(
-            "the model cannot spell these, so their times are rough (a number needs --language, or else words): %s",
-            first_few(flagged),
+            "%s: the model cannot spell these, so their times are rough (a number needs --language, or else words): %s",
+            uid,
+            first_few(unknown),
         )
-    return 0
+    if skipped := [f"{span['start']:.1f}-{span['end']:.1f} s" for span in alignment["skipped"]]:
+        logger.warning("%s: the text lacks the speech at %s", uid, first_few(skipped))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
+from urllib.parse import quote
 
 from framework.cli.shared import input_files, model_files, named_paths
 from framework.data.table import Table
@@ -171,6 +172,16 @@ class Job:
     def _key(self, clip: Utterance) -> str:
         identity = self._settings, clip.id, clip.audio, clip.text, _stamp(clip.audio.location)
         return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+
+
+def output_paths(folder: Path | None, clips: Iterable[Utterance], extension: str) -> dict[str, Path]:
+    """Each clip's own file by its id, if there is a folder for them."""
+    return {clip.id: folder / (_file_name(clip.id) + extension) for clip in clips} if folder else {}
+
+
+def _file_name(uid: str) -> str:
+    """An id from a data directory may hold slashes, which must not lead out of the folder."""
+    return "".join(quote(letter, safe="") if letter in "/\\:%" or letter < " " else letter for letter in uid)
 
 
 def _record_name(folder: Path, paths: Collection[Path]) -> str:

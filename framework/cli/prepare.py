@@ -12,10 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from framework.cli.shared import add_overwrite_argument, add_track_argument
+from framework.cli.shared import add_overwrite_argument, add_track_argument, load_model
 from framework.config.argument_types import non_negative_int, output_folder, positive_int, probability
 from framework.config.parser import ArgumentParser
-from framework.utils.errors import UserError, first_few
+from framework.text.languages import check_language
+from framework.utils.errors import ClipError, UserError, first_few
 
 if TYPE_CHECKING:
     from framework.data.prepared import UnpackedAudio
@@ -52,10 +53,17 @@ def run(argv: Sequence[str]) -> int:
         "--shard_size", type=positive_int, metavar="N", help="copy the audio into WebDataset shards of N clips in DIR"
     )
     parser.add_argument("--seed", type=non_negative_int, default=0, metavar="N", help="seed of the cap and the split")
+    parser.add_argument(
+        "--align_with", metavar="M", help="cut long recordings and their transcripts into clips with this model"
+    )
+    parser.add_argument("--language", metavar="CODE", help="with --align_with: the one in which numbers are read")
     add_track_argument(parser)
     add_overwrite_argument(parser)
     parser.add_code_flags("allow_pipes")
     args = parser.parse(argv)
+    if args.language and not args.align_with:
+        raise UserError("--language has no effect without --align_with")
+    check_language(args.language)
     shares = {"valid": args.valid_share, "test": args.test_share}
     if sum(filter(None, shares.values())) >= 1:
         flags = " plus ".join(f"--{name}_share" for name, share in shares.items() if share)
@@ -78,6 +86,12 @@ def _prepare(args: Namespace, shares: dict[str, float | None], unpacked: "Unpack
         args.sources, args.max_per_source, args.seed, args.allow_pipes, args.output_dir, args.merge_splits, unpacked
     )
     clips = choose_track(clips, args.audio_track)
+    if args.align_with:
+        from framework.inference.alignment.clips import cut_recordings
+
+        recognizer = load_model(args.align_with, args, "align")
+        if not (clips := cut_recordings(recognizer, clips, args.language, lambda *fault: left_out.append(fault))):
+            raise ClipError(f"no clip is left, so nothing was written. {left_out[-1][0].id}: {left_out[-1][1]}")
     seconds = clip_seconds(clips)
     divided = divide(clips, seconds, shares, args.seed, args.split_by)
     sets = {args.output_dir / name: divided[name] for name in sorted(divided, key=split_order)}

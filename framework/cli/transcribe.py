@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import quote
 
 from framework.cli.shared import (
     MODEL_HELP,
@@ -48,13 +47,13 @@ def run(argv: Sequence[str]) -> int:
     if args.model == DEFAULT_MODEL and not any(map(os.path.lexists, args.inputs)):  # before it is downloaded in vain
         raise ClipError(f"cannot read {first_few(list(map(str, args.inputs)))}: No such file or directory")
 
-    from framework.cli.jobs import open_job
+    from framework.cli.jobs import open_job, output_paths
     from framework.data.inputs import list_inputs
     from framework.data.utterance import choose_track
 
     clips = choose_track(list_inputs(args.inputs, args.allow_pipes), args.audio_track)
     write, extension = choose_format(args.format, read_options(SubtitleOptions, args))
-    paths = {clip.id: args.output_dir / (_file_name(clip.id) + extension) for clip in clips if args.output_dir}
+    paths = output_paths(args.output_dir, clips, extension)
     if args.format in ("srt", "vtt") and len(clips) > 1 and not paths:
         raise UserError(f"subtitles for {len(clips)} clips need a file each: add --output_dir")
 
@@ -62,8 +61,3 @@ def run(argv: Sequence[str]) -> int:
         recognizer = load_model(args.model, args, "transcribe")
         results = recognizer.transcribe_each([(clip.id, clip.audio) for clip in own], **settings)
         return job.finish(job.deliver_each(own, results, write, "Transcribing"))
-
-
-def _file_name(uid: str) -> str:
-    """An id from a data directory may hold slashes, which must not lead out of the folder."""
-    return "".join(quote(letter, safe="") if letter in "/\\:%" or letter < " " else letter for letter in uid)

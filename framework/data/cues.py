@@ -46,7 +46,7 @@ def read_cues(path: Path) -> list[Cue]:
     """Every cue, in the file's order. A line that rolls up from one cue into the next is said only in the first."""
     events = _read_events(path)
     written = [event.text.replace(r"\N", "\n") for event in events]
-    shown = list(map(_plain_lines, written))
+    shown = list(map(plain_lines, written))
     names = _speakers_names(shown)
     return [
         _cue(event.start / 1000, event.end / 1000, text, lines, names)
@@ -90,7 +90,7 @@ def _read_events(path: Path) -> pysubs2.SSAFile:
     return events
 
 
-def _plain_lines(written: str) -> list[str]:
+def plain_lines(written: str) -> list[str]:
     """A WebVTT voice becomes a label, ``[Anna]: ``."""
     plain = html.unescape(_MARKUP.sub("", _VOICE.sub(r"\n[\1]: ", re.sub(r"<br ?/?>", "\n", written))))
     lines = re.split(r"\n|(?<!>)(?=>>)|(?<=[.?!]) (?=- ?\w)", plain.replace(r"\h", " "))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from framework.data.audio_inputs import Audio
 from framework.inference.batching import Batcher, Clip, Piece
+from framework.inference.ctc.emissions import Emitter
 from framework.inference.options import SearchOptions
 from framework.inference.pauses import cut_at_pauses
 from framework.inference.results import Alternative, Word
@@ -55,9 +56,9 @@ class AbsDecoding(ABC):
     def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
         """One result for each recording, in order. It must not depend on the other recordings."""
 
-    def align(self, audio: Audio, text: str, language: str | None) -> Recognition:
-        """Time each word of a known text, or raise a ClipError."""
-        raise UserError("this model cannot align. Use a CTC model, such as facebook/wav2vec2-base-960h.")
+    def ctc_emitter(self) -> Emitter | None:
+        """What runs the model's CTC layer, if it has one. Without it, ``align`` goes by the model's transcript."""
+        return None
 
     def open_stream(self) -> LiveDecoder:
         raise UserError("this model cannot stream: its decoding needs whole utterances")

@@ -1,11 +1,13 @@
 """What ``framework.load`` returns for a recognition model of any family."""
 
+import itertools
 import logging
 from collections.abc import Iterable, Iterator
 from typing import Any, overload
 
 from framework.data.audio_inputs import Audio, Clips, named_clips
 from framework.inference import decoding_choices
+from framework.inference.alignment.aligner import Aligner, check_text
 from framework.inference.batching import MIN_SECONDS, Batcher
 from framework.inference.decoding import AbsDecoding, Recognition
 from framework.inference.options import DEFAULT_MODEL, DETECT_LANGUAGE, SearchOptions
@@ -61,23 +63,55 @@ class Recognizer(Predictor):
 
     @overload
     def align(  # type: ignore[overload-overlap]  # a path and a pair are iterable too
-        self, audio: Audio, text: str, language: str | None = None, *, audio_track: int | None = None
+        self,
+        audio: Audio,
+        text: str,
+        language: str | None = None,
+        *,
+        audio_track: int | None = None,
+        verbatim: bool = False,
     ) -> Transcript: ...
 
     @overload
     def align(
-        self, audio: Clips, text: str, language: str | None = None, *, audio_track: int | None = None
+        self,
+        audio: Clips,
+        text: str,
+        language: str | None = None,
+        *,
+        audio_track: int | None = None,
+        verbatim: bool = False,
     ) -> list[Transcript]: ...
 
     def align(
-        self, audio: Audio | Clips, text: str, language: str | None = None, *, audio_track: int | None = None
+        self,
+        audio: Audio | Clips,
+        text: str,
+        language: str | None = None,
+        *,
+        audio_track: int | None = None,
+        verbatim: bool = False,
     ) -> Transcript | list[Transcript]:
-        """Time each word of a known text. ``language``, by default the model's, lets numbers be spelled out."""
+        """Time each word of a known text. ``language``, by default the model's, lets numbers be spelled out.
+
+        Speech that the text lacks is skipped, and words that are not said are marked, unless the text is ``verbatim``.
+        """
         if not isinstance(text, str):
             raise UserError("align takes the audio first, and then the text as a string")
+        check_text(text)
+        clips = ((uid, clip, text) for uid, clip in named_clips(audio, audio_track))
+        return one_or_all(audio, self.align_each(clips, language, verbatim))
+
+    def align_each(
+        self, clips: Iterable[tuple[str, Audio, str]], language: str | None = None, verbatim: bool = False
+    ) -> Iterator[Transcript | ClipError]:
+        """For each (id, audio, text) in order, its alignment or what is wrong with it."""
         check_language(language)
-        clips = named_clips(audio, audio_track)
-        return one_or_all(audio, (self._align(uid, clip, text, language) for uid, clip in clips))
+        named, texts = itertools.tee(clips)
+        aligner = Aligner(self.decoding, language, verbatim)
+        pairs = ((uid, audio) for uid, audio, _ in named)
+        for uid, result in with_ids(pairs, lambda audios: aligner(audios, (text for *_, text in texts))):
+            yield result if isinstance(result, ClipError) else {**_transcript(uid, result), "skipped": result.skipped}
 
     def _own_language(self, options: SearchOptions) -> str | None:
         """That of a model which cannot be told one. Naming it is harmless, as is any name if it records none."""
@@ -90,12 +124,6 @@ class Recognizer(Predictor):
                 "or if it has adapters for each language, give the language when you load it."
             )
         return given
-
-    def _align(self, uid: str, audio: Audio, text: str, language: str | None) -> Transcript:
-        try:
-            return _transcript(uid, self.decoding.align(audio, text, language))
-        except ClipError as error:
-            raise ClipError(f"{uid}: {error}") from None
 
 
 def _transcript(uid: str, result: Recognition) -> Transcript:

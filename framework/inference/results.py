@@ -10,8 +10,24 @@ class _TimedWord(TypedDict):
     confidence: float
 
 
+class Span(TypedDict):
+    start: float
+    end: float
+
+
+class Unit(Span):
+    unit: str
+
+
 class Word(_TimedWord, total=False):
-    aligned: bool  # from align: False if the model cannot spell the word, whose times are then approximate
+    # From align: False if the word is not said, and then it has no length, or if the model cannot spell it.
+    aligned: bool
+    phones: list[Unit]  # from align, with a model that has such tokens
+    syllables: list[Unit]
+
+
+def is_unsaid(word: Word) -> bool:
+    return not word.get("aligned", True) and word["start"] == word["end"]
 
 
 class Alternative(TypedDict):
@@ -30,4 +46,5 @@ class Transcript(_Transcript, total=False):
     language: str | None  # from transcribe: the one that was detected, or else the model's own
     emotion: str | None  # from SenseVoice, as is the event: the main kind of sound
     event: str | None
+    skipped: list[Span]  # from align: the speech that the text lacks
     nbest: list[Alternative]  # if asked for; the first is the text above

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from framework.config.argument_types import positive_float, positive_int
 from framework.config.options import option
-from framework.inference.results import Transcript
+from framework.inference.results import Transcript, is_unsaid
 from framework.text.line_breaks import INSIDE_PHRASE, SENTENCE_END, break_cost, breakable_parts, is_unbreakable
 from framework.text.scripts import display_width, join_words
 from framework.utils.errors import UserError
@@ -58,13 +58,17 @@ def make_cues(transcript: Transcript, options: SubtitleOptions) -> list[Cue]:
     units, cues, previous_end = layout.units, [], 0
     for first, last in itertools.pairwise(layout.cue_edges()):
         start = units[first].start
-        wanted = max(units[last - 1].end + _LINGER_SECONDS, start + _READING_SECONDS)
         room = units[last].start if last < len(units) else transcript["duration"]
-        end = min(wanted, room, start + options.max_cue_seconds)
+        end = min(shown_until(start, units[last - 1].end), room, start + options.max_cue_seconds)
         shown_from = max(round(start * 1000), previous_end)
         previous_end = max(round(end * 1000), shown_from + 1)
         cues.append(Cue(shown_from, previous_end, "\n".join(layout.lines(first, last))))
     return cues
+
+
+def shown_until(start: float, end: float) -> float:
+    """How long a cue stays if there is room, given when its words start and end."""
+    return max(end + _LINGER_SECONDS, start + _READING_SECONDS)
 
 
 def _units(transcript: Transcript, options: SubtitleOptions) -> Iterator[_Unit]:
@@ -74,9 +78,12 @@ def _units(transcript: Transcript, options: SubtitleOptions) -> Iterator[_Unit]:
         if not (written := " ".join(word["word"].split())):
             continue
         found = text.find(written, position, position + len(written) + _MOST_SKIPPED)
-        is_attached = found == position or " " not in join_words([previous[-1:], written[0]])
+        is_attached = bool(previous) and (found == position or " " not in join_words([previous[-1:], written[0]]))
         position, previous = found + len(written) if found >= 0 else position, written
 
+        if is_unsaid(word):
+            previous = ""
+            continue
         width, seconds = display_width(written) or 1, word["end"] - word["start"]
         widest = min(options.max_line_width, width * options.max_cue_seconds / max(seconds, 0.001))
         space, start = "" if is_attached else " ", word["start"]

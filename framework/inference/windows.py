@@ -12,8 +12,8 @@ Frames = TypeVar("Frames", bound=Any)  # anything with a row for each frame, whi
 class Windows:
     """Windows of whole frames, so that the frames of all of them fall on one grid. Sizes are in samples."""
 
-    def __init__(self, seconds: float, rate: int, stride: int) -> None:
-        overlap_seconds = min(seconds / 2, max(seconds / 6, 2.0))
+    def __init__(self, seconds: float, rate: int, stride: int, shared: float = 1 / 6) -> None:
+        overlap_seconds = min(seconds / 2, max(seconds * shared, 2.0))
         self.stride = stride
         self.size = math.ceil(seconds * rate / stride) * stride
         self.overlap = math.ceil(overlap_seconds * rate / stride) * stride

@@ -116,15 +116,17 @@ def split_words(texts: Sequence[str]) -> list[WrittenWord]:
     for start, end in word_spans(text):
         if letters := [place for place in range(start, end) if text[place].isalnum()]:
             said.append((letters[0], letters[-1] + 1))
-    cuts = [_word_boundary(text, end, start) for (_, end), (start, _) in itertools.pairwise(said)]
+    cuts = [word_boundary(text, end, start) for (_, end), (start, _) in itertools.pairwise(said)]
     return [
         WrittenWord(" ".join(text[left:right].split()), range(first_tokens[start], last_tokens[end - 1] + 1))
         for (start, end), left, right in zip(said, [0, *cuts], [*cuts, len(text)], strict=False)
     ]
 
 
-def _word_boundary(text: str, start: int, end: int) -> int:
+def word_boundary(text: str, start: int, end: int) -> int:
     """Where the spaces and punctuation between two words are to be parted."""
+    if (line_end := text.find("\n", start, end)) >= 0:  # a dash may open the next line
+        return line_end
     openers = (place for place in range(start, end) if unicodedata.category(text[place]) in ("Ps", "Pi"))
     if (space := text.rfind(" ", start, end)) < 0:
         return next(openers, end)

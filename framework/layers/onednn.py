@@ -37,8 +37,14 @@ def _is_plain(x: Tensor) -> bool:
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
     if weight.numel() < _SMALLEST_WEIGHT:
         return None
-    rows = nn.functional.linear(x.reshape(-1, x.shape[-1]).to_mkldnn(), weight, bias).to_dense()
+    bias = None if bias is None else bias.contiguous()  # oneDNN silently misreads a strided one
+    rows = nn.functional.linear(x.reshape(-1, x.shape[-1]).to_mkldnn(), weight.contiguous(), bias).to_dense()
     return rows.view(*x.shape[:-1], len(weight))
+
+
+def _addmm(total: Tensor, x: Tensor, weight: Tensor, **factors: float) -> Tensor | None:
+    product = None if factors else _linear(x, weight.T)
+    return None if product is None else product.add_(total)
 
 
 def _attention(
@@ -67,6 +73,7 @@ def _conv2d(
 
 _ROUTES: dict[Any, Any] = {
     nn.functional.linear: _linear,
+    Tensor.addmm: _addmm,
     nn.functional.scaled_dot_product_attention: _attention,
     nn.functional.conv2d: _conv2d,
 }

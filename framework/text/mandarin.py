@@ -43,6 +43,7 @@ class Mandarin(Phonology):
 
     aspects = {"initial": 0.5, "final": 0.5, "tone": 0.0}
     language = "zh"
+    units = "syllables"
 
     def inventory(self) -> list[str]:
         return [syllable + tone for syllable in sorted(toneless_syllables()) for tone in TONES]

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from framework.text.tokenizers import Tokenizer
 from framework.utils.errors import ClipError, first_few
@@ -37,6 +38,7 @@ class Phonology(Tokenizer):
     # The ways in which a unit can be wrong, besides being omitted, and how much each says about which unit it is.
     aspects: dict[str, float]
     language: str
+    units: Literal["phones", "syllables"] = "phones"
     shortest_addition = 1  # fewer added units in a row are not worth a mention
 
     @abstractmethod

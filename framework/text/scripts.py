@@ -1,5 +1,6 @@
 """Writing systems that put spaces between words, and those that do not."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -16,6 +17,11 @@ LETTER = (
 
 _IDLE_SPACE = re.compile(f"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])")
 _WORD = re.compile(f"[{HAN_KANA}]|[^\\s{HAN_KANA}]+")
+# Punctuation that parts two words though no space follows it: "surpassed—than", "operations,with", "end.Then".
+_UNSPACED_BREAK = re.compile(
+    f'(?<=[{LETTER}])["”’\')]?(?:[—–―…,;!?，、。；！？]+|--+|\\.\\.+)(?=["“‘(]?[{LETTER}])'
+    "|(?<=[a-zß-öø-ÿа-я]{2})[.:](?=[A-ZÀ-ÖØ-ÞА-Я])"
+)
 _SPACE_BETWEEN_CHARACTERS = re.compile(f"(?<=[{HAN_KANA}\u3001\u3002\uff01-\uff1f]) (?=[{HAN_KANA}])")
 
 
@@ -38,7 +44,11 @@ def drop_idle_spaces(text: str) -> str:
 
 def word_spans(text: str) -> list[tuple[int, int]]:
     """The character ranges that get a time: words, and single Han or kana characters."""
-    return [match.span() for match in _WORD.finditer(text)]
+    spans: list[tuple[int, int]] = []
+    for word in _WORD.finditer(text):
+        cuts = [mark.end() for mark in _UNSPACED_BREAK.finditer(text, *word.span())]
+        spans += itertools.pairwise([word.start(), *cuts, word.end()])
+    return spans
 
 
 def join_words(words: list[str]) -> str:

@@ -31,7 +31,7 @@ def test_help_and_wrong_flags_import_nothing_heavy(words):
         ("train asr --config absent.yaml", "absent.yaml"),
         ("train asr --import_module absent.py", "absent.py does not exist"),
         ("train asr --train_data absent --valid_data absent --output_dir x", "absent is not a data directory"),
-        ("align a.wav --text a", "--model"),
+        ("align a.wav", "--text or --text_file"),
         ("transcribe --model absent a.wav", "neither a folder nor a Hugging Face name"),
         ("transcribe --model . a.wav", "not a model or experiment folder"),
         ("transcribe --model . a.wav b.wav --format srt", "--output_dir"),

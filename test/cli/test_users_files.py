@@ -35,7 +35,7 @@ CALLS = {
     "transcribe": ("transcribe --model model data --output_file out/hyp.txt", "hyp.txt"),
     "transcribe each": ("transcribe --model model data --output_dir out --format srt", "s1_000.srt s1_002.srt"),
     "predict": ("predict --model model data --format csv --output_file out/rows.csv", "rows.csv"),
-    "align": ("align --model model --text abc data/s1_000.wav", ""),
+    "align": ("align --model model data --format textgrid --output_dir out", "s1_000.TextGrid s1_002.TextGrid"),
     "assess": ("assess --model mandarin-tutor --text 啊 data/s1_000.wav --output_file out/scores", "scores"),
     "assess report": ("assess --model mandarin-tutor hanzi --report_dir out", "metrics.json"),
     "evaluate": ("evaluate --ref data --hyp data/text --report out/errors.html", "errors.html"),
@@ -46,7 +46,7 @@ CALLS = {
     "serve": ("serve --model model --port 0", ""),
     "tutor": ("tutor --model model --port 0", ""),
 }
-WITHOUT_OVERWRITE = ("train", "align", "serve", "tutor")
+WITHOUT_OVERWRITE = ("train", "serve", "tutor")
 SLOW = ("check", "train", "assess", "compare", "tutor")
 
 

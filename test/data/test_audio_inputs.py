@@ -1,5 +1,6 @@
 """The ways in which audio reaches the commands and the Python API."""
 
+import functools
 import io
 import logging
 import os
@@ -37,7 +38,7 @@ def test_every_form_of_a_clip_gives_one_result(tutor, tmp_path, monkeypatch, met
     path = write_wav(tmp_path / "take.wav", samples, 8000, subtype="FLOAT")
     written = io.BytesIO()
     written.write(path.read_bytes())
-    call = getattr(tutor, method)
+    call = functools.partial(tutor.align, verbatim=True) if method == "align" else getattr(tutor, method)
     expected = call(path, *text)
     with path.open("rb") as file:
         named = ["~/take.wav", file, {"array": samples, "sampling_rate": 8000, "path": "take.mp3"}]
@@ -71,12 +72,15 @@ def test_what_is_not_audio_is_named(tutor, audio, message):
         tutor.transcribe(audio)
 
 
-@pytest.mark.parametrize("words", [["transcribe"], ["align", "--text", "ma1"], ["assess", "--text", "ma1"]])
+@pytest.mark.parametrize(
+    "words", [["transcribe"], ["align", "--text", "ma1", "--verbatim"], ["assess", "--text", "ma1"]]
+)
 def test_a_track_is_chosen_alike_by_flag_and_by_keyword(tutor, two_tracks, words):
     command = [*words, "--model", "mandarin-tutor", "--format", "json", two_tracks]
     assert run(*command).json()[0]["duration"] == 1
     assert run(*command, "--audio_track", 0).json()[0]["duration"] == 0.6
-    assert getattr(tutor, words[0])(two_tracks.read_bytes(), *words[2:], audio_track=0)["duration"] == 0.6
+    keywords = {"verbatim": True} if words[0] == "align" else {}
+    assert getattr(tutor, words[0])(two_tracks.read_bytes(), *words[2:3], audio_track=0, **keywords)["duration"] == 0.6
     run(*command, "--audio_track", 2).refused("no audio track 2", status=1)
 
 

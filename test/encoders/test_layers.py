@@ -13,7 +13,7 @@ from framework.layers.convolution import convolve_frames, convolve_in_chunks, co
 from framework.layers.convolutional_positions import ConvolutionalPositions
 from framework.layers.dropout import Dropout
 from framework.layers.normalize import GlobalMVN
-from framework.layers.onednn import train_on_onednn
+from framework.layers.onednn import OneDnnProducts, train_on_onednn
 from framework.layers.positions import rotary_table, rotate
 from framework.layers.span_masks import random_span_mask
 from framework.layers.stack import LayerStack
@@ -208,3 +208,16 @@ def test_wav2vec2_masks_time_and_channels_in_training():
 def test_wav2vec2_freezes_its_lower_part():
     encoder = Wav2Vec2Encoder(**TINY_WAV2VEC2, freeze_layers=1)
     assert {name[:8] for name, parameter in encoder.named_parameters() if parameter.requires_grad} == {"layers.1"}
+
+
+@torch.no_grad()
+def test_products_on_onednn_take_strided_operands():
+    torch.manual_seed(0)
+    x, table, total = torch.randn(5, 400), torch.randn(400, 401), torch.randn(5, 400)
+
+    def products():
+        return torch.nn.functional.linear(x, table[:, :-1], table[:, -1]), total.addmm(x, table[:, 1:])
+
+    expected = products()
+    with OneDnnProducts():
+        torch.testing.assert_close(products(), expected, atol=1e-3, rtol=0)

@@ -6,7 +6,7 @@ from praatio import textgrid
 from framework import UserError, load
 from framework.data.kaldi import read_data_dir
 from framework.inference.formats import FORMATS
-from helpers import RATE, ROOT, tone_speech, write_wav
+from helpers import RATE, ROOT, assert_covers, tone_speech, write_wav
 
 
 @pytest.fixture(scope="module")
@@ -79,12 +79,13 @@ def test_alignment_agrees_with_decoding_in_any_letter_case(recognizer):
     audio = tone_speech(".ab cca b"), RATE
     aligned = recognizer.align(audio, "“AB, — Cca b!”")
     assert [word["word"] for word in aligned["words"]] == ["“AB, —", "Cca", "b!”"]
-    assert spans(aligned) == spans(recognizer.align(audio, "ab cca b")) == spans(recognizer.transcribe(audio))
+    assert spans(aligned) == spans(recognizer.align(audio, "ab cca b"))
+    assert_covers(aligned["words"], recognizer.transcribe(audio)["words"])
 
 
 def test_a_word_that_cannot_be_spelled_is_flagged_and_moves_no_other(recognizer):
     audio = tone_speech("ab ccac ba"), RATE
-    result, truth = recognizer.align(audio, "ab 25 bá"), spans(recognizer.transcribe(audio))
+    result, truth = recognizer.align(audio, "ab 25 bá"), spans(recognizer.align(audio, "ab ccac ba"))
     assert [(word["word"], word["aligned"]) for word in result["words"]] == [("ab", True), ("25", False), ("bá", True)]
     assert spans(result) == [truth[0], (*truth[1][:2], 0), truth[2]]
 

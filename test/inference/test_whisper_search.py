@@ -179,7 +179,7 @@ def test_what_whisper_cannot_do_is_named(folder, tmp_path):
         (["--nbest", 2], "--nbest does not apply"),
     ):
         run("transcribe", "--model", folder, clip, *flags).refused(message)
-    run("align", "--model", folder, clip, "--text", "ab").refused("cannot align")
+    run("align", "--model", folder, clip, "--text", "ab", "--language", "de").refused("does not know the language")
     run("transcribe", "--model", folder, "--translate", clip, "--language", "fa").check()
     with pytest.raises(UserError, match="room for 19"):
         framework.load(folder).transcribe(clip, hotwords=["abc"] * 10)

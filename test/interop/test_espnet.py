@@ -152,7 +152,7 @@ def test_a_recipes_layout_with_its_sentencepiece_model(tmp_path):
     names = exp, tmp_path, exp / "valid.acc.ave_10best.pth"
     (text,) = {run("transcribe", "--model", name, audio).check().out for name in names}
     assert "▁" not in text and len(text.split()) > 1
-    words = run("align", "--model", exp, "--text", "abc cab", audio, "--format", "json").check().json()[0]["words"]
+    words = run("align", "--model", exp, "--text", "abc cab", audio, "--verbatim").check().json()[0]["words"]
     assert [word["aligned"] for word in words] == [True, True]
 
 

@@ -13,7 +13,7 @@ from framework import load
 from framework.interop.huggingface.tokenizer import read_tokenizer
 from framework.text.codec import TextCodec
 from framework.text.tokenizers import train_bpe
-from helpers import RATE, data_flags, run, tone_speech
+from helpers import RATE, assert_covers, data_flags, run, tone_speech
 
 SMALL = dict(hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=48, conv_dim=[16] * 7)
 SMALL |= dict(num_conv_pos_embeddings=16, num_conv_pos_embedding_groups=4)
@@ -69,7 +69,8 @@ def test_pieces_decode_with_their_times(pieces, settings):
 
 def test_unspaced_text_aligns_with_pieces_that_cover_several_words(pieces):
     result = hearing(pieces, "▁ . . 今日 . は . き . ました . ▁TA . KE . ▁ . T").align(CLIP, "今日は、きました take t")
-    assert [span for _, *span in timed(result)] == [[3, 4], [3, 4], [5, 6], [7, 8], *[[9, 10]] * 3, [11, 14], [17, 18]]
+    frames = [[3, 4], [3, 4], [5, 6], [7, 8], *[[9, 10]] * 3, [11, 14], [17, 18]]
+    assert_covers(result["words"], [{"start": start / 50, "end": end / 50} for start, end in frames])
     assert all(word["aligned"] and word["confidence"] == 1 for word in result["words"])
     words = hearing(pieces, "今日 . き . ました").align(CLIP, "今日猫ました")["words"]
     assert [word["aligned"] for word in words] == [True, True, False, True, True, True]
@@ -78,8 +79,9 @@ def test_unspaced_text_aligns_with_pieces_that_cover_several_words(pieces):
 def test_letters_with_a_sentencepiece_space(tmp_path):
     save(tmp_path, letters := ["<unk>", "▁", *"TAKE"])
     recognizer = hearing(tmp_path, ". T . A . K E ▁ . A T .", letters)
-    for result in (recognizer.transcribe(CLIP), recognizer.align(CLIP, "TAKE AT")):
-        assert result["text"] == "TAKE AT" and timed(result) == [("take", 1, 7), ("at", 9, 11)]
+    result = recognizer.transcribe(CLIP)
+    assert result["text"] == "TAKE AT" and timed(result) == [("take", 1, 7), ("at", 9, 11)]
+    assert_covers(recognizer.align(CLIP, "TAKE AT")["words"], result["words"])
 
 
 @pytest.mark.parametrize(
@@ -143,7 +145,8 @@ def test_pieces_survive_onnx(pieces, tmp_path):
     run("export", "--model", pieces, "--format", "onnx", "--output_dir", tmp_path / "onnx").check()
     before, after = load(pieces, "cpu"), load(tmp_path / "onnx")
     assert after.transcribe(CLIP)["text"] == before.transcribe(CLIP)["text"] != ""
-    assert timed(after.align(CLIP, "今日は take")) == timed(before.align(CLIP, "今日は take"))
+    ours, theirs = (timed(model.align(CLIP, "今日は take", verbatim=True)) for model in (after, before))
+    assert ours == theirs
 
 
 def test_fine_tuning_finds_the_blank_of_a_fairseq_conversion(tones, tmp_path):

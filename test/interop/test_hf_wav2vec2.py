@@ -21,7 +21,7 @@ from framework.interop.huggingface.tokenizer import tokenizer_files
 from framework.models.storage import StoredModel, read_weights
 from framework.tasks import ASRTask
 from framework.text.vocabulary import Vocabulary
-from helpers import ROOT, TINY_WAV2VEC2, data_flags, last_checkpoint, run, run_process, tone_speech
+from helpers import ROOT, TINY_WAV2VEC2, assert_covers, data_flags, last_checkpoint, run, run_process, tone_speech
 
 SMALL = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=48, conv_dim=[16] * 7)
 SMALL |= dict(num_conv_pos_embeddings=16, num_conv_pos_embedding_groups=4)
@@ -177,9 +177,10 @@ def test_the_blank_may_be_anywhere(tmp_path, tokens, pad, config, real_blank):
     logits = 20.0 * torch.nn.functional.one_hot(frames, len(tokens))[None]
     recognizer.model.acoustic.forward = lambda speech, lengths: (logits, torch.tensor([len(frames)]))
     recognizer.model.ctc = torch.nn.Identity()
-    for result in (recognizer.transcribe((SPEECH, 16000)), recognizer.align((SPEECH, 16000), "aa b")):
-        timed = [(word["word"], word["start"], word["end"], word["confidence"]) for word in result["words"]]
-        assert timed == [("aa", 0.04, 0.12, 1), ("b", 0.22, 0.24, 1)]
+    heard = recognizer.transcribe((SPEECH, 16000))["words"]
+    timed = [(word["word"], word["start"], word["end"], word["confidence"]) for word in heard]
+    assert timed == [("aa", 0.04, 0.12, 1), ("b", 0.22, 0.24, 1)]
+    assert_covers(recognizer.align((SPEECH, 16000), "aa b")["words"], heard)
 
 
 def test_a_label_beyond_the_layer_is_a_clear_error(tmp_path):

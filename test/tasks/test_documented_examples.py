@@ -107,5 +107,5 @@ def test_adding_a_model_family(tmp_path):
     assert recognizer.transcribe((np.zeros(RATE), RATE))["text"] == ""
     with pytest.raises(UserError, match="--beam_size does not apply"):
         recognizer.transcribe((tone_speech("aa"), RATE), beam_size=4)
-    with pytest.raises(UserError, match="cannot align"):
-        recognizer.align((tone_speech("aa"), RATE), "aa")
+    aligned = recognizer.align((tone_speech(".aa..cc..bb"), RATE), "Aa, cc bb.")["words"]
+    assert [word["start"] for word in aligned] == pytest.approx([0, 0.8, 1.6], abs=0.25)

@@ -7,7 +7,7 @@ import yaml
 
 from framework import UserError, load
 from framework.data.preprocessor import CommonPreprocessor
-from framework.inference.ctc.spelling import spell
+from framework.inference.alignment.spelling import spell
 from framework.text.codec import TextCodec
 from framework.text.languages import check_language
 from helpers import RATE, read_log, run, tone_speech, train
@@ -64,7 +64,7 @@ def test_a_run_with_an_unknown_code_and_older_cleaning_opens_and_resumes(tones, 
     model = shutil.copytree(exp / "model", tmp_path / "model")
     for folder in (exp, model):
         edit_config(folder / "config.yaml", language="cn")
-    assert load(model).align((tone_speech("ab"), RATE), "ab")["words"]
+    assert load(model).align((tone_speech("ab"), RATE), "ab", verbatim=True)["words"]
     shutil.rmtree(exp / "cache")
     assert "Resuming after step 1" in train(data, exp, "--max_steps", 2, "--language", "cn").check().err
     assert (exp / "model/tokens.txt").read_text() == tokens
@@ -98,7 +98,7 @@ def test_a_number_that_the_tokens_cannot_write_is_no_training_target():
 
 def test_alignment_reads_numbers_in_their_sentence_and_flags_the_unsure():
     codec = TextCodec(LETTERS, language="en")
-    tokens, words = spell("May 3 cost 25 % on 3/5/2020", codec, None, wildcard=len(LETTERS))
+    tokens, words = spell("May 3 cost 25 % on 3/5/2020", codec, None)
     assert [word.written for word in words if not word.is_known] == ["3/5/2020"]
     said = [codec.decode(tokens[word.first : word.end]) for word in words[:-1]]
     assert said == ["may", "third", "cost", "twenty five", "percent", "on"]

@@ -6,11 +6,9 @@ import numpy as np
 
 from framework.data.audio_inputs import Audio
 from framework.decoders.greedy import TokenSpan
-from framework.decoders.viterbi import forced_align
 from framework.inference.batching import Batcher, Clip
-from framework.inference.ctc.emissions import Emissions, Emitter
+from framework.inference.ctc.emissions import Emitter
 from framework.inference.ctc.search import Search
-from framework.inference.ctc.spelling import spell
 from framework.inference.ctc.streaming import GreedyStream, StreamEmitter
 from framework.inference.decoding import AbsDecoding, LiveDecoder, Recognition
 from framework.inference.options import SearchOptions
@@ -21,7 +19,6 @@ from framework.utils.errors import ClipError
 
 _LONGEST_SEGMENT = 30  # seconds; the cost of a joint search grows with the square of this
 _SHORTEST_WORD = 0.01  # seconds
-_WILDCARD_COST = 0.5  # a frame; enough that silence goes to the blanks around an unknown word
 
 
 class CTCDecoding(AbsDecoding):
@@ -64,20 +61,8 @@ class CTCDecoding(AbsDecoding):
             ]
             yield Recognition(clip, text, words, alternatives)
 
-    def align(self, audio: Audio, text: str, language: str | None) -> Recognition:
-        codec = self.model.codec
-        tokens, spelled = spell(text, codec, language, wildcard=len(codec.vocabulary))
-        clip, emissions = next(self.emitter([audio]))
-        spans = forced_align(_with_wildcard(emissions), tokens, self.model.blank_id)
-        if not clip.has_sound:
-            raise ClipError("the audio is silent or too short")
-        words = []
-        for word in spelled:
-            words.append(timed := self._word(word.written, spans[word.first : word.end], clip))
-            timed["aligned"] = word.is_known
-            if not word.is_known:
-                timed["confidence"] = 0.0
-        return Recognition(clip, text, words)
+    def ctc_emitter(self) -> Emitter:
+        return self.emitter
 
     def open_stream(self) -> LiveDecoder:
         return GreedyStream(self.model, self.batcher)
@@ -90,9 +75,3 @@ class CTCDecoding(AbsDecoding):
         end = max(end, round(start + _SHORTEST_WORD, 3))
         confidence = sum(span.probability for span in spans) / len(spans)
         return Word(word=text, start=start, end=end, confidence=round(confidence, 3))
-
-
-def _with_wildcard(emissions: Iterable[Emissions]) -> Iterator[np.ndarray]:
-    """Add a column for a token that matches whatever was said."""
-    for log_probs in (run.log_probs for run in emissions):
-        yield np.concatenate([log_probs, log_probs.max(axis=1, keepdims=True) - _WILDCARD_COST], axis=1)

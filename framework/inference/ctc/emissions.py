@@ -12,6 +12,7 @@ from framework.decoders.greedy import runs
 from framework.inference.batching import NOT_FINITE, Batcher, Clip, Cut, Piece
 from framework.inference.vad import SPEECH_MARGIN_SECONDS, Span, SpeechDetector
 from framework.inference.windows import Windows, join_windows
+from framework.layers.onednn import OneDnnProducts
 from framework.models.asr import ASRModel
 from framework.utils.errors import ClipError
 
@@ -88,7 +89,8 @@ class Emitter:
         return self.model.acoustic(*self.batcher.pad(pieces))
 
     def compute(self, with_frames: bool, pieces: Sequence[Piece]) -> list[Emissions | ClipError]:
-        rows = emit(self.model, *self.encode(pieces), with_frames)
+        with OneDnnProducts():
+            rows = emit(self.model, *self.encode(pieces), with_frames)
         for piece, emissions in zip(pieces, rows, strict=True):
             if piece.is_silent:
                 emissions.silence(self.model.blank_id)

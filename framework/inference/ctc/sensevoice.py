@@ -11,10 +11,9 @@ from framework.data.audio_inputs import Audio
 from framework.encoders.sensevoice import LANGUAGE_QUERIES, queries_for
 from framework.inference.batching import Batcher, Clip, Piece
 from framework.inference.ctc.decoding import CTCDecoding
-from framework.inference.ctc.emissions import Emissions, Emitter
+from framework.inference.ctc.emissions import Emitter
 from framework.inference.decoding import Recognition
 from framework.inference.options import DEFAULT_MODEL, DETECT_LANGUAGE, SearchOptions
-from framework.layers.onednn import OneDnnProducts
 from framework.models.asr.sensevoice import SenseVoiceModel
 from framework.text.languages import primary_language
 from framework.text.vocabulary import tag_token
@@ -50,10 +49,6 @@ class TaggingEmitter(Emitter):
         emitter = copy.copy(self)
         emitter._queries, emitter._windows = queries, defaultdict(list)
         return emitter
-
-    def compute(self, with_frames: bool, pieces: Sequence[Piece]) -> list[Emissions | ClipError]:
-        with OneDnnProducts():
-            return super().compute(with_frames, pieces)
 
     def encode(self, pieces: Sequence[Piece]) -> tuple[Tensor, Tensor]:
         if self._queries is None:

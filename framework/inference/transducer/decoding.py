@@ -1,18 +1,17 @@
 """The transducer family's decoding."""
 
-import functools
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from framework.data.audio_inputs import Audio
 from framework.decoders.greedy import TokenSpan
 from framework.inference.batching import Batcher, Clip, Piece
 from framework.inference.beams import Hypothesis, SearchPlan
 from framework.inference.ctc.decoding import CTCDecoding
-from framework.inference.decoding import LiveDecoder, Recognition
+from framework.inference.ctc.emissions import Emitter
+from framework.inference.decoding import LiveDecoder
 from framework.inference.frame_stream import FrameStream, only_window, streamed_blocks
 from framework.inference.token_decoding import Found, Passage, TokenDecoding
 from framework.inference.transducer.beam_search import BeamSearch
@@ -78,18 +77,13 @@ class TransducerDecoding(TokenDecoding):
         if clip.has_sound:
             yield Passage(0, found.hypotheses, self.words(found, sounds))
 
-    def align(self, audio: Audio, text: str, language: str | None) -> Recognition:
-        """With the auxiliary CTC layer."""
+    def ctc_emitter(self) -> Emitter | None:
         if not self.model.ctc_weight:
-            return super().align(audio, text, language)
-        return self._ctc.align(audio, text, language)
+            return None
+        return CTCDecoding(self.model, self.batcher).emitter  # type: ignore[arg-type]  # which asks for no decoder
 
     def open_stream(self) -> LiveDecoder:
         return _GreedyStream(self.model, self.batcher)
-
-    @functools.cached_property
-    def _ctc(self) -> CTCDecoding:
-        return CTCDecoding(self.model, self.batcher)  # type: ignore[arg-type]  # aligning asks for no decoder
 
     def _streamed(self, clip: Clip, plan: SearchPlan) -> tuple[Found, np.ndarray]:
         """The result for a whole recording, and its (N, 2) sounds. Frames far from any speech are not searched."""
