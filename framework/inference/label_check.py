@@ -1,6 +1,7 @@
 """Finding the clips of a data directory whose labels do not fit their audio."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from framework.inference.recognizer import Recognizer
 from framework.inference.results import Transcript
 from framework.metrics.label_fit import Verdict, fit, judge_labels
 from framework.text.cleaner import TextCleaner, without_readings
+from framework.text.languages import primary_language
 from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
 
@@ -17,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 # Typical fits: below the first, nothing can be told; below the second, many wrong labels look like the model's errors.
 _USELESS_FIT, _WEAK_FIT = 0.15, 0.6
+_HAN, _KANA = re.compile("[\u3400-\u9fff]"), re.compile("[\u3040-\u30ff]")
 
 
 class JudgedClip(NamedTuple):
@@ -48,7 +51,12 @@ def check_labels(
     def cleaned(clip: Utterance, own: _Heard) -> tuple[str, str]:
         language = cleaner.code or own.language
         clean = TextCleaner("default" if cleaner.enabled else None, language, cleaner.symbols).for_scoring
-        return clean(without_readings(clip.text or "")), clean(own.text)
+        texts = clean(without_readings(clip.text or "")), clean(own.text)
+        is_chinese = _HAN.search("".join(texts)) and not (
+            primary_language(language) == "ja" or _KANA.search("".join(texts))
+        )
+        # Most of a model's errors in Chinese are homophones, which say nothing against a label.
+        return (_as_pinyin(texts[0]), _as_pinyin(texts[1])) if is_chinese else texts
 
     if takes_language and not cleaner.code:
         # The language of a short clip is easily mistaken, so an odd one out is also heard in the set's commonest.
@@ -70,6 +78,12 @@ def check_labels(
         logger.warning("the model makes many errors on this set, so it will miss some wrong labels")
     judged = [JudgedClip(clip, heard[clip.id].text, verdict) for clip, verdict in zip(clips, verdicts, strict=True)]
     return sorted(judged, key=lambda row: -row.verdict.misfit), failures
+
+
+def _as_pinyin(text: str) -> str:
+    from pypinyin import lazy_pinyin
+
+    return " ".join(lazy_pinyin(text))
 
 
 def _transcribe(

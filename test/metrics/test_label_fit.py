@@ -85,6 +85,17 @@ def test_numbers_are_read_in_the_detected_language_and_a_mistaken_language_gets_
     assert [row.verdict.misfit for row in judged] == [0] * 4
 
 
+def test_chinese_is_compared_by_its_sounds():
+    labels = {"a": "今天天气很好", "b": "我们去学校", "c": "我在北京", "d": "謝謝你", "e": "请坐"}
+    heard = labels | {"c": "窝再背景", "d": "谢谢你", "e": "明天见"}
+    model = SimpleNamespace(
+        decoding=SimpleNamespace(settings=[]),
+        transcribe_each=lambda clips, language: ({"text": heard[uid]} for uid, _ in clips),
+    )
+    judged, _ = check_labels(model, [Utterance(uid, AudioRef(""), text) for uid, text in labels.items()], TextCleaner())
+    assert [row.clip.id for row in judged if row.verdict.misfit] == ["e"]
+
+
 def test_the_command_ranks_flags_and_writes_the_rest(tones, tone_model, tmp_path):
     data = shutil.copytree(tones / "valid", tmp_path / "data")
     write_wav(data / "long.wav", tone_speech("abc cab bba ac"))
