@@ -26,6 +26,7 @@ _LENGTH_CLASSES = (SHORT_SECONDS, 300, math.inf)
 _MOST_WORKERS = 4
 _PATIENCE = 0.03  # the share of a group's time for which its clients' next requests are awaited
 _MOST_PATIENCE = 0.025  # seconds
+_TIDY_SECONDS = 0.5
 
 
 @dataclass(eq=False)
@@ -63,6 +64,7 @@ class ModelQueue:
         self._lines = [_Line(count_workers(_MOST_WORKERS) if on_cpu else 1)] + [_Line(1) for _ in _LENGTH_CLASSES[1:]]
         self._changed = threading.Condition()
         self._is_closed = False
+        self._tidied_at = 0.0
         self._workers = [
             threading.Thread(target=self._work, args=[line], daemon=True)
             for line in self._lines
@@ -108,11 +110,14 @@ class ModelQueue:
             group.clear()  # so that no audio stays in memory while the server is idle
             with self._changed:
                 line.running -= size
+                is_busy = any(each.running for each in self._lines)
                 usual_size = max(size, math.ceil((line.running + size) / line.workers))
             end_openmp_threads()
-            if line is not self._lines[0]:
-                return_freed_memory()  # long recordings leave holes in the heap, which would add up
-            elif usual_size > 1:  # or the first client to come back would get a batch to itself
+            # Long recordings and overlapping jobs leave holes in the heap, which would add up. A lone client's do not.
+            if line is not self._lines[0] or (is_busy and time.monotonic() > self._tidied_at + _TIDY_SECONDS):
+                self._tidied_at = time.monotonic()
+                return_freed_memory()
+            if line is self._lines[0] and usual_size > 1:  # or the first client to come back would get a batch to itself
                 with self._changed:
                     self._await_jobs(line, usual_size, min(_PATIENCE * (time.monotonic() - began), _MOST_PATIENCE))
 
