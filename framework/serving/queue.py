@@ -117,7 +117,7 @@ class ModelQueue:
             if line is not self._lines[0] or (is_busy and time.monotonic() > self._tidied_at + _TIDY_SECONDS):
                 self._tidied_at = time.monotonic()
                 return_freed_memory()
-            if line is self._lines[0] and usual_size > 1:  # or the first client to come back would get a batch to itself
+            if line is self._lines[0] and usual_size > 1:  # or the first client back would get a batch to itself
                 with self._changed:
                     self._await_jobs(line, usual_size, min(_PATIENCE * (time.monotonic() - began), _MOST_PATIENCE))
 
