@@ -6,5 +6,5 @@ specaug_conf: {stack_frames: 7}
 encoder: sanm
 encoder_conf: {output_size: 128, linear_units: 384, num_blocks: 5}
 
-batch_seconds: 30
-max_epoch: 12
+batch_seconds: 20
+max_epoch: 8
