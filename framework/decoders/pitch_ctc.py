@@ -48,7 +48,7 @@ class PitchCTC(SyllableCTC):
         pitch_size: int = 0,
         hidden_size: int = 96,
         num_blocks: int = 6,
-        pitch_weight: float = 0.8,
+        pitch_weight: float = 0.65,
         encoder_weight: float = 0.6,
         encoder_doubt: float = 0.02,
     ) -> None:

@@ -20,7 +20,7 @@ from framework.utils.errors import ClipError
 logger = logging.getLogger(__name__)
 
 # The share of well-said units that may be flagged for each kind of error.
-FALSE_ALARMS = {"initial": 0.015, "final": 0.015, "tone": 0.03, "substituted": 0.04, OMITTED: 0.003}
+FALSE_ALARMS = {"initial": 0.01, "final": 0.01, "tone": 0.02, "substituted": 0.04, OMITTED: 0.003}
 _TRIALS_PER_CLIP = 4
 _MIN_CLIPS = 20
 _MIN_UNITS_FOR_MISMATCH = 4
