@@ -10,9 +10,11 @@ import json
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from framework.cli.shared import add_output_arguments, add_track_argument, input_files
 from framework.config.argument_types import output_folder
@@ -25,6 +27,7 @@ from framework.utils.console import progress
 from framework.utils.errors import ClipError, UserError
 from framework.utils.files import encode_text
 from framework.utils.outputs import Outputs
+from framework.utils.process import reuse_freed_memory
 
 logger = logging.getLogger(__name__)
 
@@ -61,23 +64,39 @@ def run(argv: Sequence[str]) -> int:
     from framework.api.loading import load
     from framework.cli.jobs import open_job
     from framework.data.playable import playable
+    from framework.inference.workers import map_on_workers
     from framework.pronunciation.display import format_assessment
     from framework.pronunciation.model_report import ModelReport
 
     clips = choose_track(_list_clips(args.inputs, args.text, args.allow_pipes), args.audio_track)
+    reuse_freed_memory()
     assessor = load(args.model, args.device)
     if not hasattr(assessor, "assess"):
         kind = "a recogniser" if hasattr(assessor, "transcribe") else "no pronunciation model"
         raise UserError(f"{args.model} is {kind}. To assess, use mandarin-tutor, english-scorer or a model like them.")
     if args.lexicon is not None:
         assessor.use_lexicon(args.lexicon)
-    read = functools.lru_cache(1)(assessor.read)
+    read, reading = functools.lru_cache(1)(assessor.read), threading.Lock()  # or each worker would load the dictionary
     if args.text is not None:
         try:
             read(args.text)
         except ClipError as error:
             raise UserError(f"--text: {error}") from None
     model_report = ModelReport(assessor, args.inputs) if args.report_dir else None
+
+    def assess(clip: Utterance) -> Any:
+        """The clip's assessment, or its ClipError."""
+        text = args.text or clip.text or ""
+        try:
+            with reading:
+                words = read(text)
+            recording = assessor.listen(clip.audio)
+            result = assessor.report(clip.id, text, words, recording, args.method)
+            if model_report:
+                model_report.add(words, recording, result)
+            return result | ({"audio": playable(clip.audio)} if args.format == "html" else {})
+        except ClipError as error:
+            return error
 
     failures = 0
     assemble = functools.partial(_assemble, args, [clip.id for clip in clips], assessor.model.phonology.language)
@@ -92,24 +111,18 @@ def run(argv: Sequence[str]) -> int:
             report = Outputs(args.report_dir, "assess", args.overwrite, input_files(args), advice)
             held.enter_context(report.locked())
             report.check(args.report_dir / name for name in ("metrics.json", "tone_confusion.png"))
-        bar = progress(own, "Assessing", unit="clip")
-        for clip in bar:
-            text = args.text or clip.text or ""
-            try:
-                words, recording = read(text), assessor.listen(clip.audio)
-                result = assessor.report(clip.id, text, words, recording, args.method)
-                audio = {"audio": playable(clip.audio)} if args.format == "html" else {}
-                if model_report:
-                    model_report.add(words, recording, result)
-            except ClipError as error:
-                logger.error("%s: %s", clip.id, error)
+        # A measurement draws its trials in the order of the clips.
+        outputs = map_on_workers(assess, own, is_parallel=assessor.batcher.device.type == "cpu" and not model_report)
+        bar = progress(outputs, "Assessing", total=len(own), unit="clip")
+        for output, clip in zip(bar, own, strict=True):
+            if isinstance(output, ClipError):
+                logger.error("%s: %s", clip.id, output)
                 failures += 1
                 continue
             bar.clear()
-            if args.format == "text":
-                shown = format_assessment(result, colour)
-            else:
-                shown = json.dumps(result | audio, ensure_ascii=False)
+            shown = (
+                format_assessment(output, colour) if args.format == "text" else json.dumps(output, ensure_ascii=False)
+            )
             job.deliver(clip, shown + "\n", colour)
         if model_report and failures < len(own):
             model_report.write(report.new_staging_folder())

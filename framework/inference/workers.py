@@ -1,15 +1,18 @@
 """Running several batches at once on a CPU."""
 
+import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
 
 Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 _MOST_WORKERS = 4
+_JOBS_A_ROUND = 32
 _starting_workers = threading.Lock()
 
 
@@ -36,6 +39,20 @@ def run_on_workers(work: Callable[[Job], None], jobs: Sequence[Job], limit: int,
         list(pool.map(work, jobs))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_on_workers(work: Callable[[Job], Result], jobs: Iterable[Job], is_parallel: bool) -> Iterator[Result]:
+    """Each job's result, in order. They come in rounds, so that a long list shows progress and needs little memory."""
+    results: dict[int, Result] = {}
+
+    def keep_result(numbered: tuple[int, Job]) -> None:
+        number, job = numbered
+        results[number] = work(job)
+
+    size, waiting = _JOBS_A_ROUND if is_parallel else 1, enumerate(jobs)
+    while taken := list(itertools.islice(waiting, size)):
+        run_on_workers(keep_result, taken, size)
+        yield from (results.pop(number) for number, _ in taken)
 
 
 def _start_workers(workers: int, threads: int) -> ThreadPoolExecutor:

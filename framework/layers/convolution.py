@@ -14,8 +14,11 @@ def _learns_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
 
 def infers_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
     """Whether no gradient is wanted, in eager float32 on a CPU."""
-    is_learning = torch.is_grad_enabled() and (weight.requires_grad or x.requires_grad)
-    return not is_learning and _is_eager_float32_on_a_cpu(x)
+    return not _is_learning(x, weight) and _is_eager_float32_on_a_cpu(x)
+
+
+def _is_learning(x: Tensor, weight: Tensor) -> bool:
+    return torch.is_grad_enabled() and (weight.requires_grad or x.requires_grad)
 
 
 def _is_eager_float32_on_a_cpu(x: Tensor) -> bool:
@@ -40,6 +43,8 @@ def convolve_frames(x: Tensor, conv: nn.Conv1d, valid: Tensor | None = None) -> 
         is_wide_inference = conv.in_channels >= 256 and infers_on_a_cpu(x, conv.weight)
         if is_wide_inference or _learns_on_a_cpu(x, conv.weight):
             return _as_products(x, conv)
+        if x.is_cpu and torch.is_autocast_enabled("cpu") and not _is_learning(x, conv.weight):
+            return _as_row(x, conv)
     return _as_image(x, conv.weight, conv.bias, stride, padding, conv.groups)
 
 
@@ -63,6 +68,12 @@ def _as_image(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, paddi
     image = x.unsqueeze(2).permute(0, 3, 1, 2)
     out = nn.functional.conv2d(image, weight.unsqueeze(3), bias, (stride, 1), (padding, 0), groups=groups)
     return out.permute(0, 2, 3, 1).squeeze(2)
+
+
+def _as_row(x: Tensor, conv: nn.Conv1d) -> Tensor:
+    """As an image one pixel high. oneDNN works along the width, and in bf16 a column takes five times as long."""
+    image = x.unsqueeze(1).permute(0, 3, 1, 2)
+    return nn.functional.conv2d(image, conv.weight.unsqueeze(2), conv.bias, (1, *conv.stride)).squeeze(2).mT
 
 
 def convolve_planes(x: Tensor, conv: nn.Conv2d) -> Tensor:

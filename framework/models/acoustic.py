@@ -143,7 +143,9 @@ class AcousticModel(nn.Module):
         """Measured on two lengths, so that no part has to declare its stride."""
         hop = 32 if self.frontend is None else self.frontend.hop_length
         # A multiple of the usual strides. Few follow frames of 50 ms or more, of which 240 would take seconds to run.
-        step = hop * (240 if 20 * hop < self.sample_rate else 24)
+        # So would those of a front end that is a whole model.
+        is_quick = 20 * hop < self.sample_rate and (self.frontend is None or self.frontend.gives_spectra)
+        step = hop * (240 if is_quick else 24)
         device = next(self.parameters()).device
         _, frames = self(torch.zeros(2, 2 * step, device=device), torch.tensor([step, 2 * step], device=device))
         return round(step / int(frames[1] - frames[0]))

@@ -16,6 +16,7 @@ from framework.inference.batching import Batcher
 from framework.inference.ctc.decoding import CTCDecoding
 from framework.inference.ctc.emissions import Emissions, Emitter, emit
 from framework.inference.recognizer import Recognizer
+from framework.inference.workers import map_on_workers
 from framework.models.pronunciation.ctc import METHODS, PronunciationModel
 from framework.pronunciation.departures import find_added, other_syllables
 from framework.pronunciation.evidence import Evidence
@@ -82,12 +83,16 @@ class Assessor(Recognizer):
         if method not in METHODS:
             raise UserError(f"unknown method '{method}'. Choose from: {', '.join(METHODS)}.")
         words = self.read(text)
-        results = []
-        for uid, clip in named_clips(audio, audio_track):
+
+        def assess_one(named: tuple[str, Audio]) -> Assessment:
+            uid, clip = named
             try:
-                results.append(self.report(uid, text, words, self.listen(clip), method))
+                return self.report(uid, text, words, self.listen(clip), method)
             except ClipError as error:
                 raise ClipError(f"{uid}: {error}") from None
+
+        clips = named_clips(audio, audio_track)
+        results = list(map_on_workers(assess_one, clips, is_parallel=self.batcher.device.type == "cpu"))
         return results[0] if is_one_clip(audio) else results
 
     def use_lexicon(self, path: Path) -> None:
