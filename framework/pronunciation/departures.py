@@ -10,7 +10,7 @@ from framework.pronunciation.evidence import Evidence
 from framework.text.phonology import Phonology, TargetWord, Unit, all_units
 
 # A heard unit counts as added only if its absence is less likely than this: a breath can sound like a syllable.
-MAX_ABSENCE = 0.05
+MAX_ABSENCE = 0.02
 
 
 class Added(NamedTuple):
