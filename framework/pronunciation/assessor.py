@@ -17,6 +17,7 @@ from framework.inference.ctc.decoding import CTCDecoding
 from framework.inference.ctc.emissions import Emissions, Emitter, emit
 from framework.inference.recognizer import Recognizer
 from framework.inference.workers import map_on_workers
+from framework.layers.onednn import OneDnnProducts
 from framework.models.pronunciation.ctc import METHODS, PronunciationModel
 from framework.pronunciation.departures import find_added, other_syllables
 from framework.pronunciation.evidence import Evidence
@@ -129,8 +130,9 @@ class Assessor(Recognizer):
     def _run(self, samples: np.ndarray) -> Emissions:
         """In float32 on any device, since scores and thresholds were calibrated in it."""
         speech = torch.from_numpy(samples).to(self.batcher.device)[None]
-        frames, lengths = self.model.acoustic(speech, torch.tensor([len(samples)], device=speech.device))
-        return emit(self.model, frames, lengths, with_frames=True)[0]
+        with OneDnnProducts():
+            frames, lengths = self.model.acoustic(speech, torch.tensor([len(samples)], device=speech.device))
+            return emit(self.model, frames, lengths, with_frames=True)[0]
 
     def report(self, uid: str, text: str, words: list[TargetWord], recording: Recording, method: str) -> Assessment:
         unknown = [word.written for word in words if not word.units]
