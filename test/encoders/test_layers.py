@@ -142,6 +142,23 @@ def test_the_routes_for_inference_are_too(clips, kernel, frames):
     torch.testing.assert_close(convolve_frames(x, conv), conv(x.mT).mT)
 
 
+@pytest.mark.parametrize("kernel", [2, 3])
+@torch.no_grad()
+def test_so_is_the_route_for_half_precision(kernel):
+    conv, x = torch.nn.Conv1d(8, 3, kernel, 2), torch.randn(2, 9, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        halved = convolve_frames(x, conv)
+    torch.testing.assert_close(halved.float(), conv(x.mT).mT, atol=0.03, rtol=0)
+
+
+@torch.no_grad()
+def test_onednn_takes_a_weight_and_a_bias_that_are_views():
+    table, x = torch.randn(600, 257), torch.randn(1, 5, 256)
+    with OneDnnProducts():
+        product = torch.nn.functional.linear(x, table[:, :-1], table[:, -1])
+    torch.testing.assert_close(product, x @ table[:, :-1].T + table[:, -1], atol=1e-3, rtol=0)
+
+
 @pytest.mark.parametrize("norm", ["group", "layer"])
 @torch.no_grad()
 def test_the_waveform_cnn_in_pieces_is_its_layers_on_the_whole_clip(norm):

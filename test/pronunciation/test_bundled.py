@@ -1,5 +1,6 @@
 """The bundled models, on real speech where the corpora are there."""
 
+import csv
 import json
 
 import numpy as np
@@ -197,6 +198,34 @@ def test_english_guesses_a_word_names_one_that_it_cannot_and_scores_the_rest(sco
     assert [word["word"] for word in result["words"] if word["guessed"]] == ["tymurr"]
     assert "pronunciation guessed" in format_assessment(result, colour=False)
     assert result["score"] == pytest.approx(10 * result["ratings"]["total"], abs=0.1)
+
+
+def test_english_for_a_class(scorer, tmp_path, monkeypatch):
+    monkeypatch.setattr("framework.api.loading.load", lambda *_: scorer)
+    clip = next(c for c in read_data_dir(ROOT / "egs/demo/asr/synthetic_speech/train") if c.text.startswith("set a"))
+    write_wav(tmp_path / "ann.wav", load_audio(clip.audio, RATE))
+    write_wav(tmp_path / "bob.wav", HISS[:RATE])
+    command = ["assess", "--model", "english-scorer", "--text", clip.text + " please", tmp_path, "--format"]
+    ann, bob = csv.DictReader(run(*command, "csv").check().out.splitlines())
+    assert float(ann["score"]) == pytest.approx(10 * float(ann["total"]), abs=0.1) and "please" in ann["errors"]
+    assert (bob["status"], bob["score"], bob["fluency"]) == ("no_speech", "", "")
+    page = run(*command, "html").check().out
+    assert page.count("<audio") == 2 and "P L IY Z" in page and "no speech was heard" in page
+
+
+def test_recordings_that_are_scored_side_by_side_keep_their_order_and_results(tutor):
+    speech = load_audio(read_data_dir(ROOT / "egs/demo/asr/synthetic_speech/train")[0].audio, RATE)
+    clips = [(speech[: int(seconds * RATE)], RATE) for seconds in (0.6, 0.3, 0.5, 0.4)]
+    alone, threads = [tutor.assess(clip, "好") for clip in clips], torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        together = tutor.assess(clips, "好")
+    finally:
+        torch.set_num_threads(threads)
+    assert any(result["status"] == "ok" for result in alone)
+    for one, other in zip(together, alone, strict=True):
+        assert (one["duration"], one["status"]) == (other["duration"], other["status"])
+        assert scores(one) == pytest.approx(scores(other), abs=0.11)
 
 
 def test_english_on_a_native_reader(scorer, corpora):
