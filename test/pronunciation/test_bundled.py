@@ -210,7 +210,7 @@ def test_english_for_a_class(scorer, tmp_path, monkeypatch):
     assert float(ann["score"]) == pytest.approx(10 * float(ann["total"]), abs=0.1) and "please" in ann["errors"]
     assert (bob["status"], bob["score"], bob["fluency"]) == ("no_speech", "", "")
     page = run(*command, "html").check().out
-    assert page.count("<audio") == 2 and "P L IY Z" in page and "no speech was heard" in page
+    assert page.count("<audio") == 2 and '✗ <bdi lang="en">please<' in page and "no speech was heard" in page
 
 
 def test_recordings_that_are_scored_side_by_side_keep_their_order_and_results(tutor):
