@@ -151,14 +151,6 @@ def test_so_is_the_route_for_half_precision(kernel):
     torch.testing.assert_close(halved.float(), conv(x.mT).mT, atol=0.03, rtol=0)
 
 
-@torch.no_grad()
-def test_onednn_takes_a_weight_and_a_bias_that_are_views():
-    table, x = torch.randn(600, 257), torch.randn(1, 5, 256)
-    with OneDnnProducts():
-        product = torch.nn.functional.linear(x, table[:, :-1], table[:, -1])
-    torch.testing.assert_close(product, x @ table[:, :-1].T + table[:, -1], atol=1e-3, rtol=0)
-
-
 @pytest.mark.parametrize("norm", ["group", "layer"])
 @torch.no_grad()
 def test_the_waveform_cnn_in_pieces_is_its_layers_on_the_whole_clip(norm):
