@@ -146,6 +146,17 @@ def write_wav(path, samples, rate=RATE, **options):
     return path
 
 
+def run_doc_example(page, phrase, replacements):
+    """Run the Python example in a page of docs/ that holds this phrase, and return what it prints."""
+    examples = (part.partition("```")[0] for part in (ROOT / "docs" / page).read_text("utf-8").split("```python\n")[1:])
+    (code,) = (example for example in examples if phrase in example)
+    for old, new in replacements.items():
+        code = code.replace(old, str(new))
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        exec(code, {"__name__": "__main__"})
+    return out.getvalue()
+
+
 def write_files(folder, **files):
     """Keyword names are file names, with `wav_scp` for wav.scp."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,9 +1,10 @@
-"""Transcribe audio or video of any length."""
+"""Transcribe audio or video of any length, or with --live what a microphone or a pipe brings."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from framework.cli.live import LIVE_FLAGS, add_live_arguments, run_live
 from framework.cli.shared import (
     MODEL_HELP,
     add_inference_arguments,
@@ -24,7 +25,7 @@ from framework.utils.errors import ClipError, UserError, first_few
 
 def run(argv: Sequence[str]) -> int:
     parser = ArgumentParser("speechtask transcribe", __doc__)
-    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a file, a folder or a data directory")
+    parser.add_argument("inputs", nargs="*", type=Path, metavar="INPUT", help="a file, a folder or a data directory")
     parser.add_argument("--model", default=DEFAULT_MODEL, metavar="M", help=MODEL_HELP)
     parser.add_argument(
         "--format", choices=("text", "json", "srt", "vtt", "ctm"), default="text", help="of the results"
@@ -36,10 +37,17 @@ def run(argv: Sequence[str]) -> int:
     add_output_arguments(parser)
     parser.add_code_flags("allow_pipes")
     add_options(parser, SubtitleOptions, "subtitles")
+    add_live_arguments(parser)
     add_inference_arguments(parser)
     add_search_arguments(parser)
     args = parser.parse(argv)
     settings = search_settings(args)
+    if args.live:
+        return run_live(args, parser.given, settings)
+    for name in sorted(parser.given.intersection(LIVE_FLAGS)):
+        raise UserError(f"--{name} has no effect without --live")
+    if not args.inputs:
+        raise UserError("the following arguments are required: INPUT. For the microphone, give --live.")
     if args.nbest and args.format not in ("text", "json"):
         raise UserError(f"--format {args.format} holds one text. With --nbest, use text or json.")
     if args.output_dir and args.output_file:

@@ -151,7 +151,7 @@ class ArgumentParser(configargparse.ArgumentParser):
             return suggest(word, self._option_string_actions)
         if not os.path.exists(word):
             return "A value with spaces needs quotes. See --help."
-        if any(action.nargs == "+" and not action.option_strings for action in self._actions):
+        if any(action.nargs in ("*", "+") and not action.option_strings for action in self._actions):
             return "Give the inputs one after another, with no flag between them."
         return f"That is one path more than {self.prog} takes. See --help."
 

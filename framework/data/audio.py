@@ -39,7 +39,7 @@ def stream_audio(audio: Audio, rate: int, mono: bool = True) -> Iterator[np.ndar
             common = math.gcd(decoder.rate, rate)
             first, last = max(math.floor((start - _FILTER_SECONDS) * common) / common, 0), last + _FILTER_SECONDS
         position, begin, stop = round(first * rate), round(start * rate), None if end is None else round(end * rate)
-        for samples in _resampled(_with_channels(decoder.blocks(first, last), mono), rate):
+        for samples in at_one_rate(decoder.blocks(first, last), rate, mono):
             wanted = samples[max(begin - position, 0) : None if stop is None else max(stop - position, 0)]
             position += len(samples)
             if len(wanted):
@@ -48,6 +48,11 @@ def stream_audio(audio: Audio, rate: int, mono: bool = True) -> Iterator[np.ndar
         raise ClipError("the segment runs past the end of its recording")
     if position <= begin or stop == begin:
         raise ClipError("the audio has no samples")
+
+
+def at_one_rate(blocks: Iterable[Block], rate: int, mono: bool = True) -> Iterator[np.ndarray]:
+    """A decoder's blocks as (samples,), or without ``mono`` (samples, channels). Some may be empty."""
+    return _resampled(_with_channels(blocks, mono), rate)
 
 
 def _with_channels(blocks: Iterable[Block], mono: bool) -> Iterator[Block]:

@@ -38,8 +38,8 @@ class LiveDecoder(Protocol):
 
     latency: int  # the most samples from a frame's start until its text comes
 
-    def push(self, samples: np.ndarray, is_last: bool) -> str:
-        """Take the next (samples,) at the model's rate, and return the text that they add."""
+    def push(self, samples: np.ndarray, is_last: bool) -> list[int]:
+        """Take the next (samples,) at the model's rate, and return the tokens that they add."""
 
 
 class AbsDecoding(ABC):

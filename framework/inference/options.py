@@ -63,6 +63,16 @@ class InferenceOptions:
 
 
 @dataclass(frozen=True)
+class LiveOptions:
+    pause_seconds: float = option(0.8, positive_float, "the silence that ends an utterance", metavar="S")
+    partials: bool = option(True, boolean, "give text before an utterance has ended")
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.pause_seconds, int | float) and 0.15 <= self.pause_seconds <= 5):
+            raise UserError(f"pause_seconds must be from 0.15 to 5, got {self.pause_seconds!r}")
+
+
+@dataclass(frozen=True)
 class SearchOptions:
     language: str | None = option(
         None, str, "the spoken language; by default the model's own, or else auto, which detects it", metavar="CODE"

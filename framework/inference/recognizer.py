@@ -41,7 +41,7 @@ class Recognizer(Predictor):
         return one_or_all(audio, self.transcribe_each(named_clips(audio, audio_track), **settings))
 
     def transcribe_each(self, clips: Iterable[tuple[str, Audio]], **settings: Any) -> Iterator[Transcript | ClipError]:
-        """For each (id, audio) in order, its transcript or what is wrong with it."""
+        """For each (id, audio) in order, its transcript or what is wrong with it. An empty id gets no warnings."""
         options = SearchOptions.from_keywords(settings)
         options.refuse_all_but((*self.decoding.settings, "language"))
         language = self._own_language(options)
@@ -49,10 +49,10 @@ class Recognizer(Predictor):
             if isinstance(result, ClipError):
                 yield result
                 continue
-            if not result.clip.has_sound:
+            if uid and not result.clip.has_sound:
                 reason = "too short" if result.clip.duration < MIN_SECONDS else "silent"
                 logger.warning("%s: the audio is %s", uid, reason)
-            elif not (result.clip.has_speech or result.words):
+            elif uid and not (result.clip.has_speech or result.words):
                 logger.warning("%s: no speech was found. To transcribe it all the same, add --vad false.", uid)
             transcript = _transcript(uid, result)
             transcript["language"] = result.language or language

@@ -1,6 +1,6 @@
 """What ``transcribe`` and ``align`` return: plain dicts, exactly as their JSON output has them."""
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 
 class _TimedWord(TypedDict):
@@ -48,3 +48,15 @@ class Transcript(_Transcript, total=False):
     event: str | None
     skipped: list[Span]  # from align: the speech that the text lacks
     nbest: list[Alternative]  # if asked for; the first is the text above
+
+
+class _LiveResult(TypedDict):
+    type: Literal["partial", "final"]  # each replaces the partial before it
+    text: str  # of one utterance
+    start: float  # seconds from the beginning of the stream
+    end: float
+
+
+class LiveResult(_LiveResult, total=False):
+    words: list[Word]  # in a final result, as is the language
+    language: str | None

@@ -7,6 +7,7 @@ process, and its model keeps state between calls and takes one frame a call.
 import functools
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +21,13 @@ CONTEXT = 64  # samples before a frame that are seen with it
 _FFT_SIZE, _FFT_HOP = 256, 128
 _STRETCH_FRAMES = 170  # about five seconds
 _STRIDES = {"conv1": 1, "conv2": 2, "conv3": 2, "conv4": 1}
+
+
+class State(NamedTuple):
+    """What a stream carries from call to call."""
+
+    frames: int  # so far
+    memory: Tensor  # (2, 1, 2, 128): the LSTM's hidden and cell state, for each of the two stretches that are open
 
 
 class Silero:
@@ -50,6 +58,17 @@ class Silero:
         higher = torch.maximum(F.pad(first_halves, (0, 0, 0, 1)), F.pad(second_halves, (0, 0, 1, 0)))
         return higher.flatten()[: len(features)]
 
+    @torch.inference_mode()
+    @torch.autocast("cpu", enabled=False)
+    def advance(self, frames: Tensor, state: State | None) -> tuple[Tensor, State]:
+        """The same for the next few frames of a stream, given the state that the call before returned."""
+        count, memory = state or (0, torch.zeros(2, 1, 2, self.lstm.hidden_size))
+        outputs, (hidden, cell) = self.lstm(self._features(frames)[:, None].expand(-1, 2, -1), tuple(memory))
+        memory, half = torch.stack([hidden, cell]), _STRETCH_FRAMES // 2
+        if (halves := (count + len(frames)) // half) > count // half:
+            memory[:, :, halves % 2] = 0
+        return self._from_lstm(outputs).amax(dim=1), State(count + len(frames), memory)
+
     def _features(self, frames: Tensor) -> Tensor:
         """(T, CONTEXT + FRAME) to (T, 128)."""
         slices = F.pad(frames, (0, CONTEXT), "reflect").unfold(1, _FFT_SIZE, _FFT_HOP)
@@ -64,6 +83,9 @@ class Silero:
     def _probabilities(self, features: Tensor) -> Tensor:
         """(T, 128) to (T,), or (T, stretches, 128) to (T, stretches)."""
         hidden, _ = self.lstm(features)
+        return self._from_lstm(hidden)
+
+    def _from_lstm(self, hidden: Tensor) -> Tensor:
         return self._linear("final_conv", hidden.relu()).sigmoid().squeeze(-1)
 
     def _linear(self, name: str, inputs: Tensor) -> Tensor:

@@ -55,14 +55,34 @@ def map_on_workers(work: Callable[[Job], Result], jobs: Iterable[Job], is_parall
         yield from (results.pop(number) for number, _ in taken)
 
 
+def start_light_thread(work: Callable[[], None], name: str) -> None:
+    """Start a daemon whose PyTorch has one thread. A second team of threads would halve the speed of the model's."""
+    has_one = threading.Event()
+
+    def run() -> None:
+        _set_own_threads(1)
+        has_one.set()
+        work()
+
+    with _starting_workers:
+        threads = torch.get_num_threads()
+        threading.Thread(target=run, name=name, daemon=True).start()
+        has_one.wait()
+        torch.set_num_threads(threads)
+
+
+def _set_own_threads(count: int) -> None:
+    torch.get_num_threads()  # the first call in a thread would overwrite what was set before it
+    torch.set_num_threads(count)
+
+
 def _start_workers(workers: int, threads: int) -> ThreadPoolExecutor:
     """A thread's count is its own, but setting it also sets what later threads start with, so that is put back."""
     all_started = threading.Barrier(workers)
 
     def take_share(_: int) -> None:
         all_started.wait()  # so that no worker gets two of these calls
-        torch.get_num_threads()  # the first call in a thread would overwrite what was set before it
-        torch.set_num_threads(threads // workers)
+        _set_own_threads(threads // workers)
 
     pool = ThreadPoolExecutor(workers)
     try:

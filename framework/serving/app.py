@@ -14,7 +14,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from framework import __version__
-from framework.serving import openai_routes, own_routes
+from framework.serving import openai_routes, own_routes, stream
 from framework.serving.access import API_PAGE_FILES, AccessControl
 from framework.serving.admission import Admission
 from framework.serving.errors import as_api_error
@@ -22,7 +22,7 @@ from framework.serving.metrics import Accounting
 from framework.serving.service import Service
 from framework.utils.errors import UserError
 
-ROUTERS = [openai_routes.router, own_routes.router]
+ROUTERS = [openai_routes.router, own_routes.router, stream.router]
 
 
 def create_app(service: Service, api_key: str | None = None, origins: Collection[str] = ()) -> FastAPI:

@@ -5,15 +5,16 @@ import bisect
 import math
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
 
 from framework.inference.workers import count_workers
+from framework.utils.interruption import Interrupted, Interruption
 from framework.utils.process import end_openmp_threads, return_freed_memory
 
 Result = TypeVar("Result")
@@ -65,6 +66,7 @@ class ModelQueue:
         self._changed = threading.Condition()
         self._is_closed = False
         self._tidied_at = 0.0
+        self._spare_work: Interruption | None = None
         self._workers = [
             threading.Thread(target=self._work, args=[line], daemon=True)
             for line in self._lines
@@ -90,6 +92,8 @@ class ModelQueue:
         job, line = _Job(run, key, item), self._lines[bisect.bisect_left(_LENGTH_CLASSES, seconds)]
         with self._changed:
             line.waiting.append(job)
+            if spare_work := self._spare_work:
+                spare_work.set()
             self._changed.notify_all()
         try:
             return await asyncio.wrap_future(job.future)
@@ -101,6 +105,20 @@ class ModelQueue:
     async def call(self, function: Callable[[], Result], seconds: float = 0) -> Result:
         """Run work that shares a batch with no other."""
         return await self.submit(lambda _: [function()], object(), None, seconds)
+
+    @contextmanager
+    def while_idle(self, interruption: Interruption) -> Iterator[None]:
+        """Lend the model to the caller's thread for work that can be left undone. Any job ends it, by Interrupted."""
+        with self._changed:
+            if self._spare_work or any(line.waiting or line.running for line in self._lines):
+                raise Interrupted
+            self._spare_work = interruption
+        try:
+            if torch.get_num_threads() != self._all_threads:
+                torch.set_num_threads(self._all_threads)
+            yield
+        finally:
+            self._spare_work = None
 
     def _work(self, line: _Line) -> None:
         while group := self._take(line):

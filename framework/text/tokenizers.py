@@ -1,5 +1,6 @@
 """Cutting cleaned text into characters, words or subword pieces."""
 
+import codecs
 import functools
 import io
 import itertools
@@ -26,6 +27,7 @@ PHONOLOGIES = {"pinyin": "framework.text.mandarin:Mandarin", "arpabet": "framewo
 _RANK_OFFSET = 10
 _UNKNOWN_COST = 1000.0
 _CONTINUED = "@@"
+_BYTE_PIECE = re.compile("<0x([0-9A-F]{2})>")
 _HAN_KANA, _LONE_LETTER = re.compile(f"[{HAN_KANA}]"), re.compile("[A-Za-z] ")
 
 
@@ -72,6 +74,15 @@ class SubwordTokenizer(Tokenizer):
 
     def surface(self, token: str) -> str:
         return " " if token == SPACE else unescape(token).replace(WORD_START, " ")
+
+    def in_context(self, surfaces: list[str]) -> list[str]:
+        """With sentencepiece's byte fallback, a character goes to the last of its bytes, and a broken one is lost."""
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
+        matches = map(_BYTE_PIECE.fullmatch, surfaces)
+        return [
+            decoder.decode(bytes.fromhex(match[1]) if match else surface.encode())
+            for surface, match in zip(surfaces, matches, strict=True)
+        ]
 
 
 class BpeTokenizer(SubwordTokenizer):

@@ -1,3 +1,4 @@
+import queue
 import tracemalloc
 
 import numpy as np
@@ -11,12 +12,14 @@ from framework.data.audio import load_audio
 from framework.inference.batching import Batcher
 from framework.inference.ctc.emissions import Emissions
 from framework.inference.ctc.streaming import EmissionStream
+from framework.inference.live import LiveRecognizer
 from framework.inference.options import InferenceOptions
 from framework.inference.recognizer import Recognizer
 from framework.inference.streaming import Stream
 from framework.models.storage import StoredModel, write_model_folder
 from framework.tasks import ASRTask
-from helpers import RATE, data_flags, run, tone_speech, tone_text, write_wav
+from framework.text.codec import TextCodec
+from helpers import RATE, data_flags, run, run_doc_example, tone_speech, tone_text, write_wav
 
 BATCHER = Batcher(RATE, InferenceOptions("cpu", window_seconds=6))
 SMALL = "{output_size: 32, linear_units: 48, num_blocks: 2}"
@@ -51,13 +54,18 @@ def noise(count):
 
 
 @pytest.fixture(scope="module")
-def recognizer(tones, tmp_path_factory):
+def exp(tones, tmp_path_factory):
     exp = tmp_path_factory.mktemp("streaming")
     model = ["--encoder", "sanm_chunk_opt", "--encoder_conf", SMALL, *STACKED, "--specaug", "none"]
     steps = ["--max_steps", 120, "--valid_interval", 120, "--batch_size", 8, "--optim_conf", "lr=5e-3"]
     steps += ["--gain_db_range", 0, 0, "--precision", "fp32", "--optim", "adamw", "--speed_perturb", 1]
     steps += ["--join_seconds", 0, "--regularization_warmup", 0]
     run("train", "asr", *data_flags(tones, exp), *model, *steps, "--use_tensorboard", "false").check()
+    return exp
+
+
+@pytest.fixture(scope="module")
+def recognizer(exp):
     return load(exp, "cpu")
 
 
@@ -173,6 +181,35 @@ def test_partial_text_grows_into_the_whole_files_at_any_rate(recognizer, rate):
     final = stream.finish()
     assert final == recognizer.transcribe((samples, rate))["text"] and (rate != RATE or final == text)
     assert all(final.startswith(partial) for partial in partials) and len(set(partials)) > 20
+
+
+def test_the_example_in_the_docs_runs(exp, tmp_path):
+    names = {"exp/streaming": exp, "talk.wav": write_wav(tmp_path / "talk.wav", tone_speech("abc ca b"))}
+    first, *partials, final = run_doc_example("encoders.md", "Stream(", names).splitlines()
+    assert (first, final) == ("", "abc ca b") and len(set(partials)) > 2
+
+
+def test_live_partials_come_from_the_stream_and_each_utterance_is_decoded_whole_only_once(recognizer, monkeypatch):
+    live, pieces, decoded = LiveRecognizer(recognizer, RATE), queue.Queue(), []
+    run_model = live.run_model
+    monkeypatch.setattr(live, "run_model", lambda *args: decoded.append(args[-1]) or run_model(*args))
+    results = live.transcribe(pieces.get(timeout=60) for _ in range(4))
+    for text in ("abc ab", "cab ca"):
+        pieces.put(tone_speech(f"..{text}"))
+        partial = next(results)
+        assert partial["type"] == "partial" and partial["text"][:2] == text[:2] and text.startswith(partial["text"])
+        pieces.put(tone_speech("......"))
+        assert next(results)["text"] == text
+    assert list(results) == [] and decoded == [None, None]
+
+
+def test_a_character_waits_for_all_its_byte_tokens(monkeypatch):
+    model, pieces = untrained(), ["▁a", "<0xE4>", "<0xBD>", "<0xA0>", "<0xE5>", "▁b"]
+    model.codec = TextCodec(["<blank>", *pieces], "piece")
+    stream, tokens = Stream(Recognizer(model, BATCHER), RATE), iter(range(1, 7))
+    monkeypatch.setattr(stream._decoder, "push", lambda *_: [next(tokens)])
+    assert [stream.feed(noise(RATE)) for _ in pieces] == ["a", "a", "a", "a你", "a你", "a你 b"]
+    assert model.codec.decode(range(1, 7)) == stream.text
 
 
 def test_a_piece_may_have_fewer_samples_than_channels(recognizer):

@@ -15,11 +15,13 @@ from framework.api.onnx_export import TracedModel
 from framework.config.conf import conf_parameters
 from framework.data.audio import load_audio
 from framework.encoders import encoder_choices
+from framework.inference.live import LiveRecognizer
 from framework.interop.onnx import graph_file
 from framework.interop.onnx.int8 import safe_integers, zero_point
 from framework.layers.transform import AbsTransform
 from framework.models.storage import StoredModel, write_model_folder
 from framework.tasks import ASRTask, PronunciationTask
+from framework.utils.interruption import Interrupted, Interruption
 from helpers import RATE, TINY_WAV2VEC2, run, tone_speech, write_files
 
 # Otherwise pytest gives this logger a handler, and PyTorch then spends seconds on describing each trace.
@@ -118,6 +120,18 @@ def test_the_folder_transcribes_and_aligns_as_its_model_does_in_any_batch(export
     text = "ab c " * 12 + "ba"  # more than one window
     ours, theirs = (load(name).align((tone_speech(text), RATE), text)["words"] for name in (folder, tone_model))
     np.testing.assert_allclose([word["start"] for word in ours], [word["start"] for word in theirs], atol=0.05)
+
+
+def test_a_folder_recognises_live_and_a_running_graph_can_be_broken_off(exported, monkeypatch):
+    model, samples = load(exported[0]), tone_speech("ab c.......cab")
+    results = LiveRecognizer(model, RATE, partials=False).transcribe([samples])
+    assert [result["text"] for result in results] == ["ab c", "cab"]
+    interruption, session, finished = Interruption(), model.model.acoustic.session, []
+    run_graph = session.run
+    monkeypatch.setattr(session, "run", lambda *args: interruption.set() or finished.append(run_graph(*args)))
+    with pytest.raises(Interrupted), interruption:
+        model.transcribe((samples, RATE))
+    assert interruption.is_set and not finished
 
 
 def test_mistakes_are_named(exported, tone_model, tones, tmp_path):

@@ -91,13 +91,12 @@ class FfmpegDecoder:
             logger.warning("%s: %d damaged packets were read as silence", name, self._damaged)
 
     def _open(self) -> None:
-        # No protocol is allowed, so a playlist posing as audio opens no other file or address.
-        options = {"protocol_whitelist": "none"}
+        options = {}
         if self.is_outgrown and self.file.read_at(8, 4) == b"WAVE":
             options["ignore_length"] = "1"
         self.file.stream.seek(0)
         try:
-            self.container = av.open(self.file.stream, "r", container_options=options, **_LENIENT_TAGS)
+            self.container = open_container(self.file.stream, options)
         except (av.FFmpegError, OSError):
             raise ClipError("not an audio file, or a damaged one") from None
         self.stream = _choose_track(self.container, self.track)
@@ -240,6 +239,11 @@ class FfmpegDecoder:
         yield from _emptied(queue)
 
 
+def open_container(source: Any, options: dict[str, str]) -> InputContainer:
+    """No protocol is allowed, so a playlist posing as audio opens no other file or address."""
+    return av.open(source, "r", container_options=options | {"protocol_whitelist": "none"}, **_LENIENT_TAGS)
+
+
 def _choose_track(container: InputContainer, track: int | None) -> av.AudioStream:
     """The track of that number or, as in a player, the first that is marked as the default."""
     streams = container.streams.audio
@@ -276,8 +280,11 @@ def _split(total: int, most: int) -> Iterator[int]:
 
 
 def _emptied(queue: av.AudioFifo) -> Iterator[Block]:
-    if (frame := queue.read()) is None:
-        return
+    if (frame := queue.read()) is not None:
+        yield from frame_blocks(frame)
+
+
+def frame_blocks(frame: av.AudioFrame) -> Iterator[Block]:
     if frame.format.name == "fltp" and frame.layout.nb_channels <= 2:  # what most decoders give
         yield Block(frame.to_ndarray().T, checked_rate(frame.rate))
         return

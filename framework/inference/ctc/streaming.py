@@ -32,20 +32,20 @@ class EmissionStream(FrameStream):
 
 
 class GreedyStream:
-    """The text of each frame's best token."""
+    """Each frame's best token, without repeats and blanks."""
 
     def __init__(self, model: Any, batcher: Batcher) -> None:
         self.frames = EmissionStream(model, batcher)
         self.latency = model.acoustic.latency()
-        self.surfaces = model.codec.surfaces
+        self.blank = model.blank_id
         self.last_label = -1
 
-    def push(self, samples: np.ndarray, is_last: bool) -> str:
+    def push(self, samples: np.ndarray, is_last: bool) -> list[int]:
         labels = self.frames.push(samples, is_last).log_probs.argmax(axis=1)
         tokens = labels[np.diff(labels, prepend=self.last_label) != 0]
         if len(labels):
             self.last_label = labels[-1]
-        return "".join(self.surfaces[token] for token in tokens)
+        return tokens[tokens != self.blank].tolist()
 
 
 class StreamEmitter(Emitter):

@@ -127,14 +127,14 @@ class _GreedyStream:
     def __init__(self, model: TransducerModel, batcher: Batcher) -> None:
         self.frames = FrameStream(model.acoustic, batcher)
         self.latency = model.acoustic.latency()
-        self.batcher, self.surfaces = batcher, model.codec.surfaces
+        self.batcher = batcher
         with batcher.running():
             self.search = model.greedy_search(1)
 
-    def push(self, samples: np.ndarray, is_last: bool) -> str:
+    def push(self, samples: np.ndarray, is_last: bool) -> list[int]:
         frames = self.frames.encode(samples, is_last)
         if not frames.shape[1]:
-            return ""
+            return []
         with self.batcher.running():
             (spans,) = self.search.advance(frames, [frames.shape[1]])
-        return "".join(self.surfaces[span.token] for span in spans)
+        return [span.token for span in spans]

@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from framework.interop.onnx.graph_file import DATA_SUFFIX, GraphFile
 from framework.utils.errors import UserError, first_line
+from framework.utils.interruption import aborted_by
 
 _PROVIDERS = ["CPUExecutionProvider"]
 
@@ -62,7 +63,10 @@ class OnnxGraph(nn.Module):
         return onnxruntime.InferenceSession(self._graph.graph, options, _PROVIDERS)
 
     def run(self, inputs: Sequence[np.ndarray], **optional: np.ndarray) -> list[np.ndarray]:
-        return self.session.run(None, dict(zip(self._input_names, inputs, strict=True)) | optional)
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = 4
+        with aborted_by(lambda: setattr(options, "terminate", True)):
+            return self.session.run(None, dict(zip(self._input_names, inputs, strict=True)) | optional, options)
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         first, *others = map(torch.from_numpy, self.run([tensor.numpy() for tensor in inputs]))
