@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from framework.decoders.whisper_cache import CachingDecoder, KeyValueCache
+from framework.decoders.whisper_guess import GuessingDecoder
 from framework.text.whisper import WhisperCodec
 
 # It changes the (rows, vocab_size) logits in place, given how many tokens each row has written.
@@ -82,10 +83,15 @@ class Search:
         self.beam_size = 1 if temperature else beam_size
 
     def __call__(
-        self, cache: KeyValueCache, prefixes: list[list[int]], stop_rules: Sequence[StopRule]
+        self, cache: KeyValueCache, prefixes: list[list[int]], stop_rules: Sequence[StopRule], guess: Sequence[int] = ()
     ) -> list[SearchResult]:
-        """Decode each clip of an empty cache, which is used up. The prefixes are all of one length."""
-        decoder, codec, device = self.decoder, self.codec, cache.past.device
+        """Decode each clip of an empty cache, which is used up. The prefixes are all of one length.
+
+        ``guess`` is text tokens that a lone clip may well have. The nearer it is, the sooner a greedy search ends.
+        """
+        codec, device = self.codec, cache.past.device
+        can_guess = guess and len(prefixes) == self.beam_size == 1
+        decoder = GuessingDecoder(self.decoder, guess) if can_guess else self.decoder
         states = decoder.advance(torch.tensor(prefixes, device=device), cache)
         at_start = decoder.logits(states[:, prefixes[0].index(codec.start_id)]).float()
         no_speech_probs = at_start.softmax(dim=1)[:, codec.no_speech_id].tolist()
@@ -93,7 +99,7 @@ class Search:
         clips = [_ClipSearch(rule, draws=random.Random(self.temperature)) for rule in stop_rules]
         active = list(clips)
         while True:
-            self._step(active, states[:, -1], cache)
+            self._step(active, decoder.logits(states[:, -1]).float(), cache)
             places = _compacted([place for place, clip in enumerate(active) if clip.beam])
             if not places:
                 break
@@ -105,9 +111,8 @@ class Search:
         best = [max(clip.finished, key=lambda hypothesis: hypothesis.mean_log_prob) for clip in clips]
         return [SearchResult(*fields) for fields in zip(best, no_speech_probs, strict=True)]
 
-    def _step(self, clips: list[_ClipSearch], states: Tensor, cache: KeyValueCache) -> None:
-        """Give each hypothesis its next token, from the (rows, D) states of their last ones."""
-        logits = self.decoder.logits(states).float()
+    def _step(self, clips: list[_ClipSearch], logits: Tensor, cache: KeyValueCache) -> None:
+        """Give each hypothesis its next token, from their (rows, vocab_size) logits."""
         written = len(clips[0].beam[0].tokens)
         for logit_filter in self.filters:
             logit_filter(logits, written)

@@ -14,6 +14,7 @@ from torch import Tensor
 from framework.data.audio import Audio, is_silent, stream_audio
 from framework.data.batching import cheapest_batches
 from framework.data.collate import pad_clips
+from framework.data.decoding.arrays import SampleArray
 from framework.data.utterance import AudioRef
 from framework.inference.options import InferenceOptions
 from framework.inference.vad import Span
@@ -60,6 +61,14 @@ class WatchedAudio(AudioRef):
     watch: Watch = field(default_factory=Watch)
 
 
+class GuessedAudio(SampleArray):
+    """Samples with a guess at their text, which a family may use to come to the same result sooner."""
+
+    def __init__(self, samples: np.ndarray, rate: int, guess: str) -> None:
+        super().__init__(samples, rate)
+        self.guess = guess
+
+
 @dataclass(eq=False)
 class Clip:
     """One recording. Its duration and what it holds are known once all its pieces have been read."""
@@ -72,6 +81,10 @@ class Clip:
     @property
     def watch(self) -> Watch:
         return self.audio.watch if isinstance(self.audio, WatchedAudio) else Watch()
+
+    @property
+    def guess(self) -> str:
+        return self.audio.guess if isinstance(self.audio, GuessedAudio) else ""
 
     @property
     def is_followed(self) -> bool:

@@ -7,8 +7,7 @@ from collections.abc import Generator, Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
-
+from framework.inference.batching import GuessedAudio
 from framework.inference.endpointing import Endpointer, Utterance
 from framework.inference.options import DETECT_LANGUAGE, LiveOptions
 from framework.inference.predictor import one_or_all
@@ -104,7 +103,7 @@ class LiveRecognizer:
                 self._add(self._endpointer.finish())
 
     def run_model(
-        self, audio: tuple[np.ndarray, int], settings: Mapping[str, Any], interruption: Interruption | None
+        self, audio: GuessedAudio, settings: Mapping[str, Any], interruption: Interruption | None
     ) -> Transcript:
         """Transcribe an utterance. One that has not ended comes with an interruption. The server overrides this."""
         with interruption or nullcontext():
@@ -197,7 +196,8 @@ class LiveRecognizer:
             utterance.is_certain or find_speech(utterance.samples, self.sample_rate)
         ):
             return None
-        return self.run_model((utterance.samples, self.sample_rate), self.settings, interruption)
+        guess = self._draft[1]["text"] if self._draft and self._draft[1] else ""
+        return self.run_model(GuessedAudio(utterance.samples, self.sample_rate, guess), self.settings, interruption)
 
     def _count_language(self, language: str | None, seconds: float) -> None:
         """A word or two seldom show their language, so the stream keeps to one as soon as that is clear."""

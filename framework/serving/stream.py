@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import Any
 
-import numpy as np
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 
 from framework.data.live_input import pcm_pieces
+from framework.inference.batching import GuessedAudio
 from framework.inference.live import LiveRecognizer
 from framework.inference.options import LiveOptions
 from framework.inference.results import Transcript
@@ -119,7 +119,7 @@ class _ServedRecognizer(LiveRecognizer):
                 self.connection.wait_for(self.connection.send(result))
 
     def run_model(
-        self, audio: tuple[np.ndarray, int], settings: Mapping[str, Any], interruption: Interruption | None
+        self, audio: GuessedAudio, settings: Mapping[str, Any], interruption: Interruption | None
     ) -> Transcript:
         if not self.connection.is_open:
             raise WebSocketDisconnect
@@ -127,7 +127,7 @@ class _ServedRecognizer(LiveRecognizer):
             with self.service.queue.while_idle(interruption):
                 return super().run_model(audio, settings, interruption)
         own = {name: value for name, value in settings.items() if value != self.service.settings.get(name)}
-        return self.connection.wait_for(self.service.transcribe(audio, len(audio[0]) / self.sample_rate, **own))
+        return self.connection.wait_for(self.service.transcribe(audio, audio.duration(), **own))
 
     def _messages(self) -> Iterator[bytes]:
         while (audio := self.connection.wait_for(self.connection.receive_audio())) is not None:

@@ -63,8 +63,8 @@ class Scripted(LiveRecognizer):
     """Has ``answer(samples, settings, interruption)`` give the text and the language, in place of the model."""
 
     def run_model(self, audio, settings, interruption):
-        text, language = self.answer(audio[0], settings, interruption)
-        words = [dict(word=text, start=0, end=len(audio[0]) / RATE, confidence=1)] if text else []
+        text, language = self.answer(audio.samples, settings, interruption)
+        words = [dict(word=text, start=0, end=audio.duration(), confidence=1)] if text else []
         return dict(text=text, words=words, language=language)
 
 

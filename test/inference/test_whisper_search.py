@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import framework
 from framework import UserError
 from framework.decoders.whisper_search import Search
+from framework.inference.batching import GuessedAudio
 from framework.inference.whisper.language import in_one_script
 from framework.inference.whisper.loops import find_loop
 from framework.inference.whisper.prompts import is_confirmed, shared_run
@@ -22,7 +23,7 @@ CLIPS = [tone_speech(text) for text in ("ab", "cab abc", "c c", "bbb.a", "a.c.b.
 
 
 @torch.no_grad()
-def search(model, clips, prompt=(), end_bias=0.0, **settings):
+def search(model, clips, prompt=(), end_bias=0.0, guess=(), **settings):
     def favour_the_end(logits, written):
         logits[:, model.codec.end_id] += end_bias * written
 
@@ -31,7 +32,7 @@ def search(model, clips, prompt=(), end_bias=0.0, **settings):
     cache = model.decoder.new_cache(*frames, model.alignment_heads)
     searcher = Search(model.decoder, model.codec, [*model.text_filters(), favour_the_end], **settings)
     prefixes, stop_rules = [[*prompt, *model.prefix("en")]] * len(clips), [lambda tokens: False] * len(clips)
-    return [result.best for result in searcher(cache, prefixes, stop_rules)]
+    return [result.best for result in searcher(cache, prefixes, stop_rules, guess)]
 
 
 @pytest.fixture(scope="module")
@@ -190,12 +191,31 @@ def test_what_whisper_cannot_do_is_named(folder, tmp_path):
     run(*english, "--translate").refused("only transcribes 'en'")
 
 
+@pytest.mark.parametrize("end_bias", [0.0, 0.4])  # without it, the text fills the decoder
+def test_a_guess_changes_only_the_number_of_steps(folder, monkeypatch, end_bias):
+    model, steps = framework.load(folder, "cpu").model, []
+    run_step = model.decoder.run_step
+    monkeypatch.setattr(model.decoder, "run_step", lambda *args: steps.append(1) or run_step(*args))
+    (plain,) = search(model, CLIPS[1:2], end_bias=end_bias)
+    right, counts = list(plain.tokens), [len(steps)]
+    for guess in (right * 2, right[:4] + [9, 9] + right[5:], right[::-1], [9]):
+        steps.clear()
+        (guessed,) = search(model, CLIPS[1:2], end_bias=end_bias, guess=guess)
+        assert guessed.tokens == plain.tokens and guessed.log_probs == pytest.approx(plain.log_probs, abs=1e-3)
+        torch.testing.assert_close(guessed.queries, plain.queries, atol=1e-3, rtol=0)
+        counts.append(len(steps))
+    assert counts[1] <= 4 < counts[0] == counts[-1] == max(counts)
+
+
 def test_an_onnx_export_and_two_ranks_give_the_same_text(folder, tmp_path):
     for number, clip in enumerate(CLIPS[:3]):
         write_wav(tmp_path / f"in/{number}.wav", clip)
     expected = run("transcribe", "--model", folder, tmp_path / "in").check().out
     assert len(expected.split()) > 3
     run("export", "--model", folder, "--format", "onnx", "--output_dir", tmp_path / "onnx").check()
+    exported = framework.load(tmp_path / "onnx")
+    text = exported.transcribe((CLIPS[1], RATE))["text"]
+    assert exported.transcribe(GuessedAudio(CLIPS[1], RATE, text))["text"] == text
     words = ["transcribe", "--model", tmp_path / "onnx", tmp_path / "in", "--output_file", tmp_path / "hyp"]
     torchrun("-m", "framework", *words).check()
     assert (tmp_path / "hyp").read_text("utf-8") == expected

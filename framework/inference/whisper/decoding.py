@@ -95,7 +95,7 @@ class WhisperDecoding(PieceDecoding):
 
 
 def _with_passage(piece: Piece) -> Piece:
-    piece.prepared = Passage(piece.samples, piece.speech or [])
+    piece.prepared = Passage(piece.samples, piece.speech or [], guess=piece.clip.guess)
     return piece
 
 

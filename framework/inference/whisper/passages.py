@@ -41,6 +41,7 @@ class Passage:
     language: str | None = None  # None until it has been told from the speech
     frames: Tensor | None = None  # (T, D), once it has been encoded
     is_doubtful: bool = False  # it may well hold no words, so its text must be sure
+    guess: str = ""  # see GuessedAudio
 
 
 @dataclass
@@ -145,7 +146,8 @@ class PassageReader:
         stop_rules = [functools.partial(has_run_away, seconds=length) for length in seconds]
         search = Search(self.model.decoder, self.model.codec, self.filters, self.beam_size, temperature)
         watched_keys, drafts = cache.watched_keys(), []
-        for result, keys, length in zip(search(cache, prefixes, stop_rules), watched_keys, seconds, strict=True):
+        results = search(cache, prefixes, stop_rules, self.model.codec.encode(passages[0].guess))
+        for result, keys, length in zip(results, watched_keys, seconds, strict=True):
             best = result.best
             times = token_times(best.queries, keys, length)
             loop = find_loop(best.tokens, times, best.has_ended)
