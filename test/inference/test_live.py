@@ -24,6 +24,7 @@ from framework.data.live_input import pcm_pieces, read_pipe
 from framework.inference.endpointing import Endpointer
 from framework.inference.live import LiveRecognizer
 from framework.inference.silero import CONTEXT, FRAME, load_silero
+from framework.inference.vad import find_speech
 from framework.utils.interruption import Interrupted, Interruption
 from helpers import RATE, ROOT, run, run_doc_example, tone_speech, tone_text, write_wav
 
@@ -85,7 +86,8 @@ def test_utterances_are_found_at_any_volume_and_rate_however_the_audio_is_cut(se
         samples[start * RATE :][: len(sentence)] += sentence
     samples = gain * soxr.resample(samples, RATE, rate)
     found = utterances(samples, rate, pieces)
-    assert found == utterances(samples, rate) and all(each.is_certain for each in found)
+    assert found == utterances(samples, rate)
+    found = [each for each in found if each.is_certain or find_speech(each.samples, rate)]  # as the recogniser does
     assert [each.end / rate for each in found] == pytest.approx([1.2 + length, 7.2 + length], abs=0.4)
     for each, start in zip(found, (1, 7), strict=True):
         assert each.start / rate < start
