@@ -119,6 +119,7 @@ class ModelQueue:
             yield
         finally:
             self._spare_work = None
+            end_openmp_threads()
 
     def _work(self, line: _Line) -> None:
         while group := self._take(line):

@@ -45,6 +45,7 @@ class Server(uvicorn.Server):
             access_log=False,  # an address may hold a prompt
             timeout_keep_alive=self.service.limits.idle_seconds,
             ws_max_size=4 * MEGABYTE,
+            ws_ping_timeout=None,  # the answer waits behind a fast client's audio; the idle limit finds a dead one
         )
         super().__init__(config)
 
