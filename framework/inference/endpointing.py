@@ -84,6 +84,7 @@ class Endpointer:
         end = self._sample(self._start) + len(self._held)
         # A word that has only just begun is noticed in the silence that follows it.
         ended = self.push(np.zeros(self._sample(3 * _TAIL), np.float32))
+        self._resampler = None  # soxr complains at exit if a thread that still waits for audio holds one
         ended += filter(None, [self.ending or self.current])
         return [
             replace(each, end=min(each.end, end), samples=each.samples[: end - each.start])

@@ -92,6 +92,7 @@ class LiveRecognizer:
                     yield result
         finally:
             self.stop()
+            self._stream = None  # see Endpointer.finish
         if self._error:
             raise self._error
 
