@@ -72,7 +72,8 @@ def test_adding_a_task(corpora, tmp_path):
     rows = (f"recordings/{name},{label}\n" for name, label in zip(names, labels.values(), strict=True))
     (tmp_path / "digits.csv").write_text("path,label\n" + "".join(rows))
 
-    predictions = list(csv.DictReader(follow("add_a_task.md", "classify.py", tmp_path).out.splitlines()))
+    printed = follow("add_a_task.md", "classify.py", tmp_path).out
+    predictions = list(csv.DictReader(printed[printed.index("id,label") :].splitlines()))  # after prepare's summary
     assert len(predictions) == len(read_values(tmp_path / "data/valid/label")) > 80
     assert sum(row["label"] == labels[row["id"]] for row in predictions) > 0.8 * len(predictions)
 
