@@ -1,6 +1,7 @@
 """Whatever names a model, as a config and weights in our own terms."""
 
 import os
+import re
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +15,8 @@ from framework.models.storage import StoredModel, find_model_folder, read_model_
 from framework.utils.errors import UserError, suggest
 
 BUNDLED = Path(__file__).parents[1] / "bundled"
+# As openai-whisper and faster-whisper name their models.
+_WHISPER_SIZE = re.compile(r"(?:whisper-)?((?:tiny|base|small|medium)(?:\.en)?|large(?:-v[23]|-v3-turbo)?|turbo)")
 _SMALLEST_SPEECH_MODEL = 10_000_000  # weights
 
 
@@ -67,6 +70,9 @@ def _locate(name: str | os.PathLike[str], with_weights: bool) -> Path:
     if path.exists():
         raise UserError(f"{name} is a file; a model is a folder, such as {path.parent}")
     repository = funasr.HUB_NAMES.get(os.fspath(name), os.fspath(name))
+    if size := _WHISPER_SIZE.fullmatch(repository):
+        meant = "large-v3-turbo" if size[1] == "turbo" else size[1]
+        raise UserError(f"'{name}' is not a folder. Did you mean 'openai/whisper-{meant}'?")
     if not hub.is_hub_name(repository):
         raise UserError(
             f"'{name}' is neither a folder nor a Hugging Face name such as facebook/wav2vec2-base-960h. "

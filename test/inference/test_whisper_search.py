@@ -14,6 +14,7 @@ from framework.decoders.whisper_search import Search
 from framework.inference.batching import GuessedAudio
 from framework.inference.whisper.language import in_one_script
 from framework.inference.whisper.loops import find_loop
+from framework.inference.whisper.passages import Heard, _filled, _Skipped
 from framework.inference.whisper.prompts import is_confirmed, shared_run
 from framework.inference.word_times import _monotonic_path, find_sounds, timed_words
 from framework.text.scripts import join_texts
@@ -146,7 +147,26 @@ def test_a_loop_is_a_repetition_that_there_was_no_time_for():
 def test_chinese_comes_in_one_script():
     assert in_one_script(["頭", "", "发很", "乾淨", " ok"], "zh") == ["头", "", "发很", "干净", " ok"]
     assert in_one_script(["头", "发", "发", "现"], "zh-TW") == ["頭", "髮", "發", "現"]
+    assert in_one_script(["萬里", "長城", "干擾", "製", "图"], "zh-TW") == ["萬里", "長城", "干擾", "製", "圖"]
     assert in_one_script(["東", "国"], "ja") == ["東", "国"]
+
+
+@pytest.mark.parametrize(
+    ("text", "more", "expected"),
+    [
+        (["Good", "morning,", "sir."], ["all", "of", "you"], "Good morning, all of you sir."),
+        (["Good", "morning,", "sir."], ["Good", "mourning"], "Good morning, sir."),  # it was only timed early
+        (["你", "好，", "吗"], ["他", "们"], "你好，他们吗"),
+    ],
+)
+def test_a_gap_between_words_is_filled_once(text, more, expected):
+    def heard(texts, starts):
+        words = [dict(word=word, start=start, end=start + 0.5) for word, start in zip(texts, starts, strict=False)]
+        return Heard(join_texts(texts), words, "en")
+
+    filled = _filled(heard(text, [0, 0.5, 4]), heard(more, [0.5, 1, 2.8]), _Skipped(1.0, 4.0, is_doubtful=False))
+    assert filled.text == join_texts(word["word"] for word in filled.words) == expected
+    assert all(before["end"] <= after["start"] for before, after in itertools.pairwise(filled.words))
 
 
 def test_pieces_are_joined_as_their_script_is_written():
@@ -180,6 +200,8 @@ def test_what_whisper_cannot_do_is_named(folder, tmp_path):
         (["--nbest", 2], "--nbest does not apply"),
     ):
         run("transcribe", "--model", folder, clip, *flags).refused(message)
+    for name, meant in (("tiny.en", "tiny.en"), ("whisper-large-v3", "large-v3"), ("turbo", "large-v3-turbo")):
+        run("transcribe", "--model", name, clip).refused(f"Did you mean 'openai/whisper-{meant}'")
     run("align", "--model", folder, clip, "--text", "ab", "--language", "de").refused("does not know the language")
     run("transcribe", "--model", folder, "--translate", clip, "--language", "fa").check()
     with pytest.raises(UserError, match="room for 19"):

@@ -82,6 +82,18 @@ def test_speech_after_an_early_end_is_not_skipped(tiny, english, monkeypatch):
     assert plain(tiny, result).startswith(SAID) and result["words"][-1]["end"] > 9
 
 
+@pytest.mark.parametrize("hotwords", [None, ["Valledupar", "Ochoa Daza", "Olivier van Noort"]])
+def test_no_speaker_of_three_is_passed_over(tiny, corpora, hotwords):
+    """In one window, this model leaves out the second. With the hotwords it stops after the first."""
+    names = [f"commonvoice/es/clips/common_voice_es_{number}.opus" for number in (20111418, 18951460, 21304806)]
+    clips = [load_audio(corpora / name, RATE) for name in names]
+    result = tiny.transcribe((np.concatenate(clips), RATE), language="es", hotwords=hotwords)
+    starts = [word["start"] for word in result["words"]]
+    counts, _ = np.histogram(starts, np.cumsum([0, *map(len, clips)]) / RATE)
+    assert min(counts) >= 7 and starts == sorted(starts) and result["text"].count("contacto") == 1
+    assert result["text"] == " ".join(word["word"] for word in result["words"])
+
+
 @pytest.mark.parametrize("searches", [1, 4])
 def test_a_loop_is_caught_even_if_every_retry_loops(tiny, english, monkeypatch, searches):
     phrase = tiny.codec.encode("differs from")

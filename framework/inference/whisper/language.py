@@ -50,12 +50,21 @@ def in_one_script(texts: list[str], language: str) -> list[str]:
     """The tokens' texts, with Chinese in simplified characters, or traditional ones for a code such as ``zh-TW``."""
     if primary_language(language) not in ("zh", "cmn"):
         return texts
-    convert = _converter("s2tw" if is_traditional_chinese(language) else "t2s").convert
+    convert = _traditional if is_traditional_chinese(language) else _converter("t2s").convert
     whole = convert("".join(texts))  # the right character may depend on its neighbours
     if len(whole) != sum(map(len, texts)):
         return [convert(text) for text in texts]
     letters = iter(whole)
     return ["".join(next(letters) for _ in text) for text in texts]
+
+
+def _traditional(text: str) -> str:
+    """OpenCC knows words only in simplified characters, and would turn 干擾 into 幹擾. What is traditional stays."""
+    simplified = _converter("t2s").convert(text)
+    converted = _converter("s2tw").convert(simplified)
+    if not len(text) == len(simplified) == len(converted):
+        return converted
+    return "".join(new if own == plain else own for own, plain, new in zip(text, simplified, converted, strict=True))
 
 
 @functools.cache

@@ -5,6 +5,8 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,7 +29,9 @@ _TEMPERATURES = (0.2, 0.4, 0.6)
 _CLEARLY_SPEECH, _NO_SPEECH = 0.2, 0.6  # the model's own probability that nobody speaks
 _GUESSED, _UNSURE, _SURE, _VERY_SURE = -1.5, -1.0, -0.7, -0.5  # the mean log-probability of a text's tokens
 _SKIPPED_SECONDS = 1.2  # so much speech after the last word is decoded again
+_SKIPPED_PHRASE_SECONDS = 2.0  # and so much certain speech between words; it is no stray sound or error of timing
 _MOST_ROUNDS = 4
+_TELLING_RUN = 5  # bytes
 _SQUEEZED, _ENDING_WORDS = 0.7, 4
 _SENTENCE_ENDS = tuple(".?!。？！؟।")
 
@@ -64,6 +68,14 @@ class _Draft:
     loop: Repetition | None
 
 
+class _Skipped(NamedTuple):
+    """A stretch of a passage, in seconds, that has speech and no words."""
+
+    start: float
+    end: float | None  # None if it is all the rest
+    is_doubtful: bool
+
+
 class PassageReader:
     """Transcribes batches of passages. None of them changes another's result.
 
@@ -88,21 +100,22 @@ class PassageReader:
         self.filters = model.text_filters()
 
     def __call__(self, passages: Sequence[Passage], rounds: int = _MOST_ROUNDS) -> list[Heard | None]:
-        """None where the model's output is not finite. Speech that it leaves at the end takes another round."""
+        """None where the model's output is not finite. Speech that it passes over takes another round."""
         results: list[Heard | None] = []
-        rests: dict[int, Passage] = {}
+        skipped: list[tuple[int, _Skipped]] = []
         for row, (passage, draft) in enumerate(zip(passages, self._best_drafts(passages), strict=True)):
             if not math.isfinite(draft.result.best.mean_log_prob):
                 results.append(None)
                 continue
             sounds = find_sounds(passage.samples, self.rate)
             results.append(heard := self._heard(passage, draft, sounds))
-            if rounds > 1 and heard.words and (rest := self._rest(passage, draft, heard, sounds)):
-                rests[row] = rest
-        if rests:
-            for (row, rest), more in zip(rests.items(), self(list(rests.values()), rounds - 1), strict=True):
-                offset = (len(passages[row].samples) - len(rest.samples)) / self.rate
-                results[row] = _continued(results[row], more, offset)
+            if rounds > 1 and heard.words:
+                skipped += [(row, stretch) for stretch in self._skipped(passage, draft, heard.words, sounds)]
+        if skipped:
+            parts = [self._part(passages[row], stretch) for row, stretch in skipped]
+            for (row, stretch), more in zip(skipped, self(parts, rounds - 1), strict=True):
+                if (before := results[row]) and more and more.words:
+                    results[row] = (_continued if stretch.end is None else _filled)(before, more, stretch)
         return results
 
     def vote(self, passage: Passage, vote: LanguageVote) -> None:
@@ -185,18 +198,41 @@ class PassageReader:
         words = timed_words(texts, [math.exp(log_prob) for log_prob in best.log_probs], times, sounds)
         return Heard(" ".join("".join(texts).split()) if words else "", words, passage.language)
 
-    def _rest(self, passage: Passage, draft: _Draft, heard: Heard, sounds: np.ndarray) -> Passage | None:
-        """The end of a passage, if the text stops short of it."""
-        last, has_ended = heard.words[-1], draft.result.best.has_ended
-        spans = np.array([(span.start, span.end) for span in passage.speech]).reshape(-1, 1, 2) / self.rate
-        overlaps = np.minimum(spans[..., 1], sounds[:, 1]) - np.maximum(spans[..., 0], sounds[:, 0].clip(last["end"]))
-        if (has_ended or draft.loop) and overlaps.clip(min=0).sum() < _SKIPPED_SECONDS:
-            return None
-        start = round(_resumption(heard.words) * self.rate)
-        left = [span for span in passage.speech if span.end > start]
-        speech = [span._replace(start=max(span.start - start, 0), end=span.end - start) for span in left]
-        is_doubtful = has_ended and not draft.loop
-        return Passage(passage.samples[start:], speech, passage.language, is_doubtful=is_doubtful) if speech else None
+    def _skipped(self, passage: Passage, draft: _Draft, words: list[Word], sounds: np.ndarray) -> list[_Skipped]:
+        """The end of a passage if the text stops short of it, and before that any phrase that the text leaves out."""
+        certain = [span for span in passage.speech if span.is_certain and self.vad]
+
+        def said(speech: list[Span], start: float, end: float = math.inf) -> float:
+            spans = (np.array([span[:2] for span in speech]).reshape(-1, 1, 2) / self.rate).clip(start, end)
+            overlaps = np.minimum(spans[..., 1], sounds[:, 1]) - np.maximum(spans[..., 0], sounds[:, 0])
+            return float(overlaps.clip(min=0).sum())
+
+        skipped, last, resumption = [], words[-1]["end"], math.inf
+        has_ended = draft.result.best.has_ended
+        if not (has_ended or draft.loop) or said(passage.speech, last) >= _SKIPPED_SECONDS:
+            resumption = _resumption(words)
+            is_doubtful = has_ended and not draft.loop and said(certain, last) < _SKIPPED_PHRASE_SECONDS
+            if said(passage.speech, resumption):
+                skipped.append(_Skipped(resumption, None, is_doubtful))
+        if not self.translate:  # a translation's words do not follow the audio
+            gaps = zip([0.0, *(word["end"] for word in words)], (word["start"] for word in words), strict=False)
+            skipped += [
+                _Skipped(start, end, is_doubtful=False)
+                for start, end in gaps
+                if start + _SKIPPED_PHRASE_SECONDS <= end <= resumption
+                and said(certain, start, end) >= _SKIPPED_PHRASE_SECONDS
+            ]
+        return skipped
+
+    def _part(self, passage: Passage, stretch: _Skipped) -> Passage:
+        start = round(stretch.start * self.rate)
+        end = len(passage.samples) if stretch.end is None else round(stretch.end * self.rate)
+        speech = [
+            span._replace(start=max(span.start - start, 0), end=min(span.end, end) - start)
+            for span in passage.speech
+            if span.end > start and span.start < end
+        ]
+        return Passage(passage.samples[start:end], speech, passage.language, is_doubtful=stretch.is_doubtful)
 
 
 def _has_speech(passage: Passage) -> bool:
@@ -215,17 +251,42 @@ def _resumption(words: list[Word]) -> float:
     return next(((end + start) / 2 for end, start in reversed(gaps) if start > end), words[-1]["start"])
 
 
-def _continued(heard: Heard | None, more: Heard | None, offset: float) -> Heard | None:
-    """A passage's text up to ``offset`` seconds, and from there on the text of its end, if that goes further."""
-    if heard is None or more is None or not more.words or _was_timed_early(heard.words, more.words):
-        return heard
-    moved = [word.copy() for word in more.words]
+def _moved(words: list[Word], offset: float) -> list[Word]:
+    moved = [word.copy() for word in words]
     for word in moved:
         word["start"], word["end"] = word["start"] + offset, word["end"] + offset
-    if moved[-1]["end"] <= heard.words[-1]["end"]:
+    return moved
+
+
+def _filled(heard: Heard, more: Heard, gap: _Skipped) -> Heard:
+    """A passage's text with that of a gap between its words, unless it has that text already, at a wrong time."""
+    assert gap.end is not None
+    moved = _moved(more.words, gap.start)
+    if moved[-1]["start"] >= gap.end or _is_within(more.text, heard.text):
+        return heard
+    moved[-1]["end"] = min(moved[-1]["end"], gap.end)
+    count, place = sum(word["start"] < gap.start for word in heard.words), 0
+    for word in heard.words[:count]:
+        place = heard.text.index(word["word"], place) + len(word["word"])
+    text = join_texts([heard.text[:place], more.text, heard.text[place:].lstrip()])
+    return replace(heard, text=text, words=[*heard.words[:count], *moved, *heard.words[count:]])
+
+
+def _is_within(text: str, other: str) -> bool:
+    """Whether half of a text stands in the other, in runs that are too long for chance."""
+    # In bytes, as a few Chinese characters say as much as many letters.
+    ours, theirs = text.lower().encode(), other.lower().encode()
+    runs = SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
+    return 2 * sum(run.size for run in runs if run.size >= _TELLING_RUN) >= len(ours)
+
+
+def _continued(heard: Heard, more: Heard, rest: _Skipped) -> Heard:
+    """A passage's text up to the rest's start, and from there on the rest's text, if that goes further."""
+    moved = _moved(more.words, rest.start)
+    if _was_timed_early(heard.words, more.words) or moved[-1]["end"] <= heard.words[-1]["end"]:
         return heard
     text, words = heard.text, list(heard.words)
-    while words and words[-1]["end"] > offset + FRAME_SECONDS / 2:
+    while words and words[-1]["end"] > rest.start + FRAME_SECONDS / 2:
         text = text.removesuffix(words.pop()["word"]).rstrip()
     return replace(heard, text=join_texts([text, more.text]), words=words + moved)
 
