@@ -25,7 +25,7 @@ from framework.interop.onnx.runtime import OnnxAcoustic, OnnxGraph
 from framework.layers.subgraph import Subgraph
 from framework.models.abs_model import AbsModel
 from framework.tasks.finding import find_task
-from framework.utils.console import progress
+from framework.utils.console import clip_progress
 from framework.utils.errors import ClipError, UserError
 
 logger = logging.getLogger(__name__)
@@ -162,7 +162,7 @@ def _try_predicting(predictor: Predictor) -> None:
 def _measure(recognizer: Recognizer, clips: Sequence[Utterance], precision: str, size: int) -> Measured:
     started, model = time.perf_counter(), recognizer.model
     heard = recognizer.transcribe_each([(clip.id, clip.audio) for clip in clips])
-    results = list(progress(heard, f"Measuring {precision}", total=len(clips), unit="clip"))
+    results = list(clip_progress(heard, f"Measuring {precision}", len(clips)))
     elapsed = time.perf_counter() - started
 
     metric, errors, units, seconds, failures = model.error_rate_name, 0, 0, 0.0, 0

@@ -21,7 +21,7 @@ from framework.config.argument_types import output_folder
 from framework.config.parser import ArgumentParser
 from framework.inference.options import DECODER_SEARCHES, NO_DECODER
 from framework.text.languages import check_language
-from framework.utils.console import progress
+from framework.utils.console import clip_progress
 from framework.utils.errors import ClipError, UserError
 from framework.utils.files import encode_text, write_file
 from framework.utils.outputs import Outputs
@@ -86,7 +86,7 @@ def run(argv: Sequence[str]) -> int:
         for label, (clips, references) in sets.items():
             hypotheses = {}
             results = recognizer.transcribe_each(clips, **settings | {"language": spoken})
-            for result in progress(results, f"{name} on {label}", total=len(clips)):
+            for result in clip_progress(results, f"{name} on {label}", len(clips)):
                 if isinstance(result, ClipError):
                     logger.error("%s", result)
                 else:

@@ -16,7 +16,7 @@ from framework.cli.shared import input_files, model_files, named_paths
 from framework.data.table import Table
 from framework.data.utterance import Utterance
 from framework.train.distributed import World, join_world
-from framework.utils.console import print_coloured, progress, show_logs
+from framework.utils.console import clip_progress, print_coloured, show_logs
 from framework.utils.errors import ClipError, UserError, first_few
 from framework.utils.files import encode_text
 from framework.utils.outputs import Outputs, record_names
@@ -112,13 +112,11 @@ class Job:
     ) -> int:
         """Deliver each clip's result as ``write`` gives it, or report its ClipError. Return how many failed."""
         failures = 0
-        bar = progress(results, description, total=len(clips), unit="clip")
-        for result, clip in zip(bar, clips, strict=True):
+        for result, clip in zip(clip_progress(results, description, len(clips)), clips, strict=True):
             if isinstance(result, ClipError):
                 logger.error("%s", result)
                 failures += 1
             else:
-                bar.clear()
                 self.deliver(clip, write(result))
         return failures
 

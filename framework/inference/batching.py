@@ -20,7 +20,7 @@ from framework.inference.options import InferenceOptions
 from framework.inference.vad import Span
 from framework.inference.workers import count_workers, run_on_workers
 from framework.text.scripts import join_texts
-from framework.utils.console import progress
+from framework.utils.console import audio_progress
 from framework.utils.devices import choose_device, choose_dtype, gpu_gibibytes
 from framework.utils.errors import ClipError, UserError
 
@@ -224,11 +224,11 @@ class Batcher:
             yield _End(clip)
 
     def _computed(self, items: Iterable[Piece | _End], compute: Compute, limits: BatchLimits) -> Iterator[Piece | _End]:
-        with progress(None, "Audio done", unit="s", position=1) as bar:
+        with audio_progress() as bar:
 
             def compute_and_count(batch: Sequence[Piece]) -> Sequence[Any]:
                 results = compute(batch)
-                bar.update(round(sum(len(piece.samples) for piece in batch) / self.rate))
+                bar.update(sum(len(piece.samples) for piece in batch) / self.rate)
                 return results
 
             for pool in self._pools(items, limits):

@@ -10,7 +10,7 @@ from torch import Tensor
 from framework.inference.batching import NOT_FINITE, Batcher, Clip
 from framework.inference.vad import SpeechDetector
 from framework.inference.windows import cut_windows
-from framework.utils.console import progress
+from framework.utils.console import audio_progress
 from framework.utils.errors import ClipError, UserError
 
 
@@ -68,10 +68,10 @@ def only_window(blocks: Iterable[np.ndarray], size: int) -> np.ndarray | None:
 def streamed_blocks(batcher: Batcher, clip: Clip, detector: SpeechDetector | None) -> Iterator[np.ndarray]:
     """A clip's samples, with a progress bar. A detector has heard each block, and some way beyond it."""
     blocks = batcher.blocks(clip)
-    with progress(None, "Audio done", unit="s", position=1) as bar:
+    with audio_progress() as bar:
         count = 0
         for block in detector.listen(blocks) if detector else blocks:
             yield block
             count += len(block)
-            bar.update(round(len(block) / batcher.rate))
+            bar.update(len(block) / batcher.rate)
     clip.has_speech = detector is None or any(span.is_certain for span in detector.between(0, count))

@@ -12,7 +12,7 @@ from framework.inference.results import Transcript
 from framework.metrics.label_fit import Verdict, fit, judge_labels
 from framework.text.cleaner import TextCleaner, without_readings
 from framework.text.languages import primary_language
-from framework.utils.console import progress
+from framework.utils.console import clip_progress
 from framework.utils.errors import ClipError, UserError
 
 logger = logging.getLogger(__name__)
@@ -90,4 +90,4 @@ def _transcribe(
     recognizer: Recognizer, clips: Sequence[Utterance], **settings: Any
 ) -> Iterator[tuple[Utterance, Transcript | ClipError]]:
     results = recognizer.transcribe_each(((clip.id, clip.audio) for clip in clips), **settings)
-    return zip(clips, progress(results, "Transcribing", total=len(clips), unit="clip"), strict=True)
+    return zip(clips, clip_progress(results, "Transcribing", len(clips)), strict=True)

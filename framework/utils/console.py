@@ -3,14 +3,18 @@
 import logging
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 from tqdm import tqdm
 
 # All but tab and newline; the two that reverse the text after them; and the bytes of a name that is not UTF-8.
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]")
+_COMPUTING_SECONDS = 0.05  # a result that takes longer to come was not ready yet
+
+Result = TypeVar("Result")
 
 
 def printable(text: str) -> str:
@@ -88,3 +92,26 @@ def progress(items: Iterable[Any] | None, description: str, **options: Any) -> t
     options |= {"disable": not logging.getLogger("framework").isEnabledFor(logging.INFO), "file": file}
     options |= {"desc": printable(description), "mininterval": interval, "maxinterval": 60, "delay": interval}
     return tqdm(items, leave=False, **options)
+
+
+def audio_progress() -> tqdm:
+    """A count of the seconds of audio that a model has heard, under the bar of the clips."""
+    return progress(None, "Audio done", position=1, bar_format="{desc}: {n:.0f} s in {elapsed}")
+
+
+def clip_progress(results: Iterable[Result], description: str, total: int) -> Iterator[Result]:
+    """A bar for results that come in bursts, since clips are read ahead. The time left goes by whole bursts."""
+    layout = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}{postfix}]"
+    with progress(None, description, total=total, miniters=1, bar_format=layout) as bar:
+        if sys.stderr.isatty():
+            bar.mininterval = 0  # it is cleared for each result, and must stand again during the next wait
+        start = asked = time.monotonic()
+        for done, result in enumerate(results):
+            now = time.monotonic()
+            if done and now - asked > _COMPUTING_SECONDS:
+                left = max((asked - start) * total / done - (now - start), 0)
+                bar.set_postfix_str(f"{tqdm.format_interval(left)} left", refresh=False)
+            bar.clear()
+            yield result
+            bar.update()
+            asked = time.monotonic()
