@@ -213,6 +213,21 @@ def test_text_is_cut_by_the_dictionary_and_otherwise_into_the_longest_pieces(tmp
     assert [tokens[i] for i in codec.encode("你 好CAB天, caab")] == ["你", "好", "ca@@", "b", "天", "ca@@", "ab"]
 
 
+@pytest.mark.parametrize("tokenizer", ["SentencepiecesTokenizer", "CharTokenizer"])
+def test_an_english_paraformers_pieces_are_in_the_order_of_its_token_list(tokenizer, tmp_path):
+    from framework.interop.sources import open_config
+    from framework.text.codec import TextCodec
+    from framework.text.tokenizers import train_bpe
+
+    (tmp_path / "bpe.model").write_bytes(train_bpe(["abc cab b", "ba ca"], 12, []))
+    pieces = sentencepiece.SentencePieceProcessor(str(tmp_path / "bpe.model"))
+    tokens = ["<blank>", "<s>", "</s>", *sorted(map(pieces.id_to_piece, range(1, len(pieces)))), "<unk>"]
+    files = {"config.yaml": yaml.dump(PARAFORMER | dict(tokenizer=tokenizer)), "tokens.json": json.dumps(tokens)}
+    config = open_config(write_files(tmp_path, **files, **{"am.mvn": ""}))
+    codec = TextCodec(config["token_list"], config["token_type"], config.get("bpemodel"))
+    assert codec.decode(map(tokens.index, pieces.encode("cab ba abc", out_type=str))) == "cab ba abc"
+
+
 @pytest.mark.parametrize(("language", "use_itn"), [("auto", False), ("ja", False), ("zh", True)])
 @torch.no_grad()
 def test_sensevoices_transcripts_match_and_hold_no_tags(language, use_itn, published):

@@ -20,7 +20,7 @@ from framework.interop.renaming import rename
 from framework.models import storage
 from framework.models.storage import StoredModel, Weights, read_weights
 from framework.text.tokenizers import read_sentencepiece
-from framework.text.vocabulary import BLANK, Vocabulary, tag_token
+from framework.text.vocabulary import BLANK, WORD_START, Vocabulary, tag_token
 from framework.utils.errors import UserError, first_line
 from framework.utils.files import read_text
 
@@ -30,7 +30,7 @@ CONFIG_FILE, WEIGHTS_FILE, STATISTICS_FILE = "config.yaml", "model.pt", "am.mvn"
 _INDEX_FILE = "configuration.json"  # which may give the other files other names
 _TOKEN_FILES, _DICTIONARY_FILE = ("tokens.json", "tokens.txt"), "seg_dict"
 # FunASR's short names, and ModelScope's, for what is also on the Hugging Face hub.
-HUB_NAMES = {"paraformer-zh": "funasr/paraformer-zh"}
+HUB_NAMES = {name: f"funasr/{name}" for name in ("paraformer-zh", "paraformer-en")}
 HUB_NAMES |= dict.fromkeys(("SenseVoiceSmall", "iic/SenseVoiceSmall"), "FunAudioLLM/SenseVoiceSmall")
 
 
@@ -51,7 +51,12 @@ def import_config(folder: Path) -> dict[str, Any]:
     is_bpe = config.choose("tokenizer", "CharTokenizer", {"CharTokenizer": False, "SentencepiecesTokenizer": True})
     ours = {"task": "asr", "cleaner": None} | translate_model(config, is_flat=False)
     config.finish(others_matter=False)  # the other keys are about training
-    return ours | (_sentencepiece_tokens(folder) if is_bpe else _listed_tokens(folder))
+    if not is_bpe:
+        return ours | _listed_tokens(folder)
+    ours |= _sentencepiece_tokens(folder)
+    if ours["model"] == "paraformer" and (folder / _token_list_name(folder)).is_file():
+        ours["token_list"] = _listed_tokens(folder)["token_list"]  # the outputs' order, which is not sentencepiece's
+    return ours
 
 
 def import_model(folder: Path, source: object) -> StoredModel:
@@ -93,17 +98,23 @@ def _sentencepiece_tokens(folder: Path) -> Flags:
 
 
 def _listed_tokens(folder: Path) -> Flags:
-    beside = (name for name in _TOKEN_FILES if (folder / name).is_file())
-    path = _required(folder, _named(folder, "tokenizer_conf", "token_list") or next(beside, _TOKEN_FILES[0]))
+    path = _required(folder, _token_list_name(folder))
     try:
         tokens = json.loads(read_text(path)) if path.suffix == ".json" else Vocabulary.read(path).tokens
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path}: invalid JSON: {first_line(error)}") from None
     if not (isinstance(tokens, list) and tokens[:1] == [BLANK] and all(isinstance(token, str) for token in tokens)):
         raise UserError(f"{path}: expected a list of tokens that begins with {BLANK}")
+    if any(token.startswith(WORD_START) and token != WORD_START for token in tokens):
+        return {"token_type": "piece", "token_list": tokens}
     dictionary = folder / _dictionary_name(folder)
     bpemodel = str(dictionary) if dictionary.is_file() else None
     return {"token_type": "seg_dict", "bpemodel": bpemodel, "token_list": tokens}
+
+
+def _token_list_name(folder: Path) -> str:
+    beside = (name for name in _TOKEN_FILES if (folder / name).is_file())
+    return _named(folder, "tokenizer_conf", "token_list") or next(beside, _TOKEN_FILES[0])
 
 
 def _statistics_name(folder: Path) -> str:
@@ -130,8 +141,7 @@ def _required(folder: Path, name: str) -> Path:
 
 def _small_files(folder: Path) -> Iterator[str]:
     yield _INDEX_FILE  # which is fetched before the next names are looked up in it
-    yield from (_statistics_name(folder), _dictionary_name(folder))
-    yield _named(folder, "tokenizer_conf", "token_list") or _TOKEN_FILES[0]
+    yield from (_statistics_name(folder), _dictionary_name(folder), _token_list_name(folder))
     yield _named(folder, "tokenizer_conf", "bpemodel") or "bpe.model"
 
 
