@@ -10,32 +10,11 @@ from framework.encoders.attention_encoder import AttentionEncoder, Positions
 from framework.layers.attention import SelfAttention
 from framework.layers.convolution import convolve_frames, depthwise_convolution
 from framework.layers.dropout import Dropout
+from framework.layers.gating_mlp import ConvolutionalGatingMLP
 from framework.layers.norms import use_classic_epsilon
 from framework.layers.stack import LayerStack
 from framework.layers.subsampling import InputLayer
 from framework.layers.transformer import FeedForward
-
-
-class ConvolutionalGatingMLP(nn.Module):
-    """cgMLP: half of the hidden units go through a depthwise convolution over time, and gate the other half."""
-
-    def __init__(self, size: int, hidden_size: int, kernel_size: int, dropout_rate: float) -> None:
-        super().__init__()
-        if hidden_size < 2 or hidden_size % 2:
-            raise ValueError(f"cgmlp_linear_units must be even and above 0, got {hidden_size}")
-        half = hidden_size // 2
-        self.content = nn.Linear(size, half)
-        self.gate = nn.Linear(size, half)
-        self.gate_norm = nn.LayerNorm(half)
-        self.depthwise = depthwise_convolution(half, kernel_size, "cgmlp_conv_kernel")
-        self.dropout = Dropout(dropout_rate)
-        self.output = nn.Linear(half, size)
-
-    def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
-        """x: (B, T, D). valid: (B, T), or None where there is no padding."""
-        gate = self.gate_norm(nn.functional.gelu(self.gate(x)))
-        gate = convolve_frames(gate, self.depthwise, valid)
-        return self.output(self.dropout(nn.functional.gelu(self.content(x)) * gate))
 
 
 class BranchformerLayer(nn.Module):

@@ -5,11 +5,12 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from framework.config.conf import require_positive
+from framework.config.conf import require_positive, require_rate
 from framework.encoders.attention_encoder import AttentionEncoder, Positions
 from framework.layers.attention import SelfAttention
 from framework.layers.convolution import convolve_frames, convolve_in_chunks, depthwise_convolution
 from framework.layers.dropout import Dropout
+from framework.layers.gating_mlp import ConvolutionalGatingMLP
 from framework.layers.norms import MaskedBatchNorm, use_classic_epsilon
 from framework.layers.padding import zero_padding
 from framework.layers.stack import LayerStack
@@ -41,7 +42,12 @@ class ConvolutionModule(nn.Module):
 
 
 class ConformerLayer(nn.Module):
-    """Feed-forward, attention, convolution and feed-forward blocks, each with a norm before it."""
+    """Feed-forward, attention, convolution and feed-forward blocks, each with a norm before it.
+
+    Args:
+        gating_mlp: takes the place of the convolution module.
+        skip_rate: how often training leaves the layer out. Its blocks then add the more when it runs.
+    """
 
     former_part_names: ClassVar = {
         "norms.0": "first_feed_forward_norm",
@@ -60,12 +66,14 @@ class ConformerLayer(nn.Module):
         macaron_style: bool = True,
         norm: ConvolutionNorm = "layer",
         norm_each_layer: bool = True,
+        gating_mlp: ConvolutionalGatingMLP | None = None,
+        skip_rate: float = 0.0,
     ) -> None:
         super().__init__()
         size = attention.output.out_features
         self.first_feed_forward = FeedForward(size, linear_units, "swish", dropout_rate) if macaron_style else None
         self.attention = attention
-        self.convolution = ConvolutionModule(size, kernel_size, norm)
+        self.convolution = gating_mlp or ConvolutionModule(size, kernel_size, norm)
         self.last_feed_forward = FeedForward(size, linear_units, "swish", dropout_rate)
         # Keep this order: a checkpoint has the optimiser's state by each parameter's position.
         self.first_feed_forward_norm = nn.LayerNorm(size) if macaron_style else nn.Identity()
@@ -75,18 +83,23 @@ class ConformerLayer(nn.Module):
         self.final_norm = nn.LayerNorm(size) if norm_each_layer else nn.Identity()
         self.dropout = Dropout(dropout_rate)
         self.feed_forward_share = 0.5 if macaron_style else 1.0
+        require_rate(stochastic_depth_rate=skip_rate)
+        self.skip_rate = skip_rate
 
     def forward(self, x: Tensor, valid: Tensor | None, positions: Any, ahead: Tensor | None = None) -> Tensor:
         """x: (B, T, D). valid: (B, T) or None. positions: in the form that the attention takes.
 
         ahead: (B or 1, T), the most later frames that each frame may see.
         """
+        share = 1 / (1 - self.skip_rate) if self.training else 1.0
         if self.first_feed_forward is not None:
             change = self.first_feed_forward(self.first_feed_forward_norm(x))
-            x = self.dropout.add_to(x, change, self.feed_forward_share)
-        x = self.dropout.add_to(x, self.attention(self.attention_norm(x), valid, positions, ahead=ahead))
-        x = self.dropout.add_to(x, self.convolution(self.convolution_norm(x), valid, ahead))
-        x = self.dropout.add_to(x, self.last_feed_forward(self.last_feed_forward_norm(x)), self.feed_forward_share)
+            x = self.dropout.add_to(x, change, share * self.feed_forward_share)
+        x = self.dropout.add_to(x, self.attention(self.attention_norm(x), valid, positions, ahead=ahead), share)
+        in_chunks = () if ahead is None else (ahead,)
+        x = self.dropout.add_to(x, self.convolution(self.convolution_norm(x), valid, *in_chunks), share)
+        change = self.last_feed_forward(self.last_feed_forward_norm(x))
+        x = self.dropout.add_to(x, change, share * self.feed_forward_share)
         return self.final_norm(x)
 
 
@@ -101,6 +114,8 @@ class ConformerEncoder(AttentionEncoder):
         attention_window: how many frames to either side attention reaches. 0, the default if classic, is no limit.
         norm_each_layer: end each layer with a norm, as by default only a classic one does. Without it the input has a
             direct path to the one norm at the end, and a high learning rate cannot wash it out.
+        stochastic_depth_rate: as ``layer_drop_rate``, but perhaps one for each layer, and made up for by its scale.
+        cgmlp_kernels: with these, a Multi-Convformer: the convolution module is a cgMLP of ``cgmlp_linear_units``.
     """
 
     def __init__(
@@ -123,18 +138,30 @@ class ConformerEncoder(AttentionEncoder):
         half_rate_blocks: int = 0,
         attention_window: int = 4,
         norm_each_layer: bool = False,
+        stochastic_depth_rate: float | tuple[float, ...] = 0.0,
+        cgmlp_kernels: tuple[int, ...] = (),
+        cgmlp_linear_units: int = 576,
     ) -> None:
         super().__init__(input_layer, input_size, output_size, subsampling_channels, dropout_rate, classic)
         self.configure_attention(attention_heads, positions, attention_window, attention_dropout_rate)
         require_positive(linear_units=linear_units)
         if half_rate_blocks and not 0 < half_rate_blocks <= num_blocks - 2:
             raise ValueError("half_rate_blocks must leave a layer at each end")
-        self.cnn_module_kernel = cnn_module_kernel
+        rates = stochastic_depth_rate
+        skip_rates = [rates] * num_blocks if isinstance(rates, int | float) else rates
+        if len(skip_rates) != max(num_blocks, 0):
+            raise ValueError(f"stochastic_depth_rate must be one number, or one for each of the {num_blocks} layers")
+        self.cnn_module_kernel, self.cgmlp_kernels = cnn_module_kernel, cgmlp_kernels
         first = (num_blocks - half_rate_blocks) // 2
         self.half_rate = slice(first, first + half_rate_blocks) if half_rate_blocks else None
         self.merge_pairs = nn.Linear(2 * output_size, output_size) if half_rate_blocks else None
 
-        def build_layer() -> ConformerLayer:
+        def build_gating_mlp() -> ConvolutionalGatingMLP:
+            return ConvolutionalGatingMLP(
+                output_size, cgmlp_linear_units, cnn_module_kernel, dropout_rate, cgmlp_kernels
+            )
+
+        def build_layer(skip_rate: float) -> ConformerLayer:
             return ConformerLayer(
                 self.build_attention(),
                 linear_units,
@@ -143,9 +170,11 @@ class ConformerEncoder(AttentionEncoder):
                 macaron_style,
                 cnn_module_norm,
                 norm_each_layer,
+                build_gating_mlp() if cgmlp_kernels else None,
+                skip_rate,
             )
 
-        self.layers = LayerStack((build_layer() for _ in range(num_blocks)), layer_drop_rate)
+        self.layers = LayerStack(map(build_layer, skip_rates), layer_drop_rate, skip_rates)
         self.norm = nn.LayerNorm(output_size) if classic or not norm_each_layer else nn.Identity()
         if classic:
             use_classic_epsilon(self)

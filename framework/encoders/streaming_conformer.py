@@ -38,8 +38,8 @@ class StreamingConformerEncoder(ConformerEncoder):
         require_positive(max_chunk_size=max_chunk_size, chunk_size=chunk_size)
         if not 0 <= chunk_prob <= 1:
             raise ValueError(f"chunk_prob must be from 0 to 1, got {chunk_prob}")
-        if not self.input_layer.padded or self.half_rate is not None:
-            raise ValueError("a streaming Conformer can have neither classic nor half_rate_blocks")
+        if not self.input_layer.padded or self.half_rate is not None or self.cgmlp_kernels:
+            raise ValueError("a streaming Conformer can have neither classic nor half_rate_blocks nor cgmlp_kernels")
         if self.positions not in ("rotary", "relative") or not self.attention_window:
             raise ValueError("an endless stream needs rotary or relative positions, and an attention_window above 0")
         self.chunk_prob, self.max_chunk_size, self.chunk_size = chunk_prob, max_chunk_size, chunk_size

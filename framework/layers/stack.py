@@ -1,7 +1,7 @@
 """A run of like layers, with layer drop and gradient checkpointing."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,20 +13,28 @@ from framework.config.conf import require_positive, require_rate
 
 
 class LayerStack(nn.ModuleList):
-    """Like layers that run one after another. The trainer compiles and shards each on its own."""
+    """Like layers that run one after another. The trainer compiles and shards each on its own.
 
-    def __init__(self, layers: Iterable[nn.Module], layer_drop_rate: float = 0.0) -> None:
+    Args:
+        skip_rates: for each layer, how often training leaves it out where ``layer_drop_rate`` has not.
+    """
+
+    def __init__(
+        self, layers: Iterable[nn.Module], layer_drop_rate: float = 0.0, skip_rates: Sequence[float] = ()
+    ) -> None:
         super().__init__(layers)
         require_positive(num_blocks=len(self))
         require_rate(layer_drop_rate=layer_drop_rate)
         self.layer_drop_rate = layer_drop_rate
+        self.skip_rates = dict(enumerate(skip_rates))
         self.gradient_checkpointing = False  # the trainer sets this on every module that has it
 
     def forward(self, x: Tensor, *context: Any, keep_all: bool = False, part: slice = slice(None)) -> list[Tensor]:
         """Return the last layer's output, or with ``keep_all`` each layer's. A dropped layer passes its input on."""
         outputs = []
-        for layer in list(self)[part]:
-            is_dropped = self.training and self.layer_drop_rate > 0 and random.random() < self.layer_drop_rate
+        for index, layer in list(enumerate(self))[part]:
+            rate = self.layer_drop_rate + (1 - self.layer_drop_rate) * self.skip_rates.get(index, 0)
+            is_dropped = self.training and rate > 0 and random.random() < rate
             if not is_dropped:
                 if self.gradient_checkpointing and torch.is_grad_enabled():
                     x = checkpoint(layer, x, *context, use_reentrant=False)

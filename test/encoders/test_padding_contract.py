@@ -23,6 +23,7 @@ VARIANTS = [
     *(("conformer", dict(input_layer=kind)) for kind in ("linear", "conv2d2", "conv2d6", "conv2d8")),
     *(("conformer", dict(classic=True, positions=kind)) for kind in ("absolute", "relative", "relative_legacy")),
     *(("transformer", dict(classic=True, input_layer=kind)) for kind in ("conv2d2", "conv2d6", "conv2d8")),
+    ("conformer", dict(cgmlp_kernels=[3, 15], cgmlp_linear_units=16)),
     ("e_branchformer", dict(classic=True, merge_conv_kernel=31)),
     ("rnn", dict(rnn_type="gru", subsample=[3])),
     ("rnn", dict(bidirectional=False)),

@@ -27,6 +27,10 @@ MODELS = {
         encoder_conf=dict(pos_enc_layer_type="abs_pos", selfattention_layer_type="selfattn", input_layer="conv2d2"),
         normalize_conf=dict(norm_vars=True),
     ),
+    "multiconv": dict(
+        encoder="multiconv_conformer",
+        encoder_conf=dict(cgmlp_linear_units=24, multicgmlp_kernel_sizes="3,7,9", macaron_style=True),
+    ),
     "e_branchformer": dict(
         encoder="e_branchformer",
         encoder_conf=dict(cgmlp_linear_units=20, use_ffn=True, macaron_ffn=True, merge_conv_kernel=31),
@@ -49,6 +53,7 @@ def write_experiment(folder, name, tokens=TOKENS, **more):
     from espnet2.asr.encoder.branchformer_encoder import BranchformerEncoder
     from espnet2.asr.encoder.conformer_encoder import ConformerEncoder
     from espnet2.asr.encoder.e_branchformer_encoder import EBranchformerEncoder
+    from espnet2.asr.encoder.multiconvformer_encoder import MultiConvConformerEncoder
     from espnet2.asr.encoder.transformer_encoder import TransformerEncoder
     from espnet2.asr.espnet_model import ESPnetASRModel
     from espnet2.asr.frontend.default import DefaultFrontend
@@ -64,7 +69,9 @@ def write_experiment(folder, name, tokens=TOKENS, **more):
     if is_global := config.get("normalize") == "global_mvn":
         config["normalize_conf"] = dict(stats_file=str(folder / "feats_stats.npz"))
         np.savez(folder / "feats_stats.npz", count=10, sum=np.linspace(-90, -50, 80), sum_square=np.full(80, 900.0))
-    encoders = dict(conformer=ConformerEncoder, transformer=TransformerEncoder)
+    encoders = dict(
+        conformer=ConformerEncoder, multiconv_conformer=MultiConvConformerEncoder, transformer=TransformerEncoder
+    )
     encoders |= dict(e_branchformer=EBranchformerEncoder, branchformer=BranchformerEncoder)
     encoder = encoders[config["encoder"]]
     if encoder is BranchformerEncoder:
@@ -118,7 +125,7 @@ def test_outputs_transcripts_and_losses_match(name, tmp_path):
     assert recognizer.codec.vocabulary.tokens == TOKENS
 
 
-@pytest.mark.parametrize("name", ["legacy", "latest", "e_branchformer", "transformer"])
+@pytest.mark.parametrize("name", ["legacy", "latest", "multiconv", "e_branchformer", "transformer"])
 def test_gradients_match_in_training(name, tmp_path):
     no_dropout = MODELS[name].get("encoder_conf", {}) | dict(dropout_rate=0.0, positional_dropout_rate=0.0)
     theirs = write_experiment(tmp_path, name, encoder_conf=no_dropout, model_conf=dict(ctc_weight=1.0)).train()
@@ -132,6 +139,18 @@ def test_gradients_match_in_training(name, tmp_path):
     expected = import_encoder({name: p.grad for name, p in theirs.encoder.named_parameters()}, "ESPnet")
     gradients = {name: p.grad for name, p in ours.acoustic.named_parameters("acoustic")}
     torch.testing.assert_close(gradients, expected, rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize("draw", [0.1, 0.3, 0.9])
+@torch.no_grad()
+def test_stochastic_depth_skips_and_scales_the_same_layers(draw, tmp_path, monkeypatch):
+    conf = dict(stochastic_depth_rate=[0.2, 0.5], dropout_rate=0.0, positional_dropout_rate=0.0)
+    theirs = write_experiment(tmp_path, "legacy", encoder_conf=conf).train()
+    ours = load(tmp_path, "cpu").model.acoustic.train()
+    ours.specaug = None
+    monkeypatch.setattr("random.random", lambda: draw)
+    monkeypatch.setattr(torch, "rand", lambda *_: torch.tensor([draw]))
+    torch.testing.assert_close(ours(*clip(0))[0], encoded(theirs, *clip(0)), rtol=0, atol=1e-4)
 
 
 def test_a_recipes_layout_with_its_sentencepiece_model(tmp_path):

@@ -21,7 +21,7 @@ def translate_encoder(config: Section) -> tuple[Flags, list[int]]:
     conf.require(interctc_use_conditioning=False)
     if name.startswith("sanm"):
         layers = [layer + 1 for layer in layers]  # FunASR does not count its first layer
-    return {"encoder": name, "encoder_conf": _TRANSLATORS[name](conf)}, layers
+    return {"encoder": name.removeprefix("multiconv_"), "encoder_conf": _TRANSLATORS[name](conf)}, layers
 
 
 def attention_sizes(conf: Section) -> Flags:
@@ -63,10 +63,22 @@ def _positions(conf: Section, attention_key: str, default_version: str) -> str:
 
 def _conformer(conf: Section) -> Flags:
     conf.require(activation_type="swish", use_cnn_module=True, ctc_trim=False)
-    conf.ignore("layer_drop_rate is the nearest that there is", stochastic_depth_rate=0.0)
     positions = _positions(conf, "selfattention_layer_type", "legacy")
     ours = _subsampling_encoder(conf) | conf.take_all(macaron_style=False, cnn_module_kernel=31)
+    if rates := conf.take("stochastic_depth_rate", 0.0, float | list[float]):
+        ours["stochastic_depth_rate"] = rates
     return ours | {"positions": positions, "cnn_module_norm": "batch"}
+
+
+def _multiconv_conformer(conf: Section) -> Flags:
+    conf.require(multicgmlp_type="concat_fusion", use_linear_after_conv=False, gate_activation="identity")
+    conf.ignore("multicgmlp_type is concat_fusion", "multicgmlp_use_non_linear")
+    kernels = str(conf.take("multicgmlp_kernel_sizes", "7,15,23,31", int | str))
+    if not all(kernel.strip().isdecimal() for kernel in kernels.split(",")):
+        conf.refuse(f"multicgmlp_kernel_sizes: {kernels}", "Write it as 7,15,23,31.")
+    ours = _conformer(conf) | conf.take_all(cgmlp_linear_units=2048)
+    ours["cnn_module_kernel"] = conf.take("multicgmlp_merge_conv_kernel", 31)
+    return ours | {"cgmlp_kernels": [int(kernel) for kernel in kernels.split(",")]}
 
 
 def _two_branches(conf: Section) -> Flags:
@@ -159,6 +171,7 @@ def _rnn(conf: Section) -> Flags:
 
 _TRANSLATORS: dict[str, Callable[[Section], Flags]] = {
     "conformer": _conformer,
+    "multiconv_conformer": _multiconv_conformer,
     "e_branchformer": _e_branchformer,
     "branchformer": _branchformer,
     "transformer": _transformer,

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 # In order of preference. The first is what their recipes decode with.
 _WEIGHT_FILES = ("valid.acc.ave.pth", "valid.acc.ave*.pth", "valid.*.ave*.pth", "valid.acc.best.pth", "valid.*.pth")
-_ENCODERS = ("conformer", "e_branchformer", "branchformer", "transformer")
+_ENCODERS = ("conformer", "multiconv_conformer", "e_branchformer", "branchformer", "transformer")
 _RECIPE_DEPTH = 2  # an experiment is RECIPE/exp/NAME, and its config's paths start at RECIPE
 
 

@@ -36,6 +36,12 @@ _CONFORMER_LAYER = {
     "conv_module.depthwise_conv": "convolution.depthwise",
     "conv_module.norm": "convolution.norm",
     "conv_module.pointwise_conv2": "convolution.output",
+    # The Multi-Convformer's:
+    "conv_module.channel_proj1.0": "convolution.content",
+    "conv_module.csgu.norm": "convolution.gate_norm",
+    "conv_module.csgu.convs": "convolution.first",
+    "conv_module.csgu.depthwise_conv_fusion": "convolution.depthwise",
+    "conv_module.channel_proj2": "convolution.output",
 }
 _BRANCHFORMER_LAYER = {
     **{theirs.removeprefix("self_"): ours for theirs, ours in _SELF_ATTENTION.items()},
@@ -83,7 +89,7 @@ def import_encoder(theirs: Weights, source: object) -> Weights:
     names = {f"encoders.#.{old}": f"layers.#.{new}" for old, new in _layer_names(theirs).items()} | _INPUT_LAYER
     theirs = {name: t.squeeze(-1) if ".pointwise_conv" in name else t for name, t in theirs.items()}
     ours = rename(_fused(theirs, source), names | {"after_norm": "norm"}, source)
-    for name in [name for name in ours if ".cgmlp.content." in name]:  # their one layer gives the gate too
+    for name in [name for name in ours if ".content." in name]:  # their one layer gives the gate too
         ours[name], ours[name.replace(".content.", ".gate.")] = torch.atleast_1d(ours[name]).tensor_split(2)
     projection, conv = ours.get("input_layer.projection.weight"), ours.get("input_layer.convs.0.weight")
     if projection is not None and conv is not None and projection.shape[-1] % len(conv) == 0:
