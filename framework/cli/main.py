@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from framework import __version__
 from framework.utils.console import guarded_terminal, show_logs
 from framework.utils.errors import UserError, exit_on_error, suggest
-from framework.utils.process import limit_thread_spinning
+from framework.utils.process import limit_thread_spinning, skip_last_garbage_collection
 
 COMMANDS = {
     "prepare": "turn a corpus in any common layout into a data directory",
@@ -34,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # results are data, in any locale
     show_logs()
     limit_thread_spinning()
+    if argv is None:
+        skip_last_garbage_collection()
     with exit_on_error(), guarded_terminal():
         if name == "--version":
             print(f"speechtask {__version__}")

@@ -15,7 +15,7 @@ from framework.inference.options import InferenceOptions, SearchOptions
 from framework.tasks.text import CleanerOptions
 from framework.text.languages import check_language
 from framework.utils.errors import UserError
-from framework.utils.process import reuse_freed_memory
+from framework.utils.process import reuse_freed_memory, without_garbage_collection
 
 if TYPE_CHECKING:
     from framework.text.cleaner import TextCleaner
@@ -77,7 +77,8 @@ def load_model(name: str, args: argparse.Namespace, method: str | None) -> Any:
     from framework.api.loading import load
 
     reuse_freed_memory()
-    predictor = load(name, **asdict(read_options(InferenceOptions, args)), language=getattr(args, "language", None))
+    with without_garbage_collection():
+        predictor = load(name, **asdict(read_options(InferenceOptions, args)), language=getattr(args, "language", None))
     try:
         if method:
             predictor.require(method)

@@ -82,7 +82,7 @@ class WhisperDecoder(AbsDecoder, CachingDecoder):
         self.embedding = nn.Embedding(vocab_size, size)
         self.positions = nn.Embedding(max_length, size)
         for table in (self.embedding, self.positions):
-            nn.init.normal_(table.weight, std=0.02)
+            table.weight.detach().mul_(0.02)  # a second draw would not be skipped when a stored model is opened
         self.dropout = Dropout(dropout_rate)
         layers = (WhisperDecoderLayer(size, attention_heads, linear_units, dropout_rate) for _ in range(num_blocks))
         self.layers = LayerStack(layers, layer_drop_rate)

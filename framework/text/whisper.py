@@ -34,9 +34,9 @@ def tokenizer_json(pieces: Mapping[str, int], merges: Sequence[tuple[str, str]],
     tokenizer = Tokenizer(models.BPE(dict(pieces), list(merges)))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    for token in added:
-        is_special = bool(_CONTROL.fullmatch(token)) and not _TIMESTAMP.fullmatch(token)
-        tokenizer.add_tokens([AddedToken(token, special=is_special, normalized=False)])
+    special = {token for token in added if _CONTROL.fullmatch(token) and not _TIMESTAMP.fullmatch(token)}
+    # In one call, since each builds the matcher of all added tokens again.
+    tokenizer.add_tokens([AddedToken(token, special=token in special, normalized=False) for token in added])
     return tokenizer.to_str()
 
 

@@ -1,6 +1,8 @@
 """Process-wide settings for the commands. Importing the package or calling it from Python changes none for good."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 from collections.abc import Iterator, Mapping
@@ -15,6 +17,23 @@ def limit_thread_spinning() -> None:
     """
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
+
+def skip_last_garbage_collection() -> None:
+    """As Python exits, it would search all of PyTorch's objects for cycles, only to free memory."""
+    atexit.register(gc.freeze)
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """For importing and loading, which make a million objects that last, and would have them searched many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def end_openmp_threads() -> None:
