@@ -2,12 +2,12 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from framework.inference.options import DETECT_LANGUAGE, InferenceOptions
 from framework.interop.onnx.folder import open_graph
-from framework.interop.sources import open_model
-from framework.models.storage import StoredModel
+from framework.models.storage import WEIGHTS_FILE, StoredModel, find_model_folder, read_model_folder
 from framework.tasks import AbsTask
 from framework.tasks.finding import find_task
 from framework.text.languages import check_language
@@ -53,9 +53,12 @@ def load(
 
 
 def _open(name_or_dir: str | os.PathLike[str], language: str | None) -> StoredModel:
-    if language == DETECT_LANGUAGE:
-        return open_model(name_or_dir)
+    language = None if language == DETECT_LANGUAGE else language
     check_language(language)
+    if (folder := find_model_folder(Path(name_or_dir).expanduser())) and (folder / WEIGHTS_FILE).exists():
+        return read_model_folder(folder)
+    from framework.interop.sources import open_model  # whose importers need PyTorch, which an export may not
+
     return open_model(name_or_dir, language)
 
 

@@ -21,7 +21,7 @@ from framework.interop.onnx.folder import MAIN_GRAPH, write_exported
 from framework.interop.onnx.graph import OneClip, Part, parameter_names, trace, trace_part
 from framework.interop.onnx.graph_file import GraphFile, serialize
 from framework.interop.onnx.int8 import compute_in_int8
-from framework.interop.onnx.runtime import OnnxAcoustic, OnnxGraph
+from framework.interop.onnx.modules import OnnxAcoustic, OnnxGraph
 from framework.layers.subgraph import Subgraph
 from framework.models.abs_model import AbsModel
 from framework.tasks.finding import find_task
@@ -130,7 +130,7 @@ def export_onnx(
     if acoustic.subgraphs:
         model.use_subgraphs(acoustic.subgraphs)  # so that the weights which they hold are not stored twice
     task, rest = find_task(task.non_graph_state(stored, model), name_or_dir)
-    del stored, model
+    del stored
     rows = []
     for precision in ("fp32", "int8") if int8 or clips else ("fp32",):
         is_int8 = precision == "int8"
@@ -139,7 +139,7 @@ def export_onnx(
         predictor = task.load_predictor(rest, name_or_dir, InferenceOptions("cpu"), acoustic)
         _try_predicting(predictor)
         if clips:
-            rows.append(_measure(predictor, clips, precision, sum(map(len, contents.values()))))
+            rows.append(_measure(predictor, model, clips, precision, sum(map(len, contents.values()))))
         if is_int8 == int8:
             chosen = contents
     write_exported(folder, chosen, rest)
@@ -159,8 +159,9 @@ def _try_predicting(predictor: Predictor) -> None:
             raise ExportError(f"predict may only call self.acoustic, and not use its parts: {error}") from None
 
 
-def _measure(recognizer: Recognizer, clips: Sequence[Utterance], precision: str, size: int) -> Measured:
-    started, model = time.perf_counter(), recognizer.model
+def _measure(recognizer: Recognizer, model: Any, clips: Sequence[Utterance], precision: str, size: int) -> Measured:
+    """``model`` is the one that was exported, which knows how its errors are counted."""
+    started = time.perf_counter()
     heard = recognizer.transcribe_each([(clip.id, clip.audio) for clip in clips])
     results = list(clip_progress(heard, f"Measuring {precision}", len(clips)))
     elapsed = time.perf_counter() - started

@@ -7,27 +7,47 @@ import logging
 import os
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 from urllib.parse import quote
 
 from framework.cli.shared import input_files, model_files, named_paths
 from framework.data.table import Table
 from framework.data.utterance import Utterance
-from framework.train.distributed import World, join_world
 from framework.utils.console import clip_progress, print_coloured, show_logs
 from framework.utils.errors import ClipError, UserError, first_few
 from framework.utils.files import encode_text
 from framework.utils.outputs import Outputs, record_names
+from framework.utils.process import is_launched
+
+if TYPE_CHECKING:
+    from framework.train.distributed import World
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # Flags that change no result.
 _FREE = ("device", "batch_size", "overwrite", "inputs", "output_file", "output_dir", "config")
 
 # Makes one document of every clip's output, which is empty for a clip that failed.
 Assemble = Callable[[Iterable[str]], Iterable[str]]
+
+
+class _OneProcess:
+    """What a job needs of a ``World``, where there is no other rank and so no need to import PyTorch."""
+
+    rank, size, is_main = 0, 1, True
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        return work()
+
+    def gather(self, item: T) -> list[T]:
+        return [item]
+
+    def wait(self) -> None:
+        pass
 
 
 class Job:
@@ -42,7 +62,7 @@ class Job:
         args: argparse.Namespace,
         clips: Sequence[Utterance],
         paths: Mapping[str, Path],
-        world: World,
+        world: "World | _OneProcess",
         has_header: bool = False,
         assemble: Assemble | None = None,
     ) -> None:
@@ -126,7 +146,7 @@ class Job:
             self._journal.close()
         self.world.wait()
         printed = {uid: output for own in self.world.gather(self._own) for uid, output in own.items()}
-        (has_failures,) = self.world.any(failures > 0)
+        has_failures = any(self.world.gather(failures))
         if not self.world.is_main:
             return 0  # at any other status, torchrun would end rank 0 while it writes
         if not self.outputs:
@@ -207,6 +227,14 @@ def _stamp(name: str | Path) -> tuple[int, int] | None:
     return ((status := os.stat(name)).st_size, status.st_mtime_ns) if os.path.isfile(name) else None
 
 
+def _join_ranks(device: str) -> "AbstractContextManager[World | _OneProcess]":
+    if device in ("auto", "cpu") and not is_launched():
+        return nullcontext(_OneProcess())
+    from framework.train.distributed import join_world
+
+    return join_world(device)
+
+
 @contextmanager
 def open_job(
     args: argparse.Namespace,
@@ -216,7 +244,7 @@ def open_job(
     assemble: Assemble | None = None,
 ) -> Iterator[tuple[Job, list[Utterance]]]:
     """Yield the job and this rank's clips. ``paths`` has each id's own file, or is empty."""
-    with join_world(args.device) as world, ExitStack() as held:
+    with _join_ranks(args.device) as world, ExitStack() as held:
         show_logs(logging.INFO if world.is_main else logging.WARNING)
         job = Job(args, clips, paths, world, has_header, assemble)
 

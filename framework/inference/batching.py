@@ -1,19 +1,17 @@
 """From recordings to batches of audio, and back to results in the recordings' order. It knows no model."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from framework.data.audio import Audio, is_silent, stream_audio
 from framework.data.batching import cheapest_batches
-from framework.data.collate import pad_clips
 from framework.data.decoding.arrays import SampleArray
 from framework.data.utterance import AudioRef
 from framework.inference.options import InferenceOptions
@@ -21,8 +19,12 @@ from framework.inference.vad import Span
 from framework.inference.workers import count_workers, run_on_workers
 from framework.text.scripts import join_texts
 from framework.utils.console import audio_progress
-from framework.utils.devices import choose_device, choose_dtype, gpu_gibibytes
 from framework.utils.errors import ClipError, UserError
+from framework.utils.threads import is_torch_in_use
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
 MIN_SECONDS = 0.05
 NOT_FINITE = "the model's output for it is not finite"
@@ -130,16 +132,30 @@ Prepare = Callable[[Iterator[Piece]], Iterable[Piece]]
 
 
 class Batcher:
-    """Reads recordings at ``rate``, and runs pieces of a similar length together, whichever clips they are from."""
+    """Reads recordings at ``rate``, and runs pieces of a similar length together, whichever clips they are from.
+
+    On the device ``cpu``, it imports PyTorch only when it is asked for tensors.
+    """
 
     def __init__(self, rate: int, options: InferenceOptions, mono: bool = True) -> None:
         self.rate, self.mono = rate, mono
-        self.device = choose_device(options.device)
-        self.dtype = choose_dtype(options.precision, self.device)
-        self._batch_size = options.batch_size
+        self._options, self._batch_size = options, options.batch_size
+        self.on_cpu = options.device == "cpu" or self.device.type == "cpu"
         self.window_seconds = options.window_seconds or InferenceOptions.WINDOW_RANGE[1]
         self.vad = bool(options.vad)
         self.padding = np.zeros(round(options.pad_seconds * rate), np.float32)
+
+    @functools.cached_property
+    def device(self) -> "torch.device":
+        from framework.utils.devices import choose_device
+
+        return choose_device(self._options.device)
+
+    @functools.cached_property
+    def dtype(self) -> "torch.dtype":
+        from framework.utils.devices import choose_dtype
+
+        return choose_dtype(self._options.precision, self.device)
 
     def __call__(
         self,
@@ -157,13 +173,15 @@ class Batcher:
 
     def batch_size(self, limits: BatchLimits = _ONE_PASS) -> int:
         """The user's, or else what suits the family on a CPU, or what fills a GPU."""
-        if self._batch_size or self.device.type == "cpu":
+        if self._batch_size or self.on_cpu:
             return self._batch_size or limits.cpu_rows
+        from framework.utils.devices import gpu_gibibytes
+
         return min(max(_GPU_ROWS_PER_GIGABYTE * gpu_gibibytes(self.device), _FEWEST_GPU_ROWS), _MOST_GPU_ROWS)
 
     def run(self, pieces: Sequence[Piece], compute: Compute, limits: BatchLimits = _ONE_PASS) -> None:
         """Give each of these pieces its result."""
-        on_cpu, size = self.device.type == "cpu", self.batch_size(limits)
+        on_cpu, size = self.on_cpu, self.batch_size(limits)
         durations = np.array([len(piece.samples) / self.rate for piece in pieces])
         most_padding = limits.cpu_padding_seconds if on_cpu else np.inf
         most_workers, most_rows, batches_each = size if on_cpu else 1, size, 2
@@ -174,11 +192,15 @@ class Batcher:
         batches = [[pieces[row] for row in rows] for rows in plan]
         run_on_workers(lambda batch: self._run_batch(batch, compute), batches, most_workers, batches_each)
 
-    def pad(self, pieces: Sequence[Piece]) -> tuple[Tensor, Tensor]:
+    def pad(self, pieces: Sequence[Piece]) -> "tuple[Tensor, Tensor]":
         """(B, samples) or (B, samples, channels), and the (B,) lengths, on the device."""
         return self.pad_samples([piece.samples for piece in pieces])
 
-    def pad_samples(self, clips: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
+    def pad_samples(self, clips: Sequence[np.ndarray]) -> "tuple[Tensor, Tensor]":
+        import torch
+
+        from framework.data.collate import pad_clips
+
         speech = pad_clips([torch.from_numpy(clip) for clip in clips])
         return speech.to(self.device), torch.tensor([len(clip) for clip in clips], device=self.device)
 
@@ -189,6 +211,11 @@ class Batcher:
     @contextmanager
     def running(self) -> Iterator[None]:
         """How a model is called: with no gradients, in the chosen precision. Each thread must enter it itself."""
+        if not is_torch_in_use():
+            yield
+            return
+        import torch
+
         is_half = self.dtype is not torch.float32
         with torch.inference_mode(), torch.autocast(self.device.type, self.dtype if is_half else None, is_half):
             yield
@@ -259,7 +286,9 @@ class Batcher:
         try:
             with self.running():
                 results = compute(batch)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not _is_out_of_memory(error):
+                raise
             if len(batch) == 1:
                 raise UserError("the GPU is out of memory, even for one clip. Lower --window_seconds.") from None
             results = None  # the halves run outside this block, whose traceback holds on to the memory
@@ -269,6 +298,12 @@ class Batcher:
             return
         for piece, result in zip(batch, results, strict=True):
             piece.result = result
+
+
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    import torch
+
+    return isinstance(error, torch.OutOfMemoryError)
 
 
 def _pieces(items: Iterable[Piece | _End]) -> Iterator[Piece]:

@@ -3,10 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from torch import Tensor
 
 from framework.data.audio_inputs import Audio
 from framework.inference.batching import Batcher, Clip, Piece
@@ -17,6 +16,9 @@ from framework.inference.results import Alternative, Word
 from framework.inference.vad import Span
 from framework.text.scripts import join_words
 from framework.utils.errors import ClipError, UserError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _SHORTEST_TRIMMED_WORD = 0.02  # seconds
 
@@ -99,7 +101,7 @@ class UtteranceDecoding(PieceDecoding):
     """For a family that decodes a batch of utterances. Audio is cut at its pauses, and only speech is decoded."""
 
     @abstractmethod
-    def decode(self, speech: Tensor, lengths: Tensor, options: SearchOptions) -> list[list[Word]]:
+    def decode(self, speech: "Tensor", lengths: "Tensor", options: SearchOptions) -> list[list[Word]]:
         """(B, samples) and (B,) lengths to each utterance's words, timed in seconds from its own start."""
 
     def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import soxr
-import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from framework.inference.silero import CONTEXT, FRAME, RATE, State, load_silero
@@ -109,7 +108,7 @@ class Endpointer:
         frames = frames - frames.mean(axis=1, keepdims=True)
         levels = frames.std(axis=1).tolist()
         loudest = max(*levels, *list(self._levels)[-_LEVEL_REACH:], _QUIETEST_LEVEL)
-        probabilities, self._state = load_silero().advance(torch.from_numpy(frames * (_LEVEL / loudest)), self._state)
+        probabilities, self._state = load_silero().advance(frames * (_LEVEL / loudest), self._state)
         return probabilities.tolist(), levels
 
     def _advance(self, probability: float, level: float) -> Utterance | None:

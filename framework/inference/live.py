@@ -15,7 +15,6 @@ from framework.inference.recognizer import Recognizer
 from framework.inference.results import LiveResult, Transcript
 from framework.inference.streaming import PieceReader, Stream
 from framework.inference.vad import find_speech
-from framework.inference.workers import start_light_thread
 from framework.utils.errors import UserError
 from framework.utils.interruption import Interrupted, Interruption
 
@@ -84,7 +83,7 @@ class LiveRecognizer:
         if self._is_started:
             raise UserError("a LiveRecognizer takes one source. Make a new one for the next.")
         self._is_started = True
-        start_light_thread(lambda: self._listen(pieces), "live audio")
+        threading.Thread(target=self._listen, args=[pieces], name="live audio", daemon=True).start()
         try:
             while task := self._next_task():
                 utterance, has_ended = task

@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from framework.data.audio_inputs import Audio, Clips, named_clips
 from framework.inference import decoding_choices
@@ -13,9 +13,11 @@ from framework.inference.decoding import AbsDecoding, Recognition
 from framework.inference.options import DEFAULT_MODEL, DETECT_LANGUAGE, SearchOptions
 from framework.inference.predictor import Predictor, one_or_all, with_ids
 from framework.inference.results import Transcript
-from framework.models.asr import AbsASRModel
 from framework.text.languages import check_language, primary_language
 from framework.utils.errors import ClipError, UserError
+
+if TYPE_CHECKING:
+    from framework.models.asr import AbsASRModel
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +25,7 @@ logger = logging.getLogger(__name__)
 class Recognizer(Predictor):
     """Transcribes and aligns audio of any length, with the decoding that the model names."""
 
-    def __init__(self, model: AbsASRModel, batcher: Batcher) -> None:
+    def __init__(self, model: "AbsASRModel", batcher: Batcher) -> None:
         super().__init__(model, batcher)
         self.codec = model.codec
         self.decoding: AbsDecoding = decoding_choices.get_class(model.decoding)(model, batcher)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import soxr
-import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from framework.data.audio import is_silent, mix_channels
@@ -155,4 +154,4 @@ def _measure_frames(samples: np.ndarray, level: float, delay: int = 0) -> tuple[
     energies = np.einsum("ij,ij->i", frames, frames) / frames.shape[1]
     loudest = sliding_window_view(np.pad(np.sqrt(energies), _LEVEL_REACH), 2 * _LEVEL_REACH + 1).max(axis=1)
     gains = level / np.maximum(loudest, _QUIETEST_LEVEL)
-    return load_silero()(torch.from_numpy(frames * gains[:, None])).numpy(), energies
+    return load_silero()(frames * gains[:, None]), energies

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import torch
+from framework.utils.threads import set_thread_count, thread_count
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -19,16 +19,16 @@ _starting_workers = threading.Lock()
 def count_workers(limit: int) -> int:
     """The most that can have equal shares of the threads."""
     counts = range(1, min(limit, _MOST_WORKERS) + 1)
-    return max((count for count in counts if torch.get_num_threads() % count == 0), default=1)
+    return max((count for count in counts if thread_count() % count == 0), default=1)
 
 
 def run_on_workers(work: Callable[[Job], None], jobs: Sequence[Job], limit: int, jobs_each: int = 2) -> None:
-    """Share PyTorch's threads out among a few jobs at a time, since threads on one job wait for each other a lot.
+    """Share the model's threads out among a few jobs at a time, since threads on one job wait for each other a lot.
 
     A worker is started only for ``jobs_each`` jobs: with fewer of uneven size, some would stand idle.
     """
     with _starting_workers:
-        threads = torch.get_num_threads()
+        threads = thread_count()
         workers = count_workers(min(limit, len(jobs) // jobs_each))
         pool = _start_workers(workers, threads) if workers > 1 else None
     if pool is None:
@@ -55,39 +55,18 @@ def map_on_workers(work: Callable[[Job], Result], jobs: Iterable[Job], is_parall
         yield from (results.pop(number) for number, _ in taken)
 
 
-def start_light_thread(work: Callable[[], None], name: str) -> None:
-    """Start a daemon whose PyTorch has one thread. A second team of threads would halve the speed of the model's."""
-    has_one = threading.Event()
-
-    def run() -> None:
-        _set_own_threads(1)
-        has_one.set()
-        work()
-
-    with _starting_workers:
-        threads = torch.get_num_threads()
-        threading.Thread(target=run, name=name, daemon=True).start()
-        has_one.wait()
-        torch.set_num_threads(threads)
-
-
-def _set_own_threads(count: int) -> None:
-    torch.get_num_threads()  # the first call in a thread would overwrite what was set before it
-    torch.set_num_threads(count)
-
-
 def _start_workers(workers: int, threads: int) -> ThreadPoolExecutor:
     """A thread's count is its own, but setting it also sets what later threads start with, so that is put back."""
     all_started = threading.Barrier(workers)
 
     def take_share(_: int) -> None:
         all_started.wait()  # so that no worker gets two of these calls
-        _set_own_threads(threads // workers)
+        set_thread_count(threads // workers)
 
     pool = ThreadPoolExecutor(workers)
     try:
         list(pool.map(take_share, range(workers)))
     finally:
         all_started.abort()
-        torch.set_num_threads(threads)
+        set_thread_count(threads)
     return pool

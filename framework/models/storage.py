@@ -6,17 +6,17 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import safetensors.torch
-import torch
-from torch import Tensor, nn
+import safetensors
 
 from framework.config.stored import migrated
 from framework.config.yaml_io import dump_yaml, read_yaml_mapping
-from framework.layers.former_names import with_present_names
 from framework.utils.errors import UserError, first_few, first_line
 from framework.utils.files import atomic_path, write_file
+
+if TYPE_CHECKING:  # the export of a CTC model has no weights here, and opens without PyTorch
+    from torch import Tensor, nn
 
 FORMAT_VERSION = 2
 _READABLE_VERSIONS = (1, 2)  # format 1 has former names for some weights, and lacks later conf keys
@@ -32,7 +32,7 @@ STORED_FILES = {
 _SCALE_SUFFIX = ":scale"
 _SMALLEST_QUANTIZED = 4096
 
-Weights = dict[str, Tensor]
+Weights = dict[str, "Tensor"]
 
 
 @dataclass
@@ -51,14 +51,16 @@ class StoredModel:
         return "exported_as" in self.config
 
 
-def write_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
+def write_weights(path: Path, weights: Mapping[str, "Tensor"]) -> None:
+    from safetensors.torch import save_file
+
     with atomic_path(path) as partial:
         # Copies, because safetensors refuses tied and strided tensors.
         tensors = {name: tensor.detach().contiguous().to("cpu", copy=True) for name, tensor in weights.items()}
         partial.touch()
         mode = partial.stat().st_mode
         try:
-            safetensors.torch.save_file(tensors, partial, metadata={"format": "pt"})
+            save_file(tensors, partial, metadata={"format": "pt"})
         except safetensors.SafetensorError as error:
             raise OSError(f"cannot write {path}: {first_line(error)}") from None
         partial.chmod(mode)  # safetensors makes files that only their owner can read
@@ -66,11 +68,14 @@ def write_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
 
 def read_weights(path: Path) -> Weights:
     """Read a safetensors file, or a torch file that holds nothing but tensors."""
+    import torch
+    from safetensors.torch import load_file
+
     if not path.is_file():
         raise UserError(f"{path} does not exist")
     try:
         if path.suffix == ".safetensors":
-            return _dequantized(safetensors.torch.load_file(path))
+            return _dequantized(load_file(path))
         content = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise UserError(f"{path} is refused: it holds more than tensors, and unpickling it could run code") from None
@@ -79,7 +84,7 @@ def read_weights(path: Path) -> Weights:
     for key in ("model", "state_dict", "model_state_dict"):  # where a training checkpoint has its weights
         if isinstance(content, dict) and isinstance(content.get(key), dict):
             content = content[key]
-    if not (isinstance(content, dict) and all(isinstance(value, Tensor) for value in content.values())):
+    if not (isinstance(content, dict) and all(torch.is_tensor(value) for value in content.values())):
         raise UserError(f"{path} does not hold named tensors")
     return content
 
@@ -90,7 +95,7 @@ def quantized(weights: Weights) -> Weights:
     for name, tensor in weights.items():
         if tensor.is_floating_point() and tensor.ndim > 1 and tensor.numel() >= _SMALLEST_QUANTIZED:
             scale = tensor.abs().amax(dim=tuple(range(1, tensor.ndim)), keepdim=True).clamp(min=1e-12) / 127
-            stored |= {name: (tensor / scale).round().to(torch.int8), name + _SCALE_SUFFIX: scale}
+            stored |= {name: (tensor / scale).round().char(), name + _SCALE_SUFFIX: scale}
     return stored
 
 
@@ -102,8 +107,10 @@ def _dequantized(stored: Weights) -> Weights:
     }
 
 
-def load_weights(module: nn.Module, weights: Weights, source: object, partial: bool = False) -> None:
+def load_weights(module: "nn.Module", weights: Weights, source: object, partial: bool = False) -> None:
     """Copy weights in. Every one must fit, and unless ``partial``, none may be missing."""
+    from framework.layers.former_names import with_present_names
+
     own, weights = module.state_dict(), with_present_names(weights, module)
     if missing := [name for name in own if name not in weights and not partial]:
         raise UserError(f"{source} lacks weights that the model needs: {first_few(missing)}")
@@ -162,4 +169,13 @@ def _number(value: Any) -> float:
 
 def read_model_folder(path: Path) -> StoredModel:
     folder = find_model_folder(path) or path
-    return StoredModel(read_model_config(path), read_weights(folder / WEIGHTS_FILE), folder)
+    config, file = read_model_config(path), folder / WEIGHTS_FILE
+    return StoredModel(config, {} if _has_no_tensors(file) else read_weights(file), folder)
+
+
+def _has_no_tensors(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return not file.keys()
+    except (OSError, safetensors.SafetensorError):  # read_weights names the fault
+        return False

@@ -11,11 +11,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import torch
-
 from framework.inference.workers import count_workers
 from framework.utils.interruption import Interrupted, Interruption
 from framework.utils.process import end_openmp_threads, return_freed_memory
+from framework.utils.threads import set_thread_count, thread_count
 
 Result = TypeVar("Result")
 # From the inputs of some jobs to each one's result, or the exception that spoils it.
@@ -61,7 +60,7 @@ class ModelQueue:
 
     def __init__(self, on_cpu: bool, on_group: Callable[[int], None]) -> None:
         self._on_group = on_group
-        self._all_threads = torch.get_num_threads()
+        self._all_threads = thread_count()
         self._lines = [_Line(count_workers(_MOST_WORKERS) if on_cpu else 1)] + [_Line(1) for _ in _LENGTH_CLASSES[1:]]
         self._changed = threading.Condition()
         self._is_closed = False
@@ -85,7 +84,7 @@ class ModelQueue:
             self._changed.notify_all()
         for worker in self._workers:
             worker.join()
-        torch.set_num_threads(self._all_threads)  # a worker's own count is also what later threads start with
+        set_thread_count(self._all_threads)  # a worker's own count is also what later threads start with
 
     async def submit(self, run: RunGroup, key: Hashable, item: Any, seconds: float) -> Any:
         """The result for one item with so many seconds of audio, from a call of ``run`` that others may share."""
@@ -114,8 +113,8 @@ class ModelQueue:
                 raise Interrupted
             self._spare_work = interruption
         try:
-            if torch.get_num_threads() != self._all_threads:
-                torch.set_num_threads(self._all_threads)
+            if thread_count() != self._all_threads:
+                set_thread_count(self._all_threads)
             yield
         finally:
             self._spare_work = None
@@ -153,8 +152,8 @@ class ModelQueue:
             line.running += len(group)
             is_alone = sum(len(each.waiting) + each.running for each in self._lines) == len(group)
         threads = self._all_threads if is_alone else self._all_threads // line.workers
-        if threads != torch.get_num_threads():
-            torch.set_num_threads(threads)
+        if threads != thread_count():
+            set_thread_count(threads)
         return group
 
 

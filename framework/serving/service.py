@@ -37,7 +37,7 @@ class Service:
         self.requests = self.streams = 0
         self.stopping = asyncio.Event()
         self.metrics = Metrics(lambda: self.requests, lambda: self.streams)
-        self.queue = ModelQueue(predictor.batcher.device.type == "cpu", self.metrics.batch_requests.observe)
+        self.queue = ModelQueue(predictor.batcher.on_cpu, self.metrics.batch_requests.observe)
 
     def warm_up(self) -> None:
         """Refuse settings that do not suit the model, and spare the first request what is set up on first use."""

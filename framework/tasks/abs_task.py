@@ -305,8 +305,10 @@ class AbsTask(ABC):
         options = options.for_training_clips(stored.config.get("longest_training_clip"))
         if options.vad is None:
             options = replace(options, vad=stored.config.get("trained_on_speech") is True)
-        batcher = Batcher(args.sample_rate, options, mono=not cls.keeps_channels(args))
-        model: Any = cls.restore_for_inference(stored, source, graph).to(batcher.device)
+        batcher = Batcher(args.sample_rate, options, mono=graph is not None or not cls.keeps_channels(args))
+        model: Any = cls.restore_for_inference(stored, source, graph)
+        if graph is None:
+            model.to(batcher.device)
         if options.latency is not None:
             if reason := model.acoustic.why_not_streamable() if hasattr(model, "acoustic") else "it has no encoder":
                 raise UserError(f"a latency is for models that stream, and {source} cannot: {reason}")

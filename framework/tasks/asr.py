@@ -172,6 +172,10 @@ class ASRTask(AbsTask):
 
     @classmethod
     def restore_for_inference(cls, stored: "StoredModel", source: object, graph: Any = None) -> Any:
+        from framework.interop.onnx.ctc import ExportedCTC, is_plain_ctc
+
+        if graph is not None and is_plain_ctc(stored):
+            return ExportedCTC(graph, cls.build_codec(cls.stored_args(stored, source)), source)
         from framework.tasks.restoring import restore_encoder
 
         if stored.config.get("token_list") is None and stored.config.get("whisper_tokenizer") is None:

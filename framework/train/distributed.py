@@ -1,6 +1,5 @@
 """The processes of one run. Without torchrun there is one, and every collective is trivial."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from torch import Tensor
 from framework.train.rendezvous import fresh_store, gloo_environment, launchers_store
 from framework.utils.devices import choose_device
 from framework.utils.errors import TrainingError, UserError
-from framework.utils.process import environment_variables
+from framework.utils.process import environment_variables, is_launched
 
 T = TypeVar("T")
 
@@ -103,7 +102,7 @@ class World:
 def join_world(device_name: str) -> Iterator[World]:
     """Join the processes that torchrun started: over NCCL on GPUs, and gloo on CPUs."""
     device = choose_device(device_name)
-    if "TORCHELASTIC_RUN_ID" not in os.environ and int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if not is_launched():
         with _as_current(device):
             yield World(device)
         return

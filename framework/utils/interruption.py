@@ -1,22 +1,21 @@
 """Calling off a model's work from another thread, within one of its operations."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from torch.overrides import TorchFunctionMode
+from framework.utils.threads import is_torch_in_use
 
 
 class Interrupted(BaseException):
     """Like KeyboardInterrupt, it is no fault of the work, so no handler of faults sees it."""
 
 
-class Interruption(TorchFunctionMode):
+class Interruption:
     """Once this is set, the thread that is inside its ``with`` block gets ``Interrupted`` from PyTorch's next call."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.is_set = False
         self.abort: Callable[[], None] | None = None  # ends a long call outside PyTorch
 
@@ -31,18 +30,27 @@ class Interruption(TorchFunctionMode):
 
     def __enter__(self) -> "Interruption":
         self.check()
-        self._token = _current.set(self)
-        return super().__enter__()
+        self._entered = ExitStack()
+        self._entered.callback(_current.reset, _current.set(self))
+        if is_torch_in_use():
+            self._entered.enter_context(_checking_torch_calls(self))
+        return self
 
     def __exit__(self, *exception: Any) -> None:
-        _current.reset(self._token)
-        super().__exit__(*exception)
+        self._entered.close()
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # Switching gradients back on is such a call too, and must get through on the way out.
-        if self.is_set and args and hasattr(args[0], "shape"):
-            raise Interrupted
-        return func(*args, **kwargs or {})
+
+def _checking_torch_calls(interruption: Interruption) -> Any:
+    from torch.overrides import TorchFunctionMode
+
+    class Checking(TorchFunctionMode):
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            # Switching gradients back on is such a call too, and must get through on the way out.
+            if interruption.is_set and args and hasattr(args[0], "shape"):
+                raise Interrupted
+            return func(*args, **kwargs or {})
+
+    return Checking()
 
 
 _current: ContextVar[Interruption | None] = ContextVar("interruption", default=None)

@@ -83,6 +83,11 @@ def environment_variables(values: Mapping[str, str]) -> Iterator[None]:
             del os.environ[name]
 
 
+def is_launched() -> bool:
+    """Whether torchrun, or a launcher like it, has started this process as a rank."""
+    return "TORCHELASTIC_RUN_ID" in os.environ or int(os.environ.get("WORLD_SIZE", 1)) != 1
+
+
 def cores_per_rank() -> int:
     """Of those that this process may use, which torchrun's ranks on a node share."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -70,13 +70,13 @@ class Scripted(LiveRecognizer):
 
 
 def test_the_detector_gives_a_stream_the_probabilities_of_the_whole(sentence):
-    frames = torch.from_numpy(np.tile(sentence, 8)).unfold(0, CONTEXT + FRAME, FRAME)[:425]
+    frames = torch.from_numpy(np.tile(sentence, 8)).unfold(0, CONTEXT + FRAME, FRAME)[:425].numpy()
     state, parts = None, []
-    for part in frames.split(5):
+    for part in np.split(frames, 85):
         probabilities, state = load_silero().advance(part, state)
         parts.append(probabilities)
     # In the last half stretch, a stream has opened one more.
-    torch.testing.assert_close(torch.cat(parts)[:340], load_silero()(frames)[:340], atol=1e-4, rtol=0)
+    np.testing.assert_allclose(np.concatenate(parts)[:340], load_silero()(frames)[:340], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("rate", "gain", "pieces"), [(RATE, 1, 700), (RATE, 0.002, 1), (8000, 1, 9), (44100, 1, 90)])
@@ -95,7 +95,7 @@ def test_utterances_are_found_at_any_volume_and_rate_however_the_audio_is_cut(se
 
 
 def test_speech_that_never_pauses_is_cut_where_it_is_quiet_and_none_is_lost(monkeypatch):
-    monkeypatch.setattr(type(load_silero()), "advance", lambda self, frames, state: (torch.ones(len(frames)), None))
+    monkeypatch.setattr(type(load_silero()), "advance", lambda self, frames, state: (np.ones(len(frames)), None))
     samples = noise(50, 0.1)
     for dip in (18.5, 37):
         samples[round((dip - 0.1) * RATE) : round((dip + 0.1) * RATE)] *= 0.1

@@ -52,7 +52,8 @@ def test_the_network_equals_sileros_own(sentence):
     theirs = torch.jit.load(distribution("silero-vad").locate_file("silero_vad/data/silero_vad.jit"))
     samples = torch.from_numpy(sentence[: 30 * FRAME])
     frames = torch.nn.functional.pad(samples, (CONTEXT, 0)).unfold(0, CONTEXT + FRAME, FRAME)
-    torch.testing.assert_close(load_silero()(frames), theirs.audio_forward(samples, RATE)[0], atol=1e-4, rtol=0)
+    expected = theirs.audio_forward(samples, RATE)[0].detach()
+    np.testing.assert_allclose(load_silero()(frames.numpy()), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("speaker", ["*", "jackson", "lucas"])

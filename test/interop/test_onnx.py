@@ -2,7 +2,10 @@
 
 import json
 import logging
+import os
 import shutil
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -15,14 +18,16 @@ from framework.api.onnx_export import TracedModel
 from framework.config.conf import conf_parameters
 from framework.data.audio import load_audio
 from framework.encoders import encoder_choices
+from framework.inference.ctc.emissions import emit, emit_array
 from framework.inference.live import LiveRecognizer
 from framework.interop.onnx import graph_file
 from framework.interop.onnx.int8 import safe_integers, zero_point
 from framework.layers.transform import AbsTransform
 from framework.models.storage import StoredModel, write_model_folder
 from framework.tasks import ASRTask, PronunciationTask
+from framework.text.vocabulary import Vocabulary
 from framework.utils.interruption import Interrupted, Interruption
-from helpers import RATE, TINY_WAV2VEC2, run, tone_speech, write_files
+from helpers import RATE, TINY_WAV2VEC2, run, run_process, tone_speech, write_files
 
 # Otherwise pytest gives this logger a handler, and PyTorch then spends seconds on describing each trace.
 logging.getLogger("torch.__trace").propagate = True
@@ -122,6 +127,24 @@ def test_the_folder_transcribes_and_aligns_as_its_model_does_in_any_batch(export
     np.testing.assert_allclose([word["start"] for word in ours], [word["start"] for word in theirs], atol=0.05)
 
 
+def test_a_ctc_folder_gives_its_models_words_without_importing_torch(exported, tone_model, tones):
+    code = "import sys\nfrom framework.cli.main import main\ntry: main()\nfinally: assert 'torch' not in sys.modules"
+    flags = [tones / "valid", "--format", "json", "--vad", "true", "--batch_size", 2]
+    two_workers = os.environ | {"OMP_NUM_THREADS": "2"}
+    ours = run_process(sys.executable, "-c", code, "transcribe", "--model", exported[0], *flags, env=two_workers)
+    assert ours.check().json() == run("transcribe", "--model", exported[0], *flags).check().json()
+    expected = [row["text"] for row in run("transcribe", "--model", tone_model, *flags).check().json()]
+    assert [row["text"] for row in ours.json()] == expected and any(expected)
+
+
+def test_an_array_of_logits_gives_the_emissions_of_a_tensor():
+    vocabulary = Vocabulary(["<s>", "<blank>", "a", "<unk>", "b", "<sos/eos>"])
+    model = SimpleNamespace(ctc=torch.nn.Identity(), codec=SimpleNamespace(vocabulary=vocabulary), blank_id=1)
+    logits = 40 * torch.randn(1, 50, 6, generator=torch.Generator().manual_seed(0))
+    (expected,) = emit(model, logits, torch.tensor([50]), with_frames=False)
+    np.testing.assert_allclose(emit_array(logits[0].numpy(), vocabulary).log_probs, expected.log_probs, 1e-6, 1e-6)
+
+
 def test_a_folder_recognises_live_and_a_running_graph_can_be_broken_off(exported, monkeypatch):
     model, samples = load(exported[0]), tone_speech("ab c.......cab")
     results = LiveRecognizer(model, RATE, partials=False).transcribe([samples])
@@ -132,6 +155,13 @@ def test_a_folder_recognises_live_and_a_running_graph_can_be_broken_off(exported
     with pytest.raises(Interrupted), interruption:
         model.transcribe((samples, RATE))
     assert interruption.is_set and not finished
+
+
+def test_a_loaded_folder_outlives_its_files_with_any_number_of_threads(exported, tmp_path, monkeypatch):
+    model = load(shutil.copytree(exported[0], tmp_path / "copy"))
+    shutil.rmtree(tmp_path / "copy")
+    monkeypatch.setattr("framework.interop.onnx.runtime.thread_count", lambda: torch.get_num_threads() + 1)
+    assert model.transcribe((tone_speech("ab c"), RATE))["text"] == "ab c"
 
 
 def test_mistakes_are_named(exported, tone_model, tones, tmp_path):
@@ -181,10 +211,8 @@ def test_a_model_too_large_for_one_file_has_its_weights_beside_it(monkeypatch, t
 
     speech = torch.from_numpy(tone_speech("abc cab"))[None]
     with torch.no_grad():
-        ours, exported = (
-            load(name, "cpu").model.logits(speech, torch.tensor([speech.shape[1]]))[0]
-            for name in (tmp_path / "model", folder)
-        )
+        ours = load(tmp_path / "model", "cpu").model.logits(speech, torch.tensor([speech.shape[1]]))[0][0].numpy()
+    exported = load(folder).model.clip_logits(speech[0].numpy())
     assert (exported - ours).std() < 0.1 * ours.std()
     (folder / "model.onnx.data").unlink()
     with pytest.raises(UserError, match="model.onnx.data"):

@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from framework.encoders import AbsEncoder
 from framework.interop.onnx.graph import OneClip, trace
 from framework.interop.onnx.graph_file import serialize
-from framework.interop.onnx.runtime import OnnxAcoustic
+from framework.interop.onnx.modules import OnnxAcoustic
 from framework.models.acoustic import AcousticModel
 from framework.models.encoder_only import EncoderOnly
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
@@ -16,7 +16,7 @@ from typing import Any
 from framework.config.argument_types import positive_int
 from framework.utils.console import progress, show_logs
 from framework.utils.errors import UserError, exit_on_error
-from tools.benchmarks.works import TUNED, WHISPER_WORKS, WORKS, Clip, Setting, Work
+from tools.benchmarks.works import ENGLISH_MODEL, TUNED, WHISPER, WHISPER_WORKS, WORKS, Clip, Setting, Work
 
 ROOT = Path(__file__).parents[2]
 # Each flag's default under $SPEECHTASK_CORPORA, and what it names.
@@ -144,17 +144,29 @@ def compare(setting: Setting, peer_python: str, rounds: int, peak: float) -> lis
     ]
 
 
-def start_up(rounds: int) -> list[list[str]]:
-    def seconds(*words: str) -> float:
+def start_up(clip: Clip, exports: dict[str, str], peer_python: str, rounds: int) -> Iterator[list[str]]:
+    """Whole processes, from their start to their end. ``exports`` has a CTC model's ONNX folder in each precision."""
+
+    def seconds(command: Sequence[str], status: int = 0) -> float:
         started = time.perf_counter()
-        subprocess.run([sys.executable, *words], capture_output=True)
+        if (done := subprocess.run(command, cwd=ROOT, capture_output=True, text=True)).returncode != status:
+            sys.exit(done.stderr)
         return time.perf_counter() - started
 
-    rows = []
-    for words in (["train", "asr", "--help"], ["train", "asr", "--no_such_flag"]):
-        ratios = [seconds("-c", "import torch") / seconds("-m", "framework", *words) for _ in range(rounds)]
-        rows.append([f"`{' '.join(words)}`", "importing torch", "", with_range(ratios), "", "", ""])
-    return rows
+    def row(title: str, words: Sequence[str], peer: str, theirs: Sequence[str], status: int = 0) -> list[str]:
+        ours = [sys.executable, "-m", "framework", *words]
+        _warm_up, *pairs = [(seconds(ours, status), seconds(theirs)) for _ in range(1 + rounds)]
+        times = ", ".join(f"{median(side):.2f} s" for side in zip(*pairs, strict=True))
+        return [title, peer, f"({times})", with_range([other / own for own, other in pairs]), "", "", ""]
+
+    torch = "importing torch", [sys.executable, "-c", "import torch"]
+    for flag, status in (("--help", 0), ("--no_such_flag", 2)):
+        yield row(f"`train asr {flag}`", ["train", "asr", flag], *torch, status)
+    script = [peer_python, "-m", "tools.benchmarks.whisper_script", WHISPER, clip.path]
+    title, transcribe = f"`transcribe` {clip.seconds:.0f} s with", ["transcribe", clip.path, "--model"]
+    yield row(f"{title} whisper-base", [*transcribe, WHISPER], "transformers", script)
+    for kind, folder in exports.items():
+        yield row(f"{title} wav2vec2-base-960h's ONNX folder, {kind}", [*transcribe, folder], *torch)
 
 
 def print_row(cells: Sequence[str]) -> None:
@@ -188,6 +200,8 @@ def parse_args() -> argparse.Namespace:
             raise UserError(f"--device {args.device} has no work '{name}'. Choose from: {', '.join(available)}.")
         if (work := WORKS[args.device].get(name)) and not getattr(args, work.data_flag):
             raise UserError(f"{name} needs --{work.data_flag}, {CORPORA[work.data_flag][1]}")
+        if name == "start" and not args.test_data:
+            raise UserError(f"start needs --test_data, {CORPORA['test_data'][1]}")
         if work and work.model == TUNED and not (args.tuned_model and args.tuned_model.is_dir()):
             raise UserError(f"{name} needs {TUNED}, the folder of a fine-tuned Whisper")
     if args.prepare and not args.models_dir:
@@ -221,18 +235,20 @@ def main() -> None:
     args = parse_args()
     from framework.utils.devices import choose_device
     from tools.benchmarks import material
-    from tools.benchmarks.models import prepare_models
+    from tools.benchmarks.models import exported, prepare_models
 
     choose_device(args.device)
     works = {name: work for name, work in WORKS[args.device].items() if name in args.works}
     # All of them first, so that too little data is refused before anything is timed.
     clips = {name: material.choose_clips(work, getattr(args, work.data_flag).resolve()) for name, work in works.items()}
-    peer_python = args.peer_python or (material.install_peers(ROOT / ".venv-peers") if works else "")
+    peer_python = args.peer_python or material.install_peers(ROOT / ".venv-peers")
     with tempfile.TemporaryDirectory() as unkept:
         models, models_dir = {}, Path(args.models_dir or unkept).resolve()
         for name, work in works.items():
             source = str(args.tuned_model.resolve()) if work.model == TUNED else work.model
             models[name] = prepare_models(work, source, models_dir, peer_python)
+        kinds = ("fp32", "int8") if "start" in args.works else ()
+        exports = {kind: exported(ENGLISH_MODEL, kind, models_dir) for kind in kinds}
         if args.prepare:
             return
         peak = matmul_peak(args.device)
@@ -243,9 +259,10 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 setting = build_setting(args, work, clips[name], models[name], Path(scratch))
                 print_row(compare(setting, peer_python, args.rounds, peak))
-    if "start" in args.works:
-        for row in start_up(args.rounds):
-            print_row(row)
+        if exports:
+            clip = material.short_clip(args.test_data.resolve(), Path(unkept))
+            for row in start_up(clip, exports, peer_python, args.rounds):
+                print_row(row)
 
 
 if __name__ == "__main__":

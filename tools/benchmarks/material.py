@@ -63,6 +63,13 @@ def choose_clips(work: Work, source: Path) -> tuple[list[Utterance], list[Uttera
         return by_length(source / "test" if work.data == "tune_data" else source, scratch), []
 
 
+def short_clip(data: Path, folder: Path) -> Clip:
+    """The longest of up to five and a half seconds, as a file in ``folder``."""
+    if not (clips := by_length(data, folder, longest=5.5)):
+        raise UserError(f"{data} needs a clip with a transcript, of up to 5.5 s")
+    return as_flac(clips[-1:], folder / "audio")[0]
+
+
 def long_recording(path: Path) -> Utterance:
     if not (table := path.with_suffix(".tsv")).is_file():
         raise UserError(f"--long_audio needs its transcript in {table}, with the text in the last column")

@@ -14,18 +14,19 @@ _FORMATS = {"hf": ["--format", "hf"], "fp32": ["--format", "onnx"], "int8": ["--
 
 def prepare_models(work: Work, model: str, folder: Path, peer_python: str) -> tuple[str, str]:
     """Our model and the peer's, for a Hugging Face name or a model folder of ours."""
-    folder = folder / _fingerprint(model)
-
-    def export(kind: str) -> str:
-        return _made(folder / kind, [sys.executable, "-m", "framework", "export", "--model", model, *_FORMATS[kind]])
-
-    ours, theirs = export(work.export) if work.export else model, export("hf") if Path(model).is_dir() else model
+    ours = exported(model, work.export, folder) if work.export else model
+    theirs = exported(model, "hf", folder) if Path(model).is_dir() else model
     if work.peer.startswith("faster-whisper"):
         converter = [peer_python, "-m", "ctranslate2.converters.transformers", "--model", theirs]
-        theirs = _made(
-            folder / "ctranslate2", [*converter, "--copy_files", "tokenizer.json", "preprocessor_config.json"]
-        )
+        copied = ["--copy_files", "tokenizer.json", "preprocessor_config.json"]
+        theirs = _made(folder / _fingerprint(model) / "ctranslate2", [*converter, *copied])
     return ours, theirs
+
+
+def exported(model: str, kind: str, folder: Path) -> str:
+    """``kind`` is ``hf``, or ``fp32`` or ``int8`` for ONNX."""
+    command = [sys.executable, "-m", "framework", "export", "--model", model, *_FORMATS[kind]]
+    return _made(folder / _fingerprint(model) / kind, command)
 
 
 def _fingerprint(model: str) -> str:

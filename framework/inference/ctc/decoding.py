@@ -1,6 +1,7 @@
 """The CTC family's decoding."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,13 +10,14 @@ from framework.decoders.greedy import TokenSpan
 from framework.inference.batching import Batcher, Clip
 from framework.inference.ctc.emissions import Emitter
 from framework.inference.ctc.search import Search
-from framework.inference.ctc.streaming import GreedyStream, StreamEmitter
 from framework.inference.decoding import AbsDecoding, LiveDecoder, Recognition
 from framework.inference.options import SearchOptions
 from framework.inference.results import Word
-from framework.models.asr import ASRModel
 from framework.text.scripts import word_spans
 from framework.utils.errors import ClipError
+
+if TYPE_CHECKING:
+    from framework.models.asr import ASRModel
 
 _LONGEST_SEGMENT = 30  # seconds; the cost of a joint search grows with the square of this
 _SHORTEST_WORD = 0.01  # seconds
@@ -29,11 +31,16 @@ class CTCDecoding(AbsDecoding):
         *("hotwords", "hotword_weight", "lm", "lm_weight", "word_bonus"),
     )
     emitter_class: type[Emitter] = Emitter
-    model: ASRModel
+    model: "ASRModel"
 
-    def __init__(self, model: ASRModel, batcher: Batcher) -> None:
+    def __init__(self, model: "ASRModel", batcher: Batcher) -> None:
         super().__init__(model, batcher)
-        self.emitter = (StreamEmitter if model.acoustic.runs_in_chunks else self.emitter_class)(model, batcher)
+        if model.acoustic.runs_in_chunks:
+            from framework.inference.ctc.streaming import StreamEmitter
+
+            self.emitter: Emitter = StreamEmitter(model, batcher)
+        else:
+            self.emitter = self.emitter_class(model, batcher)
 
     def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
         return self.search(self.emitter, audios, options)
@@ -65,6 +72,8 @@ class CTCDecoding(AbsDecoding):
         return self.emitter
 
     def open_stream(self) -> LiveDecoder:
+        from framework.inference.ctc.streaming import GreedyStream
+
         return GreedyStream(self.model, self.batcher)
 
     def _word(self, text: str, spans: Sequence[TokenSpan], clip: Clip) -> Word:

@@ -3,18 +3,22 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import Tensor
 
 from framework.data.audio import Audio
 from framework.decoders.greedy import runs
 from framework.inference.batching import NOT_FINITE, Batcher, Clip, Cut, Piece
 from framework.inference.vad import SPEECH_MARGIN_SECONDS, Span, SpeechDetector
 from framework.inference.windows import Windows, join_windows
-from framework.layers.onednn import OneDnnProducts
-from framework.models.asr import ASRModel
+from framework.text.vocabulary import Vocabulary
 from framework.utils.errors import ClipError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from framework.models.asr import ASRModel
 
 NEVER = -1e4
 NEIGHBOURHOOD = 12  # frames on either side of a cut in which two windows should agree
@@ -48,7 +52,7 @@ class Emissions:
         self.log_probs[:, blank] = 0
 
 
-def emit(model: ASRModel, frames: Tensor, lengths: Tensor, with_frames: bool) -> list[Emissions]:
+def emit(model: "ASRModel", frames: "Tensor", lengths: "Tensor", with_frames: bool) -> list[Emissions]:
     """The encoder's (B, T, D) output and its (B,) lengths to each row's emissions."""
     # Some imported models use <s> as their blank, whatever their config says, so all silent tokens are one. The blank
     # takes the best of their logits, not their sum, so that no frame's best token changes.
@@ -61,10 +65,21 @@ def emit(model: ASRModel, frames: Tensor, lengths: Tensor, with_frames: bool) ->
     return [Emissions(log_probs[row], kept[row])[:count] for row, count in enumerate(lengths.tolist())]
 
 
+def emit_array(logits: np.ndarray, vocabulary: Vocabulary) -> Emissions:
+    """The same for one clip's (T, tokens) logits from an exported graph, which it overwrites."""
+    silence = logits[:, vocabulary.silent_ids].max(axis=1)
+    logits[:, vocabulary.silent_ids] = NEVER
+    logits[:, vocabulary.blank_id] = silence
+    with np.errstate(invalid="ignore"):  # the caller reports what is not finite
+        logits -= logits.max(axis=1, keepdims=True)
+        logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    return Emissions(logits)
+
+
 class Emitter:
     """Runs audio of any length through a CTC model, in overlapping windows."""
 
-    def __init__(self, model: ASRModel, batcher: Batcher) -> None:
+    def __init__(self, model: "ASRModel", batcher: Batcher) -> None:
         self.model = model
         self.batcher = batcher
         self.windows = Windows(batcher.window_seconds, batcher.rate, model.acoustic.samples_per_frame())
@@ -84,19 +99,26 @@ class Emitter:
         for start, samples in self.windows.cut(detector.listen(blocks)):
             yield start, samples, detector.between(start, start + len(samples), self.speech_margin)
 
-    def encode(self, pieces: Sequence[Piece]) -> tuple[Tensor, Tensor]:
+    def encode(self, pieces: Sequence[Piece]) -> "tuple[Tensor, Tensor]":
         """Their (B, T, D) frames and (B,) lengths."""
         return self.model.acoustic(*self.batcher.pad(pieces))
 
     def compute(self, with_frames: bool, pieces: Sequence[Piece]) -> list[Emissions | ClipError]:
-        with OneDnnProducts():
-            rows = emit(self.model, *self.encode(pieces), with_frames)
+        rows = self._emit(pieces, with_frames)
         for piece, emissions in zip(pieces, rows, strict=True):
             if piece.is_silent:
                 emissions.silence(self.model.blank_id)
             elif piece.speech is not None and np.isfinite(emissions.log_probs).all():
                 self.keep_to_speech(emissions, piece.speech)
         return [row if np.isfinite(row.log_probs).all() else ClipError(NOT_FINITE) for row in rows]
+
+    def _emit(self, pieces: Sequence[Piece], with_frames: bool) -> list[Emissions]:
+        if clip_logits := getattr(self.model, "clip_logits", None):  # an export, which runs without PyTorch
+            return [emit_array(clip_logits(piece.samples), self.model.codec.vocabulary) for piece in pieces]
+        from framework.layers.onednn import OneDnnProducts
+
+        with OneDnnProducts():
+            return emit(self.model, *self.encode(pieces), with_frames)
 
     def keep_to_speech(self, emissions: Emissions, speech: Sequence[Span]) -> None:
         """Remove the text where nobody speaks. The less sure the detector is of speech, the surer the model must be."""

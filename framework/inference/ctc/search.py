@@ -1,13 +1,12 @@
 """From a clip's frames to its timed tokens and its n best texts, by the search that the options ask for."""
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from framework.decoders.abs_decoder import AbsDecoder
 from framework.decoders.greedy import TokenSpan, greedy_search
 from framework.decoders.viterbi import forced_align
-from framework.inference.attention.search import AttentionSearch
 from framework.inference.batching import Clip
 from framework.inference.beams import BestTexts, Hypothesis, SearchPlan
 from framework.inference.ctc.emissions import Emissions
@@ -18,18 +17,23 @@ from framework.inference.results import Alternative
 from framework.text.codec import TextCodec
 from framework.utils.errors import UserError
 
+if TYPE_CHECKING:
+    from framework.decoders.abs_decoder import AbsDecoder
+
 _USUAL_BEAM_SIZE = 32
 
 
 class Search(SearchPlan):
     """A search over CTC's frames, with the attention decoder if the options ask for it."""
 
-    def __init__(self, codec: TextCodec, options: SearchOptions, decoder: AbsDecoder | None = None) -> None:
+    def __init__(self, codec: TextCodec, options: SearchOptions, decoder: "AbsDecoder | None" = None) -> None:
         self.options = options
         self.attention = None
         if options.needs_decoder:
             if decoder is None:
                 raise UserError(f"the model {NO_DECODER}")
+            from framework.inference.attention.search import AttentionSearch
+
             self.attention = AttentionSearch(decoder, codec.vocabulary, options.ctc_weight)
         super().__init__(codec, options, _USUAL_BEAM_SIZE)
 

@@ -88,7 +88,7 @@ class WhisperDecoding(PieceDecoding):
     def _encode(self, clips: list[np.ndarray]) -> list[Tensor]:
         """Each clip's (T, D) frames. A CPU is quickest with one at a time, which needs no padding and less memory."""
         encoded = []
-        for batch in [[clip] for clip in clips] if self.batcher.device.type == "cpu" else [clips]:
+        for batch in [[clip] for clip in clips] if self.batcher.on_cpu else [clips]:
             frames, lengths = self.model.encode(*self.batcher.pad_samples(batch))
             encoded += [row[:length] for row, length in zip(frames, lengths.tolist(), strict=True)]
         return encoded

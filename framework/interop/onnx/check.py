@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from framework.interop.onnx.runtime import OnnxGraph
+from framework.interop.onnx.runtime import Graph
 from framework.utils.console import progress
 from framework.utils.errors import UserError, first_line
 
@@ -39,7 +39,7 @@ class GraphCheck:
                 for inputs in progress(cases.values(), "Running PyTorch", unit="input")
             ]
 
-    def __call__(self, graph: OnnxGraph, is_int8: bool) -> float:
+    def __call__(self, graph: Graph, is_int8: bool) -> float:
         """Return the relative difference, or raise if it is too large."""
         name, squares = "int8" if is_int8 else "fp32", []
         cases = list(zip(self.cases.items(), self.expected, strict=True))

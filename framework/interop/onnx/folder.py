@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from framework.interop.onnx.graph_file import DATA_SUFFIX, GraphFile
+from framework.interop.onnx.ctc import is_plain_ctc
+from framework.interop.onnx.graph_file import GraphFile
 from framework.models.storage import StoredModel, write_model_folder
 from framework.utils.errors import UserError
 from framework.utils.lazy import require_extra
 
 if TYPE_CHECKING:
-    from framework.interop.onnx.runtime import OnnxAcoustic
+    from framework.interop.onnx.runtime import AcousticGraph
 
 MAIN_GRAPH = "model"
 
@@ -22,19 +23,22 @@ def write_exported(folder: Path, graphs: Mapping[str, GraphFile], non_graph_stat
     write_model_folder(folder, StoredModel(config, non_graph_state.weights))
 
 
-def open_graph(stored: StoredModel) -> "OnnxAcoustic":
+def open_graph(stored: StoredModel) -> "AcousticGraph":
     require_extra("onnxruntime")
-    from framework.interop.onnx.runtime import OnnxAcoustic, OnnxGraph
-
     assert stored.folder is not None
-    acoustic = OnnxAcoustic(*_read(stored.folder, MAIN_GRAPH))
-    acoustic.subgraphs = {name: OnnxGraph(*_read(stored.folder, name)) for name in acoustic.subgraph_names}
+    if is_plain_ctc(stored):
+        from framework.interop.onnx.runtime import AcousticGraph
+
+        return AcousticGraph(_graph_path(stored.folder, MAIN_GRAPH))
+    from framework.interop.onnx.modules import OnnxAcoustic, OnnxGraph
+
+    acoustic = OnnxAcoustic(_graph_path(stored.folder, MAIN_GRAPH))
+    acoustic.subgraphs = {name: OnnxGraph(_graph_path(stored.folder, name)) for name in acoustic.subgraph_names}
     return acoustic
 
 
-def _read(folder: Path, name: str) -> tuple[GraphFile | Path, Path]:
+def _graph_path(folder: Path, name: str) -> Path:
     path = folder / f"{name}.onnx"
     if not (name.isidentifier() and path.is_file()):  # never a path of the graph's choosing
         raise UserError(f"{folder} has no {name}.onnx. Export the model again.")
-    # ONNX Runtime finds external data by the graph's path.
-    return path if path.with_suffix(DATA_SUFFIX).exists() else GraphFile(path.read_bytes()), path
+    return path

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from framework.interop.onnx.graph_file import serialize
-from framework.interop.onnx.runtime import OnnxGraph
+from framework.interop.onnx.runtime import Graph
 from framework.models.storage import quantized
 
 _SMALLEST_MATRIX = 4096
@@ -84,7 +84,7 @@ def _dense_inputs(model: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> dict[
     model.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
     probe = serialize(model, "probe")
     del model.graph.output[own_outputs:]
-    return dict(zip(names, OnnxGraph(probe, "the new graph").run(inputs)[own_outputs:], strict=True))
+    return dict(zip(names, Graph(probe, "the new graph").run(inputs)[own_outputs:], strict=True))
 
 
 def zero_point(sample: np.ndarray) -> int:
