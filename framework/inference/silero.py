@@ -45,7 +45,7 @@ class Silero:
         self.window = _FFT_SIZE * np.hanning(_FFT_SIZE + 1)[:-1].astype(np.float32)
         self.kernels = {name: weights[f"{name}.weight"].T.copy() for name in _STRIDES}  # (3, in, out)
         # sigmoid(x) = (1 + tanh(x / 2)) / 2, so one tanh serves all four gates once three of them are halved.
-        halves = np.repeat(np.float32([0.5, 0.5, 1, 0.5]), _SIZE)
+        halves = np.repeat(np.array([0.5, 0.5, 1, 0.5], np.float32), _SIZE)
         self.from_input = (weights["lstm_cell.weight_ih"].T * halves).copy()
         self.from_hidden = (weights["lstm_cell.weight_hh"].T * halves).copy()
         self.gate_bias = (weights["lstm_cell.bias_ih"] + weights["lstm_cell.bias_hh"]) * halves
