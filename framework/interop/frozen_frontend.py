@@ -87,6 +87,8 @@ class FrozenFrontend(AbsFrontend):
 class _OwnedFrontend(nn.Module):
     """A frozen front end with its weights in plain sight, in float32 and with no cache."""
 
+    gives_spectra = False
+
     def __init__(self, base: AcousticModel, layers: tuple[int, ...], hop_length: int) -> None:
         super().__init__()
         self.base, self.layers, self.hop_length = base, layers, hop_length
