@@ -72,7 +72,7 @@ class Scripted(LiveRecognizer):
 def test_the_detector_gives_a_stream_the_probabilities_of_the_whole(sentence):
     frames = torch.from_numpy(np.tile(sentence, 8)).unfold(0, CONTEXT + FRAME, FRAME)[:425].numpy()
     state, parts = None, []
-    for part in np.split(frames, 85):
+    for part in np.split(frames, range(5, len(frames), 5)):
         probabilities, state = load_silero().advance(part, state)
         parts.append(probabilities)
     # In the last half stretch, a stream has opened one more.
