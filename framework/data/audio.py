@@ -104,9 +104,12 @@ def audio_rate(audio: AudioRef) -> int:
         return decoder.rate
 
 
-def audio_duration(audio: AudioRef) -> float:
-    """The seconds that loading gives, found without decoding more than the file's format requires."""
-    return segment_duration(audio, recording_duration(audio))
+def audio_duration(audio: AudioRef, most: float = math.inf) -> float:
+    """The seconds that loading gives, found without decoding more than the file's format requires.
+
+    A recording of over ``most`` seconds may get any figure over that.
+    """
+    return segment_duration(audio, recording_duration(audio, most))
 
 
 def segment_duration(audio: AudioRef, recording_seconds: float) -> float:

@@ -67,7 +67,7 @@ async def process(
 
 async def _seconds(audio: WatchedAudio, most: float) -> float:
     try:
-        seconds = await asyncio.to_thread(audio_duration, audio)
+        seconds = await asyncio.to_thread(audio_duration, audio, most)
     except ClipError as error:
         raise ApiError(400, str(error), "invalid_audio", "file") from None
     if seconds > most:

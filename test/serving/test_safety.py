@@ -16,6 +16,7 @@ from fastapi import APIRouter, WebSocket
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from framework.data.decoding.ffmpeg import FfmpegDecoder
 from framework.inference.batching import WatchedAudio
 from framework.serving import app
 from helpers import RATE, eventually, run, tone_speech, write_wav
@@ -168,6 +169,17 @@ def test_size_and_duration_past_their_limits_get_413(serve, tone_recognizer, cli
     for path in (silence, gapped):
         assert code(server.post("transcriptions", path)) == (413, "audio_too_long")
     assert server.post("transcriptions", clip).status_code == 200
+
+
+@pytest.mark.parametrize(("name", "codec", "options"), [("a.webm", "libopus", {"live": "1"}), ("a.ts", "mp2", {})])
+def test_a_long_recording_is_refused_undecoded(serve, tone_recognizer, tmp_path, monkeypatch, name, codec, options):
+    """The WebM states no duration, like a browser's recording, and the other cannot be played from near its end."""
+    server, speech = serve(tone_recognizer, max_audio_seconds=2), tone_speech("abc")
+    short = write_media(tmp_path / name, codec, RATE, speech, **options)
+    assert server.post("transcriptions", short).json()["text"] == tone_recognizer.transcribe(short)["text"] == "abc"
+    monkeypatch.delattr(FfmpegDecoder, "_play")
+    long = write_media(tmp_path / name, codec, RATE, np.tile(speech, 7), **options)
+    assert code(server.post("transcriptions", long)) == (413, "audio_too_long")
 
 
 def test_a_full_queue_gets_429_until_a_client_leaves(echo, serve, tone_recognizer, clip):

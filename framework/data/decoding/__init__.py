@@ -30,13 +30,13 @@ def open_decoder(audio: AudioRef | SampleArray) -> Iterator[Decoder]:
         yield decoder
 
 
-def recording_duration(audio: AudioRef) -> float:
-    """The seconds of the whole recording that ``audio`` lies in."""
+def recording_duration(audio: AudioRef, most: float = math.inf) -> float:
+    """The seconds of the whole recording that ``audio`` lies in. Past ``most``, the count may stop."""
     with open_encoded(audio) as file:
         if not audio.track and (seconds := stated_duration(file)):
             return seconds
         with _open_any(file, audio.track) as decoder:
-            return decoder.duration()
+            return decoder.duration(most)
 
 
 @contextmanager
@@ -84,7 +84,7 @@ class _Chain:
         with _open_link(file, links[0], track) as first:
             self.rate = first.rate
 
-    def duration(self) -> float:
+    def duration(self, most: float = math.inf) -> float:
         return sum(self._durations())
 
     def blocks(self, start: float, end: float = math.inf) -> Iterator[Block]:

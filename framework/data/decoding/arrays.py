@@ -28,7 +28,7 @@ class SampleArray:
         self.rate = checked_rate(rate)
         self.holds_floats = samples.dtype.kind == "f"
 
-    def duration(self) -> float:
+    def duration(self, most: float = math.inf) -> float:
         return len(self.samples) / self.rate
 
     def blocks(self, start: float, end: float = math.inf) -> Iterator[Block]:

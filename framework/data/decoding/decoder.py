@@ -24,8 +24,8 @@ class Decoder(Protocol):
     rate: int  # at the beginning
     holds_floats: bool  # samples that are stored as floats may be at any scale
 
-    def duration(self) -> float:
-        """The seconds that ``blocks`` gives in all."""
+    def duration(self, most: float = math.inf) -> float:
+        """The seconds that ``blocks`` gives in all. If that is over ``most``, any figure over ``most`` will do."""
 
     def blocks(self, start: float, end: float = math.inf) -> Iterator[Block]:
         """Yield the samples between two times in seconds."""

@@ -68,12 +68,24 @@ class FfmpegDecoder:
     def close(self) -> None:
         self.container.close()
 
-    def duration(self) -> float:
+    def duration(self, most: float = math.inf) -> float:
         """Found by playing the end, since a header's figure may be an estimate, or the picture's."""
-        clock, played = self._play_from((self.container.duration or 0) / av.time_base)
+        stated = (self.container.duration or 0) / av.time_base
+        # Without a figure, as from a browser's recorder, or with no exact seeking, the whole track would be decoded.
+        if most < (stated or math.inf) and self._packets_outlast(most):
+            return math.inf
+        clock, played = self._play_from(stated)
         for _ in played:
             pass
         return round(clock.position * self.rate) / self.rate
+
+    def _packets_outlast(self, seconds: float) -> bool:
+        """Whether their stated lengths leave no doubt of it. They are read, but not decoded."""
+        self._is_at_beginning = False
+        totals = itertools.accumulate(packet.duration or 0 for packet in self.container.demux(self.stream))
+        with suppress(av.FFmpegError):  # playing will name the fault
+            return any(ticks * self.tick > seconds + _PRE_ROLL_SECONDS for ticks in totals)
+        return False
 
     def blocks(self, start: float, end: float = math.inf) -> Iterator[Block]:
         clock, played = self._play_from(start)

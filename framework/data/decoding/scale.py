@@ -23,8 +23,8 @@ class Rescaled:
         self.decoder, self.file, self.track = decoder, file, track
         self.rate = decoder.rate
 
-    def duration(self) -> float:
-        return self.decoder.duration()
+    def duration(self, most: float = math.inf) -> float:
+        return self.decoder.duration(most)
 
     def blocks(self, start: float, end: float = math.inf) -> Iterator[Block]:
         blocks: Iterable[Block] = self.decoder.blocks(start, end)

@@ -22,7 +22,7 @@ class SndfileDecoder:
     def close(self) -> None:
         self.sound.close()
 
-    def duration(self) -> float:
+    def duration(self, most: float = math.inf) -> float:
         return self.sound.frames / self.rate
 
     def blocks(self, start: float, end: float = math.inf) -> Iterator[Block]:
