@@ -15,8 +15,6 @@ from framework.serving.options import MEGABYTE
 from framework.serving.service import Service
 from framework.utils.errors import UserError
 
-_STREAM_GRACE_SECONDS = 10
-
 
 def bind(host: str, port: int, idle_seconds: float) -> socket.socket:
     """A socket that holds the port while the model loads."""
@@ -64,8 +62,8 @@ class Server(uvicorn.Server):
         self.service.stopping.set()
         for server in self.servers:
             server.close()
-        deadline = time.monotonic() + _STREAM_GRACE_SECONDS
-        while self.service.streams and time.monotonic() < deadline and not self.force_exit:
+        # uvicorn would close them at once. Each has stopped listening, and has only its last utterances to decode.
+        while self.service.streams and not self.force_exit:
             await asyncio.sleep(0.05)
         await super().shutdown(sockets)
 

@@ -29,7 +29,7 @@ class Service:
 
     Attributes:
         requests, streams: how many uploads and WebSockets are open.
-        stopping: set on SIGTERM, after which a WebSocket has a few seconds to send its last text.
+        stopping: set on SIGTERM, after which a WebSocket sends its last text and closes.
     """
 
     def __init__(self, predictor: Any, name: str, limits: Limits, settings: Mapping[str, Any] | None = None) -> None:

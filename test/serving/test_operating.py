@@ -11,8 +11,9 @@ import subprocess
 import httpx
 import psutil
 import pytest
+from websockets.sync.client import connect
 
-from helpers import ROOT, eventually, run, run_process
+from helpers import RATE, ROOT, eventually, run, run_process, tone_speech
 from tools import load_test
 
 PAGE = (ROOT / "docs/serving.md").read_text()
@@ -89,13 +90,20 @@ def test_sigterm_finishes_what_is_in_flight_and_nothing_is_logged(tone_model, to
             f"http://127.0.0.1:{port}{load_test.ROUTE}", content=b"private", headers=request.headers, trust_env=False
         )
         assert malformed.status_code == 400
-        with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
+        with (
+            connect(f"ws://127.0.0.1:{port}/v1/audio/stream?sample_rate={RATE}") as stream,
+            socket.create_connection(("127.0.0.1", port), timeout=60) as connection,
+        ):
+            stream.send((tone_speech(".abc ab.") * 2**15).astype("<i2").tobytes())
+            assert json.loads(stream.recv(60))["type"] == "partial"
             connection.sendall(f"{head}Expect: 100-continue\r\nContent-Length: {len(request.body)}\r\n\r\n".encode())
             assert b" 100 " in connection.recv(1000)
             os.kill(process.pid, signal.SIGTERM)
             eventually(lambda: not is_listening(port))
             connection.sendall(request.body)
             answer = json.loads(connection.makefile().read().partition("\n\n")[2])
+            last = json.loads(list(stream)[-1])
+            assert (last["type"], last["text"], stream.close_code) == ("final", "abc ab", 1001)
         assert process.wait(60) == 0
     assert answer["text"] == tone_recognizer.transcribe(clip)["text"] and not (tmp_path / "log").read_text()
 

@@ -1,7 +1,9 @@
 import asyncio
+import itertools
 import json
 import threading
 import time
+import types
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -58,11 +60,13 @@ def test_streams_at_once_each_get_the_results_of_python(server, tone_recognizer)
     assert "speechtask_batch_requests_count 0" not in server.http.get("/metrics").text
 
 
-def test_a_stopping_server_sends_the_last_utterance(serve, tone_recognizer):
-    server = serve(tone_recognizer)
+def test_a_stopping_server_sends_the_last_utterance_however_long_that_takes(serve, tone_recognizer, monkeypatch):
+    server, hours = serve(tone_recognizer), itertools.count(step=3600)
     with open_stream(server) as socket:
         socket.send(pcm(".abc ab.").tobytes())
         assert json.loads(socket.recv(60))["type"] == "partial"
+        clock = types.SimpleNamespace(monotonic=lambda: next(hours))
+        monkeypatch.setattr("framework.serving.server.time", clock)
         server.uvicorn.should_exit = True  # as SIGTERM does
         messages, code = until_closed(socket)
     assert ([final["text"] for final in finals(messages)], code) == (["abc ab"], 1001)
