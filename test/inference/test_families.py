@@ -1,6 +1,7 @@
 """The searches, long audio and streams of the transducer and of attention alone."""
 
 import itertools
+import queue
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from framework.decoders.transformer import TransformerDecoder
 from framework.inference.attention.decoding import beam_search
 from framework.inference.beams import Pruning
 from framework.inference.hotwords import Hotwords
+from framework.inference.live import LiveRecognizer
 from framework.inference.scorers import TokenScorer
 from framework.inference.streaming import Stream
 from framework.inference.transducer import beam_search as transducer_search
@@ -105,6 +107,19 @@ def test_a_transducer_streams_what_the_whole_file_gives(transducer):
         partials = [stream.feed(piece) for piece in np.array_split(samples, 4 * words)]
         assert stream.finish() == text_of(recognizer, samples) != ""
         assert all(stream.text.startswith(partial) for partial in partials) and len(set(partials)) > words / 2
+
+
+def test_a_transducer_gives_partial_and_final_text_live(transducer):
+    live, pieces = LiveRecognizer(load(transducer, "cpu", latency=0.2), RATE), queue.Queue()
+    results = live.transcribe(pieces.get(timeout=60) for _ in range(4))
+    for text, start in (("abc ba", 0.4), ("cab ca", 3.2)):
+        pieces.put(tone_speech(f"..{text}"))
+        partial = next(results)
+        assert partial["type"] == "partial" and partial["text"][:2] == text[:2] and text.startswith(partial["text"])
+        pieces.put(tone_speech("......"))
+        final = next(result for result in results if result["type"] == "final")
+        assert final["text"] == text and final["start"] == pytest.approx(start, abs=0.2)
+    assert list(results) == []
 
 
 def test_a_transducer_in_chunks_writes_nothing_far_from_speech(transducer, monkeypatch):
