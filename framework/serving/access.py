@@ -12,7 +12,7 @@ from framework.serving.errors import ApiError, refuse
 from framework.serving.options import API_KEY_VARIABLE
 
 API_PAGE_FILES = "/docs/files"
-_WITHOUT_KEY = ("/health", "/docs", "/openapi.json")  # a load balancer and a browser's address bar send none
+_WITHOUT_KEY = ("/health", "/", "/docs", "/openapi.json")  # a load balancer and a browser's address bar send none
 # A page cannot set a WebSocket's headers, so it offers the key as a subprotocol, as it would to OpenAI.
 _KEY_PROTOCOL = "openai-insecure-api-key."
 

@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 CLIENT_LEFT = 499  # nginx's status for it, which reaches only the metrics
 _TYPES = {429: "rate_limit_error", 500: "server_error", 503: "server_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 429: {"Retry-After": "1"}}
+# A message about a setting opens with the command's flag, which a client has never seen.
+_FIELDS = {"--language": "language", "--prompt": "prompt", "--translate": "translate", "--hotwords": "keywords"}
 
 
 class ApiError(HTTPException):
@@ -48,6 +50,9 @@ def as_api_error(error: Exception) -> ApiError:
             return ApiError(400, "file must be the audio itself, uploaded as multipart/form-data", param=field)
         return ApiError(400, f"{field}: {problem['msg']}", param=field)
     if isinstance(error, UserError):
+        for flag, field in _FIELDS.items():
+            if str(error).startswith(flag):
+                return ApiError(400, field + str(error).removeprefix(flag), param=field)
         return ApiError(400, str(error), "invalid_input" if isinstance(error, ClipError) else None)
     # The exception's own message is left out, since it may quote the request.
     logger.error("%s in a request, at\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Form, Request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import Field
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from framework.data.audio_inputs import Audio
 from framework.serving.service import TheService
@@ -40,6 +40,12 @@ async def assess(form: Annotated[AssessmentForm, Form()], request: Request, serv
 async def predict(form: Annotated[AudioForm, Form()], request: Request, service: TheService) -> Response:
     """Run the `predict` method of a model of your own task."""
     return JSONResponse(await process(request, form, service.predict))
+
+
+@router.get("/", include_in_schema=False)
+async def home() -> Response:
+    """The address that the command prints leads to the API page."""
+    return RedirectResponse("docs")
 
 
 @router.get("/health")

@@ -58,10 +58,10 @@ def test_the_model_is_listed_and_no_other_is_found(server):
         ("transcriptions", {"temperature": "7"}, "temperature", "1"),
         ("transcriptions", {"include[]": "logprobs"}, "include", "confidence"),
         ("transcriptions", {"stream": "true", "response_format": "srt"}, "stream", "json or text"),
-        ("transcriptions", {"stream": "true", "language": "english"}, None, "Did you mean 'en'"),
-        ("transcriptions", {"prompt": "Hello."}, None, "does not apply"),
+        ("transcriptions", {"stream": "true", "language": "english"}, "language", "Did you mean 'en'"),
+        ("transcriptions", {"prompt": "Hello."}, "prompt", "does not apply"),
         ("transcriptions", {"audio_track": "3"}, "file", "no audio track 3"),
-        ("translations", {}, None, "does not apply"),
+        ("translations", {}, "translate", "does not apply"),
         ("alignments", {}, "text", "required"),
         ("assessments", {"text": "a"}, None, "cannot assess"),
         ("predictions", {}, None, "cannot predict"),
@@ -71,4 +71,4 @@ def test_a_mistake_is_explained_in_openais_shape(server, clip, route, fields, pa
     response = server.post(route, clip, **fields)
     error = ErrorObject.model_validate(response.json()["error"])
     assert (response.status_code, error.type, error.param) == (400, "invalid_request_error", param)
-    assert phrase in error.message
+    assert phrase in error.message and "--" not in error.message

@@ -178,4 +178,5 @@ def test_alignment_assessment_and_prediction_are_the_commands(serve, server, ton
 
     listed = server.http.get("/openapi.json").json()["paths"]
     assert {f"/v1/audio/{name}" for name in ("alignments", "assessments", "predictions")} <= set(listed)
+    assert server.http.get("/", follow_redirects=True).url.path == "/docs"
     assert "//" not in "".join(line for line in server.http.get("/docs").text.splitlines() if "src=" in line)
