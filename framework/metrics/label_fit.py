@@ -21,6 +21,7 @@ _DEVIATIONS = 2.5  # a fit must also lie so many robust standard deviations belo
 # Unmatched letters that are allowed at an end and within a text, and how many more for each error a letter.
 _AT_END, _WITHIN = 1.5, 6.5
 _MORE_AT_END, _MORE_WITHIN = 15.0, 15.0
+_AGREEING_WORDS = 2
 _UNHEARD_FACTOR = 2.0  # a model misses words more often than it makes them up
 _MATCH_WEIGHT = 0.5  # of a matching letter against an unmatched one, since some match by chance
 _LEAST_CHANCE_DISTANCE = 0.7  # edits a letter; a short text may happen to resemble its reverse
@@ -69,7 +70,7 @@ def judge_labels(labels: Sequence[str], heard: Sequence[str]) -> tuple[list[Verd
         share = min(_LOST_FIT + _LOST_FIT_IF_SHORT / length**0.5, 0.8)
         allowed = max(share * typical, _DEVIATIONS * spread, 0.1)
         mismatch = max((typical - own) / allowed, (other - own) / max(allowed, share), 0.0)
-        part = _unmatched_part(_letters(label), _letters(text), 1 - typical)
+        part = _unmatched_part(label, text, 1 - typical)
         if not (label and text):
             reason = "nothing was heard" if label else "the label is empty"
         elif other - own > max(allowed, share):
@@ -104,9 +105,14 @@ def _fit_of_shorter(label: str, heard: str) -> float:
 
 def _unmatched_part(label: str, heard: str, usual_errors: float) -> Verdict:
     """The most suspicious stretch that only one text has, in the order of ``_REASONS``."""
+    label_words, heard_words = label.split(), heard.split()
+    label, heard = _letters(label), _letters(heard)
     if not (distance := Levenshtein.distance(label, heard)):
         return Verdict(0.0, "")
     sizes = np.array([_unmatched(heard, label, distance), _unmatched(label, heard, distance)])
+    # A whole word before or after words that agree is no slip of spelling, however short, so its space counts too.
+    sizes[0, 0] += heard_words[1 : 1 + _AGREEING_WORDS] == label_words[:_AGREEING_WORDS] and sizes[0, 0] > 0
+    sizes[0, 1] += heard_words[-1 - _AGREEING_WORDS : -1] == label_words[-_AGREEING_WORDS:] and sizes[0, 1] > 0
     # A speaker whom the model finds hard gets more room than the set's usual one.
     own_errors = (distance - abs(len(label) - len(heard))) / max(min(len(label), len(heard)), 1)
     errors = max(usual_errors, own_errors)

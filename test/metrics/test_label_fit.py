@@ -49,13 +49,14 @@ def test_a_good_model_finds_a_single_word_and_says_where():
     labels, heard = corpus(LATIN, 0.01)
     heard[1], heard[2], labels[3] = f"{labels[1]} it", f"so {labels[2]}", f"{heard[3]} again"
     heard[4] = labels[4].replace(" ", " by the way ", 1)
-    labels[5] = labels[99]
+    labels[5], heard[6] = labels[99], f"a {labels[6]}"
     assert {row: reason for row, reason in flagged(labels, heard).items() if row < 9} == {
         1: "the label lacks the end of the speech",
         2: "the label lacks the start of the speech",
         3: "the end of the label is not said",
         4: "the label lacks some of the speech",
         5: "the label does not match the speech",
+        6: "the label lacks the start of the speech",
     }
     verdicts, _ = judge_labels(labels, heard)
     assert max(verdicts) == verdicts[5]
