@@ -18,10 +18,11 @@ from framework.data.audio import load_audio
 from framework.data.silence import frame_levels
 from framework.inference.alignment.matching import match
 from framework.inference.alignment.spelling import spell
-from framework.inference.alignment.timing import LEVELS_A_SECOND, Timeline
+from framework.inference.alignment.timing import Timeline
 from framework.inference.ctc.emissions import Emissions, Emitter
+from framework.inference.levels import LEVELS_A_SECOND
 from framework.inference.recognizer import Recognizer
-from framework.inference.results import Word
+from framework.inference.results import Span, Word
 from framework.utils.console import show_logs
 from framework.utils.errors import ClipError, exit_on_error
 from framework.utils.files import atomic_path, read_lines
@@ -29,6 +30,7 @@ from framework.utils.files import atomic_path, read_lines
 MODEL, RATE, FRAME_SECONDS = "facebook/wav2vec2-base-960h", 16000, 0.02
 SHARE = 0.2  # of the utterances are left out, and as many are put in
 TOLERANCE = 0.1  # seconds
+SINGLE_WORDS = slice(3, None, 12)  # those that are left out alone
 
 
 class Chapter(NamedTuple):
@@ -50,10 +52,12 @@ def read_chapters(recognizer: Recognizer, args: argparse.Namespace) -> Iterator[
         yield Chapter([text for _, text in rows], *np.load(path).values())
 
 
-def align(recognizer: Recognizer, chapter: Chapter, text: str, verbatim: bool = False) -> list[Word]:
+def align(recognizer: Recognizer, chapter: Chapter, text: str, verbatim: bool = False) -> tuple[list[Word], list[Span]]:
+    """The words, and the speech that the text lacks."""
     tokens, words = spell(text, recognizer.codec, None)
     matching = match([chapter.log_probs], tokens, words, recognizer.model.blank_id, verbatim)
-    return Timeline(matching, FRAME_SECONDS, 0.0, chapter.levels, len(chapter.levels) / LEVELS_A_SECOND).words(words)
+    timeline = Timeline(matching, FRAME_SECONDS, 0.0, chapter.levels, len(chapter.levels) / LEVELS_A_SECOND)
+    return timeline.words(words), timeline.skipped
 
 
 def spoil(sentences: list[str], others: list[str], draws: random.Random) -> list[tuple[str, int | None]]:
@@ -77,17 +81,24 @@ def measure(recognizer: Recognizer, chapters: list[Chapter], trials: int) -> Non
         return word["aligned"] and abs(word["start"] - reference["start"]) <= TOLERANCE + 1e-6
 
     for chapter in chapters:
-        forced, clean = (align(recognizer, chapter, " ".join(chapter.sentences), flag) for flag in (True, False))
+        forced, clean = (align(recognizer, chapter, " ".join(chapter.sentences), flag)[0] for flag in (True, False))
         outcomes["words of the true text that start as with --verbatim"] += map(is_near, clean, forced)
         others = [text for other in chapters if other is not chapter for text in other.sentences]
         for _ in range(trials):
             written = spoil(chapter.sentences, others, draws)
-            timed = align(recognizer, chapter, " ".join(word for word, _ in written))
+            timed, _ = align(recognizer, chapter, " ".join(word for word, _ in written))
             for (_, number), word in zip(written, timed, strict=True):
                 if number is None:
                     outcomes["unsaid words that are marked"].append(not word["aligned"])
                 else:
                     outcomes["said words that start as in the true text"].append(is_near(word, forced[number]))
+        kept = [word["word"] for word in forced]
+        del kept[SINGLE_WORDS]
+        _, skipped = align(recognizer, chapter, " ".join(kept))
+        outcomes["single missing words that are skipped"] += [
+            any(span["start"] < word["end"] and word["start"] < span["end"] for span in skipped)
+            for word in forced[SINGLE_WORDS]
+        ]
         try:
             align(recognizer, chapter, " ".join(draws.sample(others, len(chapter.sentences))))
             outcomes["unrelated texts that are refused"].append(False)

@@ -5,6 +5,7 @@ Speech that the text lacks is skipped, and words that are not said are marked.
 
 import argparse
 import logging
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from framework.data.utterance import AudioRef, Utterance, as_id, choose_track
 from framework.inference.formats import SUBTITLE_WRITERS, choose_format
 from framework.inference.options import DEFAULT_MODEL
 from framework.inference.results import Transcript, is_unsaid
-from framework.inference.subtitles import Cue, SubtitleOptions
+from framework.inference.subtitles import SubtitleOptions
 from framework.text.languages import check_language
 from framework.utils.errors import ClipError, UserError, first_few
 from framework.utils.files import read_text
@@ -31,6 +32,7 @@ from framework.utils.files import read_text
 logger = logging.getLogger(__name__)
 
 Writer = Callable[[Transcript], str]
+_OTHER_TIMED_SUFFIXES = (".ass", ".ssa", ".sbv", ".ttml", ".textgrid", ".eaf", ".json")
 
 
 def run(argv: Sequence[str]) -> int:
@@ -64,15 +66,14 @@ def run(argv: Sequence[str]) -> int:
     if args.audio.is_dir() == (args.text is not None or args.text_file is not None):
         raise UserError("give an audio file with --text or --text_file, or else a data directory alone")
 
-    own_format = args.text_file.suffix.lower()[1:] if args.text_file else None
-    args.format = args.format or (own_format if own_format in SUBTITLE_WRITERS else "json")
+    text = read_text(args.text_file) if args.text_file else args.text
+    own_format = args.text_file and _subtitle_format(args.text_file, text)
+    args.format = args.format or own_format or "json"
     write, extension = choose_format(args.format, read_options(SubtitleOptions, args))
     if args.audio.is_dir():
         return _align(args, read_data_dir(args.audio, allow_pipes=args.allow_pipes), write, extension)
-    if own_format in SUBTITLE_WRITERS:
+    if own_format:
         text, write = _read_subtitles(args, write, keeps_markup=args.format == own_format)
-    else:
-        text = read_text(args.text_file) if args.text is None else args.text
     if not any(map(str.isalnum, text)):
         raise UserError("the text has no words to align")
     if args.model == DEFAULT_MODEL and not args.audio.exists():  # before it is downloaded in vain
@@ -80,9 +81,20 @@ def run(argv: Sequence[str]) -> int:
     return _align(args, [Utterance(as_id(args.audio.stem), AudioRef(str(args.audio)), text)], write, extension)
 
 
+def _subtitle_format(path: Path, text: str) -> str | None:
+    """By the content too, since an editor may have added .txt to the name."""
+    if (suffix := path.suffix.lower()) in _OTHER_TIMED_SUFFIXES:
+        raise UserError(f"{path}: its markup would be taken for words. Give plain text, or SRT or WebVTT subtitles.")
+    if text.lstrip().startswith("WEBVTT"):
+        return "vtt"
+    if suffix[1:] in SUBTITLE_WRITERS:
+        return suffix[1:]
+    return "srt" if re.search(r"\d:\d\d[,.]\d+ *--> *\d", text) else None
+
+
 def _read_subtitles(args: argparse.Namespace, write: Writer, keeps_markup: bool) -> tuple[str, Writer]:
     """What their cues say, and a writer that keeps those cues if the format has any."""
-    from framework.data.cues import plain_lines, read_cues
+    from framework.data.cues import read_cues, with_times
     from framework.inference.alignment.retiming import retime, text_to_align
 
     cues = read_cues(args.text_file)
@@ -93,9 +105,9 @@ def _read_subtitles(args: argparse.Namespace, write: Writer, keeps_markup: bool)
 
     def write_retimed(alignment: Transcript) -> str:
         retimed = retime(cues, alignment)
-        if not keeps_markup:
-            retimed = [Cue(cue.start, cue.end, "\n".join(plain_lines(cue.text))) for cue in retimed]
-        return SUBTITLE_WRITERS[args.format](retimed, keeps_markup)
+        if keeps_markup:
+            return with_times(args.text_file, cues, [(cue.start, cue.end) for cue in retimed])
+        return SUBTITLE_WRITERS[args.format](sorted(retimed, key=lambda cue: cue.start))
 
     return text_to_align(cues), write_retimed
 

@@ -54,6 +54,19 @@ def read_cues(path: Path) -> list[Cue]:
     ]
 
 
+def with_times(path: Path, cues: Sequence[Cue], times: Sequence[tuple[int, int]]) -> str:
+    """The file that has these cues, with a new start and end in ms for each. All else stays but the times of words."""
+    lines, number = _WORD_TIME.sub("", read_text(path)).split("\n"), 0
+    subtitles = WebVTTFormat if _is_vtt("\n".join(lines)) else SubripFormat
+    for place, line in enumerate(lines):
+        stamps = list(subtitles.TIMESTAMP.finditer(line))
+        old = tuple(subtitles.timestamp_to_ms(stamp.groups()) / 1000 for stamp in stamps)
+        if number < len(cues) and old == cues[number][:2]:
+            lines[place] = " --> ".join(map(subtitles.ms_to_timestamp, times[number])) + line[stamps[1].end() :]
+            number += 1
+    return "\n".join(lines).rstrip("\n") + "\n\n"
+
+
 def without_descriptions(text: str) -> tuple[str, bool]:
     """The text without notes such as ``[door slams]`` and lyrics, and whether it has all the words that are heard."""
     unsaid = []
@@ -71,11 +84,14 @@ def without_descriptions(text: str) -> tuple[str, bool]:
     return said if re.search(r"\w", said) else "", not (has_lyrics or any(map(_UNWRITTEN.search, unsaid)))
 
 
+def _is_vtt(content: str) -> bool:
+    return content.lstrip().startswith("WEBVTT")
+
+
 def _read_events(path: Path) -> pysubs2.SSAFile:
     # pysubs2 takes a line with two word times for a cue's own times, and WebVTT's notes and cue names for text.
     content = _WORD_TIME.sub("", read_text(path))
-    is_vtt = content.lstrip().startswith("WEBVTT")
-    if is_vtt:
+    if is_vtt := _is_vtt(content):
         blocks = (re.search(r"^.*-->(?s:.*)", block, re.MULTILINE) for block in content.split("\n\n"))
         content = "\n\n0\n".join(block[0] for block in blocks if block)
     # It also takes a number on a cue's last line for that of the next cue, unless one follows.

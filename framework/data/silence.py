@@ -29,7 +29,11 @@ class Squeezed:
 def frame_levels(samples: np.ndarray, rate: int) -> np.ndarray:
     """The level in dB of each 10 ms, averaged with its neighbours."""
     size = round(_FRAME_SECONDS * rate)
-    power = np.pad(samples, (0, -len(samples) % size), mode="edge").reshape(-1, size).var(axis=1)
+    return decibels(np.pad(samples, (0, -len(samples) % size), mode="edge").reshape(-1, size).var(axis=1))
+
+
+def decibels(power: np.ndarray) -> np.ndarray:
+    """Of each frame's power, averaged with its neighbours'."""
     return 10 * np.log10(_sliding(power, 1).mean(axis=1) + 1e-12)
 
 

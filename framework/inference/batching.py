@@ -14,6 +14,7 @@ from framework.data.audio import Audio, is_silent, stream_audio
 from framework.data.batching import cheapest_batches
 from framework.data.decoding.arrays import SampleArray
 from framework.data.utterance import AudioRef
+from framework.inference.levels import LevelMeter
 from framework.inference.options import InferenceOptions
 from framework.inference.vad import Span
 from framework.inference.workers import count_workers, run_on_workers
@@ -79,6 +80,7 @@ class Clip:
     duration: float = 0.0
     has_sound: bool = False
     has_speech: bool = False  # False only if speech was looked for, and none was found for certain
+    meter: LevelMeter = field(init=False, repr=False)
 
     @property
     def watch(self) -> Watch:
@@ -223,12 +225,14 @@ class Batcher:
     def blocks(self, clip: Clip) -> Iterator[np.ndarray]:
         """The clip's samples, with the added silence at both ends."""
         count, padding, has_sound = 0, None, False
+        clip.meter = LevelMeter(self.rate)
         for block in stream_audio(clip.audio, self.rate, self.mono):
             if clip.watch.is_abandoned:
                 raise ClipError(_ABANDONED)
             if padding is None:
                 yield (padding := np.zeros((len(self.padding), *block.shape[1:]), np.float32))
             count += len(block)
+            clip.meter.add(block)
             has_sound = has_sound or not is_silent(block)
             yield block
         clip.duration = count / self.rate

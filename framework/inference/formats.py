@@ -27,18 +27,16 @@ def _clock(milliseconds: int, decimal_mark: str) -> str:
     return f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}{decimal_mark}{rest:03d}"
 
 
-def _srt_cues(cues: Sequence[Cue], has_markup: bool = False) -> str:
+def _srt_cues(cues: Sequence[Cue]) -> str:
     # SRT has no escapes. An invisible word joiner keeps players from reading text as a tag or a time line.
-    defuse = str.maketrans({} if has_markup else {"<": "<\u2060", ">": "\u2060>", "{": "{\u2060", "\\": "\\\u2060"})
+    defuse = str.maketrans({"<": "<\u2060", ">": "\u2060>", "{": "{\u2060", "\\": "\\\u2060"})
     return "".join(
         f"{number}\n{_times(cue, ',')}\n{cue.text.translate(defuse)}\n\n" for number, cue in enumerate(cues, start=1)
     )
 
 
-def _vtt_cues(cues: Sequence[Cue], has_markup: bool = False) -> str:
-    return "WEBVTT\n\n" + "".join(
-        f"{_times(cue, '.')}\n{cue.text if has_markup else html.escape(cue.text, quote=False)}\n\n" for cue in cues
-    )
+def _vtt_cues(cues: Sequence[Cue]) -> str:
+    return "WEBVTT\n\n" + "".join(f"{_times(cue, '.')}\n{html.escape(cue.text, quote=False)}\n\n" for cue in cues)
 
 
 def _srt(transcript: Transcript, options: SubtitleOptions = _DEFAULT_SUBTITLES) -> str:

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 
 import numpy as np
 import pysubs2
@@ -13,6 +14,7 @@ from framework.decoders.viterbi import forced_align
 from framework.inference.alignment import anchors, letters
 from framework.inference.alignment.matching import match
 from framework.inference.alignment.spelling import read_words, spell
+from framework.inference.levels import LevelMeter
 from framework.text.codec import TextCodec
 from framework.utils.errors import ClipError
 from helpers import RATE, ROOT, run, tone_speech, write_files, write_wav
@@ -83,6 +85,17 @@ def test_gaps_of_any_length_in_text_and_speech_move_no_other_word(small_stretche
             [(said[n], truth[n]) for n in part] if isinstance(part, range) else zip(unsaid, [None] * part, strict=False)
         )
     assert first_frames(log_probs, [word for word, _ in pairs]) == [frame for _, frame in pairs]
+
+
+@pytest.mark.parametrize("speech", ["it was a long day", "it was the theory", "a theory of it", "so is the e to it"])
+def test_any_single_word_that_the_text_lacks_is_skipped(speech):
+    said = [*random_words(6, 5), *speech.split(), *random_words(7, 5)]
+    log_probs, truth = frames_of(said)
+    for missing in range(5, len(said) - 5):
+        tokens, spelled = spell(" ".join(said[:missing] + said[missing + 1 :]), CODEC, None)
+        matching = match([log_probs], tokens, spelled, 0, False)
+        assert matching.skipped[:, 0].tolist() == list(range(truth[missing], truth[missing + 1] - 2, 2))
+        assert [matching.spans[word.first, 0] for word in spelled] == np.delete(truth[:-1], missing).tolist()
 
 
 def test_an_unrelated_text_is_refused_though_it_shares_some_words(small_stretches):
@@ -183,6 +196,41 @@ def test_subtitles_are_retimed_cue_for_cue(tone_model, recording, tmp_path, name
     assert all(one.start < one.end <= other.start for one, other in itertools.pairwise(events))
     as_json = run("align", "--model", tone_model, recording, "--text_file", path, "--format", "json").check().out
     assert json.loads(as_json)["text"].startswith("abc cab bca. cca bb")
+
+
+def test_retiming_changes_only_the_times(tone_model, recording, tmp_path):
+    """The cues are out of order, and an editor has added .txt to the name."""
+    template = (
+        "WEBVTT - Talk\n\nSTYLE\n::cue {{ color: red }}\n\nNOTE checked from 00:01.000 to 00:02.000\n\n"
+        "second\n{} line:0 align:start\n<v Anna>cca bb abca\n\nfirst\n{}\nabc cab bca\n\n"
+    )
+    path = tmp_path / "late.vtt.txt"
+    path.write_text(template.format("00:09.000 --> 00:10.000", "00:05.000 --> 00:07.000"))
+    words = ["align", "--model", tone_model, recording, "--text_file"]
+    retimed = run(*words, path).check().out
+    times = re.findall(r"\S+ --> \S+", retimed)
+    assert retimed == template.format(*times)
+    assert [float(line[6:12]) for line in times] == pytest.approx([3.84, 0.64], abs=0.06)
+    converted = pysubs2.SSAFile.from_string(run(*words, path, "--format", "srt").check().out)
+    assert [event.text for event in converted] == ["abc cab bca", "[Anna]: cca bb abca"]
+    run(*words, path.rename(tmp_path / "late.ass")).refused("would be taken for words")
+
+
+def test_a_transcripts_words_cover_their_sound(tone_model):
+    words = load(tone_model).transcribe((tone_speech("...abc... ...cb..."), RATE))["words"]
+    assert [(word["start"], word["end"]) for word in words] == [
+        pytest.approx(span, abs=0.05) for span in [(0.64, 1.16), (2.64, 2.96)]
+    ]
+
+
+@pytest.mark.parametrize("rate", [16000, 22050])
+def test_levels_keep_time_at_any_rate_and_in_any_blocks(rate):
+    samples = np.zeros((int(60.5 * rate), 2), np.float32)
+    samples[[int(59.505 * rate), int(60.255 * rate)]] = 1
+    meter = LevelMeter(rate)
+    for block in np.array_split(samples, 77):
+        meter.add(block)
+    assert np.flatnonzero(meter.levels() > -100).tolist() == [5949, 5950, 5951, 6024, 6025, 6026]
 
 
 def test_a_textgrid_has_the_models_phones(tmp_path):

@@ -111,7 +111,7 @@ def test_words_are_timed_from_the_beginning_of_the_stream(model, rate):
     results = finals(LiveRecognizer(model, rate).transcribe(np.array_split(stereo, 77)))
     assert texts(results) == ["ab c", "cab", "b a"]
     words = [word for result in results for word in result["words"]]
-    for word, said in zip(words, re.finditer("[abc]+", TALK), strict=True):
+    for word, said in zip(words, re.finditer("[abc]+ ?", TALK), strict=True):  # a space is a beep too
         assert (word["start"], word["end"]) == pytest.approx((0.2 * said.start(), 0.2 * said.end()), abs=0.15)
     assert (results[2]["start"], results[2]["end"]) == (words[3]["start"], words[4]["end"])
 

@@ -6,7 +6,7 @@ from praatio import textgrid
 from framework import UserError, load
 from framework.data.kaldi import read_data_dir
 from framework.inference.formats import FORMATS
-from helpers import RATE, ROOT, assert_covers, tone_speech, write_wav
+from helpers import RATE, ROOT, tone_speech, write_wav
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,8 @@ def test_a_path_its_bytes_and_an_array_give_one_result(recognizer, tmp_path):
     by_path, by_bytes, by_array = recognizer.transcribe([path, path.read_bytes(), (speech, 44100)])
     assert (by_path["id"], by_path["text"], by_path["duration"]) == ("my_clip", "ab cca", 1.8)
     assert by_path["words"] == by_bytes["words"] == by_array["words"]
-    assert np.array(spans(by_path)) == pytest.approx(np.array([(0.5, 0.7, 1), (1.1, 1.5, 1)]), abs=0.15)
+    # A space is a beep too, which the word before it covers.
+    assert np.array(spans(by_path)) == pytest.approx(np.array([(0.44, 0.96, 1), (1.04, 1.56, 1)]), abs=0.06)
     with pytest.raises(UserError, match="sample rate"):
         recognizer.transcribe(speech)
 
@@ -80,7 +81,7 @@ def test_alignment_agrees_with_decoding_in_any_letter_case(recognizer):
     aligned = recognizer.align(audio, "“AB, — Cca b!”")
     assert [word["word"] for word in aligned["words"]] == ["“AB, —", "Cca", "b!”"]
     assert spans(aligned) == spans(recognizer.align(audio, "ab cca b"))
-    assert_covers(aligned["words"], recognizer.transcribe(audio)["words"])
+    assert spans(aligned) == spans(recognizer.transcribe(audio))
 
 
 def test_a_word_that_cannot_be_spelled_is_flagged_and_moves_no_other(recognizer):

@@ -44,8 +44,10 @@ def hearing(folder, frames, tokens=PIECES):
     return recognizer
 
 
-def timed(result):
-    return [(word["word"].lower(), round(word["start"] * 50), round(word["end"] * 50)) for word in result["words"]]
+def assert_timed(result, words):
+    """The words are given with their frames."""
+    assert [word["word"].lower() for word in result["words"]] == [word for word, _, _ in words]
+    assert_covers(result["words"], [{"start": start / 50, "end": end / 50} for _, start, end in words])
 
 
 def fine_tune(tones, source, exp, *flags):
@@ -64,7 +66,7 @@ def pieces(tmp_path_factory):
 def test_pieces_decode_with_their_times(pieces, settings):
     result = hearing(pieces, "▁ . . 今日 . は . ▁TA ▁TA . KE . ▁ T . T .").transcribe(CLIP, **settings)
     assert result["text"] == "今日は TAKE TT"
-    assert timed(result) == [("今", 3, 4), ("日", 3, 4), ("は", 5, 6), ("take", 7, 11), ("tt", 13, 16)]
+    assert_timed(result, [("今", 3, 4), ("日", 3, 4), ("は", 5, 6), ("take", 7, 11), ("tt", 13, 16)])
 
 
 def test_unspaced_text_aligns_with_pieces_that_cover_several_words(pieces):
@@ -80,8 +82,9 @@ def test_letters_with_a_sentencepiece_space(tmp_path):
     save(tmp_path, letters := ["<unk>", "▁", *"TAKE"])
     recognizer = hearing(tmp_path, ". T . A . K E ▁ . A T .", letters)
     result = recognizer.transcribe(CLIP)
-    assert result["text"] == "TAKE AT" and timed(result) == [("take", 1, 7), ("at", 9, 11)]
-    assert_covers(recognizer.align(CLIP, "TAKE AT")["words"], result["words"])
+    assert result["text"] == "TAKE AT"
+    for timed in (result, recognizer.align(CLIP, "TAKE AT")):
+        assert_timed(timed, [("take", 1, 7), ("at", 9, 11)])
 
 
 @pytest.mark.parametrize(
@@ -145,8 +148,8 @@ def test_pieces_survive_onnx(pieces, tmp_path):
     run("export", "--model", pieces, "--format", "onnx", "--output_dir", tmp_path / "onnx").check()
     before, after = load(pieces, "cpu"), load(tmp_path / "onnx")
     assert after.transcribe(CLIP)["text"] == before.transcribe(CLIP)["text"] != ""
-    ours, theirs = (timed(model.align(CLIP, "今日は take", verbatim=True)) for model in (after, before))
-    assert ours == theirs
+    ours, theirs = (model.align(CLIP, "今日は take", verbatim=True)["words"] for model in (after, before))
+    assert [(word["start"], word["end"]) for word in ours] == [(word["start"], word["end"]) for word in theirs]
 
 
 def test_fine_tuning_finds_the_blank_of_a_fairseq_conversion(tones, tmp_path):

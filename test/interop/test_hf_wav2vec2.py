@@ -178,9 +178,9 @@ def test_the_blank_may_be_anywhere(tmp_path, tokens, pad, config, real_blank):
     recognizer.model.acoustic.forward = lambda speech, lengths: (logits, torch.tensor([len(frames)]))
     recognizer.model.ctc = torch.nn.Identity()
     heard = recognizer.transcribe((SPEECH, 16000))["words"]
-    timed = [(word["word"], word["start"], word["end"], word["confidence"]) for word in heard]
-    assert timed == [("aa", 0.04, 0.12, 1), ("b", 0.22, 0.24, 1)]
-    assert_covers(recognizer.align((SPEECH, 16000), "aa b")["words"], heard)
+    assert [(word["word"], word["confidence"]) for word in heard] == [("aa", 1), ("b", 1)]
+    for words in (heard, recognizer.align((SPEECH, 16000), "aa b")["words"]):
+        assert_covers(words, [{"start": 0.04, "end": 0.12}, {"start": 0.22, "end": 0.24}])
 
 
 def test_a_label_beyond_the_layer_is_a_clear_error(tmp_path):

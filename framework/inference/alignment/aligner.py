@@ -10,7 +10,7 @@ from framework.data.audio_inputs import Audio
 from framework.inference.alignment import letters
 from framework.inference.alignment.matching import match
 from framework.inference.alignment.spelling import SpelledWord, spell
-from framework.inference.alignment.timing import Timeline, read_levels
+from framework.inference.alignment.timing import Timeline
 from framework.inference.batching import Clip
 from framework.inference.ctc.emissions import Emissions, Emitter
 from framework.inference.decoding import AbsDecoding, Recognition
@@ -72,7 +72,7 @@ class Aligner:
         blocks = _with_sound(clip, (run.log_probs for run in emissions))
         matching = match(blocks, tokens, words, emitter.model.blank_id, self.verbatim)
         step, added = emitter.windows.stride / batcher.rate, len(batcher.padding) / batcher.rate
-        timeline = Timeline(matching, step, -added, read_levels(clip.audio), clip.duration)
+        timeline = Timeline(matching, step, -added, clip.meter.levels(), clip.duration)
         result = Alignment(clip, text, timeline.words(words), skipped=timeline.skipped)
         if isinstance(codec.tokenizer, Phonology):
             names = [codec.vocabulary.tokens[token] for token in tokens]
@@ -86,7 +86,7 @@ class Aligner:
         tokens, words = speller.spell(text)
         blocks = _with_sound(clip, speller.emissions(heard.words, clip.duration))
         matching = match(blocks, tokens, words, letters.BLANK, self.verbatim)
-        timeline = Timeline(matching, letters.FRAME_SECONDS, 0.0, read_levels(clip.audio), clip.duration)
+        timeline = Timeline(matching, letters.FRAME_SECONDS, 0.0, clip.meter.levels(), clip.duration)
         return Alignment(clip, text, timeline.words(words), skipped=timeline.skipped)
 
 

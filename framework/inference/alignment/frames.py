@@ -14,7 +14,7 @@ class StoredFrames:
 
     def __init__(self, blocks: Iterable[np.ndarray], blank: int, file: IO[bytes]) -> None:
         self.file = file
-        best = [np.zeros(0, np.int32)]
+        best, scores = [np.zeros(0, np.int32)], [np.zeros(0, np.float32)]
         for block in blocks:
             self.vocab_size, kept = block.shape[1], min(block.shape[1], _KEPT_TOKENS)
             self.row_type = np.dtype([("tokens", np.int32, kept), ("log_probs", np.float32, kept)])
@@ -23,12 +23,14 @@ class StoredFrames:
             rows["log_probs"] = np.take_along_axis(block, rows["tokens"], axis=1)
             file.write(rows.tobytes())
             best.append(block.argmax(axis=1).astype(np.int32))
+            scores.append(rows["log_probs"].max(axis=1))
         labels = np.concatenate(best)
         self.count = len(labels)
         edges = np.flatnonzero(np.diff(labels, prepend=np.int32(-1), append=np.int32(-1)))
         is_token = labels[edges[:-1]] != blank
         self.heard_spans = np.stack([edges[:-1], edges[1:]], axis=1)[is_token]  # (N, 2) frames
         self.heard = labels[self.heard_spans[:, 0]]  # (N,) tokens
+        self.heard_probabilities = np.exp(np.maximum.reduceat(np.concatenate(scores), edges[:-1])[is_token])
 
     def read(self, start: int, end: int) -> Iterator[np.ndarray]:
         """These frames in blocks, with one more column at the end, which has each frame's best log-probability."""

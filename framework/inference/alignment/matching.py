@@ -6,16 +6,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from framework.decoders.greedy import runs
 from framework.decoders.viterbi import IN_GAP, Gaps, best_path, require_frames, state_labels
 from framework.inference.alignment.anchors import Anchors, Cut
 from framework.inference.alignment.frames import StoredFrames
 from framework.inference.alignment.spelling import WILDCARD, SpelledWord
+from framework.inference.levels import letters_in_a_token
 from framework.utils.errors import ClipError
 
 # Costs are in nats, and lengths in letters. A token of a larger vocabulary counts for several letters.
-_LETTERS = 32
 _SOFT_LIMIT = 2.0  # beyond this, a frame's cost grows as a logarithm, since models are too sure of their mistakes
 _UNSAID_COST, _SKIPPED_COST = 1.0, 1.0  # a letter that only the text has, and one that only the speech has
 _EDGE_COST, _BREAK_EDGE_COST = 4.0, 2.5  # each end of a gap: within a phrase, and at punctuation or a line's end
@@ -23,6 +24,7 @@ _WILDCARD_COST = 0.5  # a frame; enough that silence goes to the blanks around a
 _ANCHOR_LETTERS = 12
 _CHANCE_LETTERS = 2.6  # times the logarithm of their length: what unrelated passages have in common by chance
 _CONVINCING_LETTERS, _CONVINCING_SHARE = 50, 0.5  # said in a row; or in all, of the shorter of text and speech
+_SURE_PROBABILITY = 0.7  # what each letter of a single heard word needs, for the text to be found lacking it
 _SPOOLED_BYTES = 4 << 20
 
 
@@ -48,7 +50,7 @@ class _Matcher:
         self, frames: StoredFrames, tokens: np.ndarray, words: Sequence[SpelledWord], blank: int, verbatim: bool
     ) -> None:
         self.frames, self.tokens, self.blank, self.verbatim = frames, tokens, blank, verbatim
-        self.letters = max(math.log(frames.vocab_size, _LETTERS), 1.0)  # what a token counts for
+        self.letters = letters_in_a_token(frames.vocab_size)
         firsts, ends = np.array([(word.first, word.end) for word in words]).T
         # Words that share a subword piece are said or unsaid together, as one.
         is_apart = np.append(True, firsts[1:] >= ends[:-1])
@@ -62,6 +64,8 @@ class _Matcher:
         self.spans, self.probabilities = np.zeros((len(tokens), 2), int), np.zeros(len(tokens))
         self.heard_frames = frames.heard_spans[:, 0].copy()
         self.is_skipped = np.zeros(len(frames.heard), bool)
+        self.spaces = np.unique(tokens[~self.in_word])
+        self.is_space = np.isin(frames.heard, self.spaces)
 
     def match(self) -> Matching:
         heard, order = self.frames.heard, math.ceil(_ANCHOR_LETTERS / self.letters)
@@ -70,8 +74,9 @@ class _Matcher:
             self._search(start, end)
         if not self.verbatim:
             self._require_agreement(self._drop_chance_matches())
+            self._skip_single_words()
         is_said = self.in_word & (self.spans[:, 1] > 0)
-        skipped = self.is_skipped & ~np.isin(heard, self.tokens[~self.in_word])
+        skipped = self.is_skipped & ~self.is_space
         return Matching(self.spans, self.probabilities, is_said, self.frames.heard_spans[skipped], self.letters)
 
     def _search(self, start: Cut, end: Cut) -> None:
@@ -135,6 +140,41 @@ class _Matcher:
                 self.spans[firsts[first] : ends[last]] = 0
                 self.is_skipped[heard_before[0, first] : heard_before[1, last]] = True
         return np.zeros(1)
+
+    def _skip_single_words(self) -> None:
+        """Skip each heard word that no word of the text lies on. The search takes a short one for silence."""
+        frames = self.frames
+        if not self.is_space.any():
+            return
+        heard_words = np.flatnonzero(np.diff(~self.is_space, prepend=False, append=False)).reshape(-1, 2)
+        starts, stops = frames.heard_spans[heard_words[:, 0], 0], frames.heard_spans[heard_words[:, 1] - 1, 1]
+        is_said = self.spans[self.firsts, 1] > 0
+        firsts, ends = self.firsts[is_said], self.ends[is_said]
+        # The range of heard words that each said word lies on.
+        lows = np.searchsorted(stops, self.spans[firsts, 0], side="right")
+        highs = np.searchsorted(starts, self.spans[ends - 1, 1])
+        users = np.zeros(len(heard_words), int)
+        for low, high in zip(lows, highs, strict=True):
+            users[low:high] += 1
+
+        def distance(tokens: slice, low: int, high: int) -> int:
+            heard = frames.heard[heard_words[low, 0] : heard_words[high - 1, 1]]
+            return Levenshtein.distance(
+                *(own[~np.isin(own, self.spaces)].tolist() for own in (heard, self.tokens[tokens]))
+            )
+
+        # A word may have borrowed letters that it has no need of, as "theory" can from a "the" before it.
+        for word in np.flatnonzero(highs - lows > 1):
+            own, low, high = slice(firsts[word], ends[word]), lows[word], highs[word]
+            for lender, rest in ((low, (low + 1, high)), (high - 1, (low, high - 1))):
+                length = heard_words[lender, 1] - heard_words[lender, 0]
+                if users[lender] == 1 and distance(own, low, high) - distance(own, *rest) == length:
+                    start, stop = starts[rest[0]], stops[rest[1] - 1]
+                    self.spans[own] = self.spans[own].clip((start, start + 1), (stop - 1, stop))
+                    users[lender] = 0
+                    break
+        for first, end in heard_words[users == 0]:
+            self.is_skipped[first:end] |= frames.heard_probabilities[first:end].min() >= _SURE_PROBABILITY
 
     def _require_agreement(self, passages: np.ndarray) -> None:
         if passages.max() * self.letters >= _CONVINCING_LETTERS:

@@ -19,10 +19,11 @@ def text_to_align(cues: Sequence[read.Cue]) -> str:
 
 
 def retime(cues: Sequence[read.Cue], alignment: Transcript) -> list[Cue]:
-    """Each cue with its text as written. One with no word that is said, such as "[music]", moves with its neighbour."""
-    cues = sorted(cues, key=lambda cue: cue.start)
+    """The cues in the same order, as plain text. One with no said word, such as "[music]", moves with its neighbour."""
+    order = sorted(range(len(cues)), key=lambda number: cues[number].start)
+    cues = [cues[number] for number in order]
     said = _said_words(cues, alignment["words"])
-    if missing := [str(number + 1) for number, cue in enumerate(cues) if cue.text and number not in said]:
+    if missing := [str(order[number] + 1) for number, cue in enumerate(cues) if cue.text and number not in said]:
         logger.warning("these cues are not said, and only move with their neighbours: %s", first_few(missing))
     found = sorted(said)
     spans = []
@@ -42,8 +43,8 @@ def retime(cues: Sequence[read.Cue], alignment: Transcript) -> list[Cue]:
     for cue, (start, end), room in zip(cues, spans, following, strict=True):
         shown_from = max(round(start * 1000), previous_end)
         previous_end = max(round(min(shown_until(start, end), room) * 1000), shown_from + 1)
-        retimed.append(Cue(shown_from, previous_end, cue.written))
-    return retimed
+        retimed.append(Cue(shown_from, previous_end, "\n".join(read.plain_lines(cue.written))))
+    return [cue for _, cue in sorted(zip(order, retimed, strict=True))]
 
 
 def _said_words(cues: Sequence[read.Cue], words: Sequence[Word]) -> dict[int, list[Word]]:

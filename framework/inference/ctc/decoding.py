@@ -11,6 +11,7 @@ from framework.inference.batching import Batcher, Clip
 from framework.inference.ctc.emissions import Emitter
 from framework.inference.ctc.search import Search
 from framework.inference.decoding import AbsDecoding, LiveDecoder, Recognition
+from framework.inference.levels import cover_sounds, letters_in_a_token
 from framework.inference.options import SearchOptions
 from framework.inference.results import Word
 from framework.text.scripts import word_spans
@@ -60,13 +61,7 @@ class CTCDecoding(AbsDecoding):
                 yield error
                 continue
             surfaces = codec.texts(span.token for span in spans)
-            text = "".join(surfaces)
-            owners = np.repeat(np.arange(len(spans)), list(map(len, surfaces)))  # each character's token
-            words = [
-                self._word(text[start:end], spans[owners[start] : owners[end - 1] + 1], clip)
-                for start, end in word_spans(text)
-            ]
-            yield Recognition(clip, text, words, alternatives)
+            yield Recognition(clip, "".join(surfaces), self._words(spans, surfaces, clip), alternatives)
 
     def ctc_emitter(self) -> Emitter:
         return self.emitter
@@ -76,11 +71,26 @@ class CTCDecoding(AbsDecoding):
 
         return GreedyStream(self.model, self.batcher)
 
-    def _word(self, text: str, spans: Sequence[TokenSpan], clip: Clip) -> Word:
-        stride = self.emitter.windows.stride
-        start, end = (self.batcher.seconds(frame * stride, clip) for frame in (spans[0].start, spans[-1].end))
-        # A word that was heard in the added silence still has a length.
-        start = round(max(min(start, clip.duration - _SHORTEST_WORD), 0), 3)
-        end = max(end, round(start + _SHORTEST_WORD, 3))
-        confidence = sum(span.probability for span in spans) / len(spans)
-        return Word(word=text, start=start, end=end, confidence=round(confidence, 3))
+    def _words(self, spans: Sequence[TokenSpan], surfaces: Sequence[str], clip: Clip) -> list[Word]:
+        """The words of these tokens, which cover their sound as in an alignment."""
+        text, batcher = "".join(surfaces), self.batcher
+        if not text.strip():
+            return []
+        is_said = np.array([not surface.isspace() for surface in surfaces])
+        samples = np.array([(span.start, span.end) for span in spans])[is_said] * self.emitter.windows.stride
+        spikes, letters = (
+            (samples - len(batcher.padding)) / batcher.rate,
+            letters_in_a_token(len(self.model.codec.surfaces)),
+        )
+        times = np.zeros((len(spans), 2))
+        times[is_said] = cover_sounds(spikes, clip.meter.levels(), letters, clip.duration)
+        owners = np.repeat(np.arange(len(spans)), list(map(len, surfaces)))  # each character's token
+        words = []
+        for left, right in word_spans(text):
+            first, last = owners[left], owners[right - 1]
+            # A word that was heard in the added silence still has a length.
+            start = round(max(min(times[first, 0].item(), clip.duration - _SHORTEST_WORD), 0), 3)
+            end = max(times[last, 1].item(), round(start + _SHORTEST_WORD, 3))
+            confidence = sum(span.probability for span in spans[first : last + 1]) / int(last + 1 - first)
+            words.append(Word(word=text[left:right], start=start, end=end, confidence=round(confidence, 3)))
+        return words
