@@ -88,7 +88,7 @@ def _wav2vec2(setting: Setting, **more: Any) -> dict[str, Any]:
     """The peer's architecture and dropout, through our importer."""
     from framework.interop.huggingface.wav2vec2 import import_config
 
-    (Path(setting.folder) / "config.json").write_text(json.dumps(setting.work.shape))
+    (Path(setting.folder) / "config.json").write_text(json.dumps(setting.work.shape | {"model_type": "wav2vec2"}))
     config = import_config(Path(setting.folder), "the benchmark", is_recognizer=bool(more))
     config["encoder_conf"] |= more
     return {key: value for key, value in config.items() if key != "task"} | dict(optim_conf=dict(lr=1e-5))
