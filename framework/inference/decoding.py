@@ -49,6 +49,8 @@ class AbsDecoding(ABC):
 
     # The fields of SearchOptions that this family follows. Any other that a user sets is refused.
     settings: tuple[str, ...] = ()
+    # Whether a few clips are done sooner as one batch on all of a CPU's threads than shared out among workers.
+    prefers_one_batch = False
 
     def __init__(self, model: Any, batcher: Batcher) -> None:
         self.model = model

@@ -54,14 +54,15 @@ class ModelQueue:
     """Runs jobs on threads of its own, for coroutines to await. Cancelling the wait takes the job out of the queue.
 
     Args:
-        on_cpu: there, short jobs are shared among a few workers, as a command's batches are.
+        has_workers: whether short jobs are shared among a few workers, as a command's batches are on a CPU.
         on_group: is told the size of each group of jobs that runs.
     """
 
-    def __init__(self, on_cpu: bool, on_group: Callable[[int], None]) -> None:
+    def __init__(self, has_workers: bool, on_group: Callable[[int], None]) -> None:
         self._on_group = on_group
         self._all_threads = thread_count()
-        self._lines = [_Line(count_workers(_MOST_WORKERS) if on_cpu else 1)] + [_Line(1) for _ in _LENGTH_CLASSES[1:]]
+        workers = count_workers(_MOST_WORKERS) if has_workers else 1
+        self._lines = [_Line(workers)] + [_Line(1) for _ in _LENGTH_CLASSES[1:]]
         self._changed = threading.Condition()
         self._is_closed = False
         self._tidied_at = 0.0

@@ -37,7 +37,8 @@ class Service:
         self.requests = self.streams = 0
         self.stopping = asyncio.Event()
         self.metrics = Metrics(lambda: self.requests, lambda: self.streams)
-        self.queue = ModelQueue(predictor.batcher.on_cpu, self.metrics.batch_requests.observe)
+        is_one_batch = hasattr(predictor, "transcribe") and predictor.decoding.prefers_one_batch
+        self.queue = ModelQueue(predictor.batcher.on_cpu and not is_one_batch, self.metrics.batch_requests.observe)
 
     def warm_up(self) -> None:
         """Refuse settings that do not suit the model, and spare the first request what is set up on first use."""

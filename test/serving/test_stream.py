@@ -117,7 +117,7 @@ def test_the_key_the_origin_and_the_limits_apply(serve, tone_recognizer, caplog)
 
 
 def test_partials_get_the_model_only_while_no_job_wants_it():
-    queue, interruption = ModelQueue(on_cpu=True, on_group=lambda size: None), Interruption()
+    queue, interruption = ModelQueue(has_workers=True, on_group=lambda size: None), Interruption()
 
     def try_spare_work():
         with pytest.raises(Interrupted), queue.while_idle(Interruption()):

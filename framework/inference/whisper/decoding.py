@@ -33,6 +33,7 @@ class WhisperDecoding(PieceDecoding):
     def __init__(self, model: WhisperModel, batcher: Batcher) -> None:
         super().__init__(model, batcher)
         self.window_seconds = min(batcher.window_seconds, model.window_seconds)
+        self.prefers_one_batch = not model.decoder.prefers_workers
 
     def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
         language = self._language(options)
