@@ -8,4 +8,4 @@ if [ -z "${SPEECHTASK_PYTHON:-}" ]; then
     "$python" -m pip install --quiet --no-deps espnet==202511 funasr==1.4.16 >&2
 fi
 cd "$root"
-exec "$python" -m pytest --numprocesses auto --maxprocesses 4 "$@"
+exec "$python" -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal "$@"
