@@ -10,6 +10,7 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from framework.data.audio_inputs import Audio
+from framework.inference.recognizer import Recognizer
 from framework.inference.results import Transcript
 from framework.serving.metrics import Metrics
 from framework.serving.options import Limits
@@ -37,7 +38,7 @@ class Service:
         self.requests = self.streams = 0
         self.stopping = asyncio.Event()
         self.metrics = Metrics(lambda: self.requests, lambda: self.streams)
-        is_one_batch = hasattr(predictor, "transcribe") and predictor.decoding.prefers_one_batch
+        is_one_batch = isinstance(predictor, Recognizer) and predictor.decoding.prefers_one_batch
         self.queue = ModelQueue(predictor.batcher.on_cpu and not is_one_batch, self.metrics.batch_requests.observe)
 
     def warm_up(self) -> None:
