@@ -68,6 +68,7 @@ def small_xlsr(tmp_path_factory):
     """A pretraining checkpoint of the XLS-R family, with random weights."""
     import transformers
 
+    transformers.set_seed(0)  # or the weights would depend on the tests that ran before
     folder = tmp_path_factory.mktemp("xlsr")
     shape = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=48, conv_dim=[16] * 7)
     config = transformers.Wav2Vec2Config(**shape, feat_extract_norm="layer", do_stable_layer_norm=True, conv_bias=True)

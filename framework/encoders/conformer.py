@@ -1,5 +1,7 @@
 """The Conformer. By default it has rotary positions, and layer norm where the paper has batch norm."""
 
+import itertools
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -148,8 +150,7 @@ class ConformerEncoder(AttentionEncoder):
         if half_rate_blocks and not 0 < half_rate_blocks <= num_blocks - 2:
             raise ValueError("half_rate_blocks must leave a layer at each end")
         rates = stochastic_depth_rate
-        skip_rates = [rates] * num_blocks if isinstance(rates, int | float) else rates
-        if len(skip_rates) != max(num_blocks, 0):
+        if not isinstance(rates, int | float) and len(rates) != num_blocks:
             raise ValueError(f"stochastic_depth_rate must be one number, or one for each of the {num_blocks} layers")
         self.cnn_module_kernel, self.cgmlp_kernels = cnn_module_kernel, cgmlp_kernels
         first = (num_blocks - half_rate_blocks) // 2
@@ -174,7 +175,10 @@ class ConformerEncoder(AttentionEncoder):
                 skip_rate,
             )
 
-        self.layers = LayerStack(map(build_layer, skip_rates), layer_drop_rate, skip_rates)
+        def skip_rates() -> Iterable[float]:  # no list, since a stranger's config may ask for a billion layers
+            return itertools.repeat(rates, num_blocks) if isinstance(rates, int | float) else rates
+
+        self.layers = LayerStack(map(build_layer, skip_rates()), layer_drop_rate, skip_rates())
         self.norm = nn.LayerNorm(output_size) if classic or not norm_each_layer else nn.Identity()
         if classic:
             use_classic_epsilon(self)

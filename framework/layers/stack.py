@@ -1,7 +1,7 @@
 """A run of like layers, with layer drop and gradient checkpointing."""
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,7 +20,7 @@ class LayerStack(nn.ModuleList):
     """
 
     def __init__(
-        self, layers: Iterable[nn.Module], layer_drop_rate: float = 0.0, skip_rates: Sequence[float] = ()
+        self, layers: Iterable[nn.Module], layer_drop_rate: float = 0.0, skip_rates: Iterable[float] = ()
     ) -> None:
         super().__init__(layers)
         require_positive(num_blocks=len(self))
