@@ -13,10 +13,11 @@ from framework.cli.shared import (
     MODEL_HELP,
     add_inference_arguments,
     add_output_arguments,
+    add_output_dir_argument,
     add_track_argument,
     load_model,
+    require_one_output,
 )
-from framework.config.argument_types import output_folder
 from framework.config.options import add_options, read_options
 from framework.config.parser import ArgumentParser
 from framework.data.kaldi import is_data_dir, read_data_dir
@@ -49,9 +50,7 @@ def run(argv: Sequence[str]) -> int:
         choices=("json", "ctm", "srt", "vtt", "textgrid"),
         help="of the results; by default json, or that of the subtitles",
     )
-    parser.add_argument(
-        "--output_dir", type=output_folder, metavar="DIR", help="write a file for each clip, and print nothing"
-    )
+    add_output_dir_argument(parser)
     add_track_argument(parser)
     add_output_arguments(parser)
     parser.add_code_flags("allow_pipes")
@@ -59,8 +58,7 @@ def run(argv: Sequence[str]) -> int:
     add_inference_arguments(parser, without=("vad", "latency"))
     args = parser.parse(argv)
     check_language(args.language)
-    if args.output_dir and args.output_file:
-        raise UserError("give --output_dir or --output_file, not both")
+    require_one_output(args)
     if args.audio.is_dir() and not is_data_dir(args.audio):
         raise UserError(f"{args.audio} has no wav.scp. Run `speechtask prepare {args.audio} --output_dir DIR` first.")
     if args.audio.is_dir() == (args.text is not None or args.text_file is not None):

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from framework.config.argument_types import non_negative_int
+from framework.config.argument_types import non_negative_int, output_folder
 from framework.config.options import add_options, read_options
 from framework.config.parser import ArgumentParser
 from framework.data.kaldi import DATA_FILES
@@ -42,6 +42,17 @@ def add_output_arguments(parser: ArgumentParser) -> None:
         "--output_file", type=Path, metavar="FILE", help="write the results there; run again to continue after a stop"
     )
     add_overwrite_argument(parser)
+
+
+def add_output_dir_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--output_dir", type=output_folder, metavar="DIR", help="write a file for each clip, and print nothing"
+    )
+
+
+def require_one_output(args: argparse.Namespace) -> None:
+    if args.output_dir and args.output_file:
+        raise UserError("give --output_dir or --output_file, not both")
 
 
 def add_overwrite_argument(parser: ArgumentParser) -> None:

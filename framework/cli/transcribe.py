@@ -9,12 +9,13 @@ from framework.cli.shared import (
     MODEL_HELP,
     add_inference_arguments,
     add_output_arguments,
+    add_output_dir_argument,
     add_search_arguments,
     add_track_argument,
     load_model,
+    require_one_output,
     search_settings,
 )
-from framework.config.argument_types import output_folder
 from framework.config.options import add_options, read_options
 from framework.config.parser import ArgumentParser
 from framework.inference.formats import choose_format
@@ -30,9 +31,7 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--format", choices=("text", "json", "srt", "vtt", "ctm"), default="text", help="of the results"
     )
-    parser.add_argument(
-        "--output_dir", type=output_folder, metavar="DIR", help="write a file for each clip, and print nothing"
-    )
+    add_output_dir_argument(parser)
     add_track_argument(parser)
     add_output_arguments(parser)
     parser.add_code_flags("allow_pipes")
@@ -50,8 +49,7 @@ def run(argv: Sequence[str]) -> int:
         raise UserError("the following arguments are required: INPUT. For the microphone, give --live.")
     if args.nbest and args.format not in ("text", "json"):
         raise UserError(f"--format {args.format} holds one text. With --nbest, use text or json.")
-    if args.output_dir and args.output_file:
-        raise UserError("give --output_dir or --output_file, not both")
+    require_one_output(args)
     if args.model == DEFAULT_MODEL and not any(map(os.path.lexists, args.inputs)):  # before it is downloaded in vain
         raise ClipError(f"cannot read {first_few(list(map(str, args.inputs)))}: No such file or directory")
 

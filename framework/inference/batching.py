@@ -141,7 +141,7 @@ class Batcher:
 
     def __init__(self, rate: int, options: InferenceOptions, mono: bool = True) -> None:
         self.rate, self.mono = rate, mono
-        self._options, self._batch_size = options, options.batch_size
+        self._options = options
         self.on_cpu = options.device == "cpu" or self.device.type == "cpu"
         self.window_seconds = options.window_seconds or InferenceOptions.WINDOW_RANGE[1]
         self.vad = bool(options.vad)
@@ -175,8 +175,8 @@ class Batcher:
 
     def batch_size(self, limits: BatchLimits = _ONE_PASS) -> int:
         """The user's, or else what suits the family on a CPU, or what fills a GPU."""
-        if self._batch_size or self.on_cpu:
-            return self._batch_size or limits.cpu_rows
+        if self._options.batch_size or self.on_cpu:
+            return self._options.batch_size or limits.cpu_rows
         from framework.utils.devices import gpu_gibibytes
 
         return min(max(_GPU_ROWS_PER_GIGABYTE * gpu_gibibytes(self.device), _FEWEST_GPU_ROWS), _MOST_GPU_ROWS)
