@@ -1,7 +1,7 @@
 """Float32 products on a CPU through oneDNN, which comes with PyTorch.
 
 PyTorch's default library for matrix products leaves the widest instructions of some processors unused, and takes
-twice as long there. oneDNN goes by what a processor can do.
+twice as long there. oneDNN goes by what a processor can do. Without AVX-512 it gains nothing, and is not used.
 """
 
 from functools import partial
@@ -31,7 +31,11 @@ def _is_usable(x: Tensor) -> bool:
 
 def _is_plain(x: Tensor) -> bool:
     is_float32 = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return bool(is_float32 and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled)
+    return bool(is_float32 and _is_quicker() and torch.backends.mkldnn.enabled)
+
+
+def _is_quicker() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
@@ -84,7 +88,7 @@ def train_on_onednn(model: nn.Module) -> None:
 
     A mode would not do: gradient checkpointing runs a layer again outside it.
     """
-    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+    if _is_quicker():
         for module in model.modules():
             if type(module) is nn.Linear:
                 module.forward = partial(_dense_forward, module)  # type: ignore[method-assign]

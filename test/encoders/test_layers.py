@@ -220,7 +220,8 @@ def test_wav2vec2_freezes_its_lower_part():
 
 
 @torch.no_grad()
-def test_products_on_onednn_take_strided_operands():
+def test_products_on_onednn_take_strided_operands(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     torch.manual_seed(0)
     x, table, total = torch.randn(5, 400), torch.randn(400, 401), torch.randn(5, 400)
 

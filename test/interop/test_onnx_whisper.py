@@ -107,7 +107,8 @@ def test_the_memory_keeps_the_long_tail_of_attention(kind, tolerance):
 
 @pytest.mark.parametrize("lengths", [[1100], [600, 600], [600, 40]])
 @torch.no_grad()
-def test_onednn_computes_what_pytorch_does(lengths):
+def test_onednn_computes_what_pytorch_does(lengths, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     torch.manual_seed(0)
     encoder = WhisperEncoder(80, 256, attention_heads=4, linear_units=512, num_blocks=1).eval()
     inputs = torch.randn(len(lengths), max(lengths), 80), torch.tensor(lengths)
