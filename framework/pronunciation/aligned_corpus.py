@@ -5,6 +5,7 @@ import itertools
 import logging
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from framework.data.audio import load_audio
 from framework.data.corpus import Corpus
 from framework.data.pronunciation import ALIGNMENT
 from framework.data.utterance import Utterance
+from framework.inference.workers import map_on_workers
 from framework.pronunciation.assessor import Assessor
 from framework.pronunciation.retoning import Voice
 from framework.pronunciation.segmentation import Syllable, moved, pieces, segment
@@ -29,6 +31,8 @@ _WORD_WEIGHTS = {1: 1.0, 2: 0.6, 3: 0.5}  # by the number of syllables
 _SHORTEST_SYLLABLE_SECONDS = 0.13
 _WORD_STRETCH_RANGE, _WORD_MARGIN_SECONDS = (1.1, 1.9), 0.25
 
+_Planned = tuple[Utterance, float, float]  # a clip with its own seconds, and those that it will be stretched to
+
 
 def align_corpus(corpus: Corpus, open_aligner: Callable[[], Assessor], words_a_clip: int, path: Path) -> Corpus:
     """A clip that cannot be aligned stays as it is. A resumed run finds the result at ``path``."""
@@ -43,18 +47,18 @@ def align_corpus(corpus: Corpus, open_aligner: Callable[[], Assessor], words_a_c
     return aligned
 
 
-def _clips_and_words(corpus: Corpus, aligner: Assessor, words_a_clip: int) -> Iterator[tuple[Utterance, float, float]]:
-    for clip, seconds in progress(corpus.timed_utterances, "Aligning", total=corpus.clips, unit="clip"):
-        try:
+def _clips_and_words(corpus: Corpus, aligner: Assessor, words_a_clip: int) -> Iterator[_Planned]:
+    def with_words(timed: tuple[Utterance, float]) -> list[_Planned]:
+        clip, seconds = timed
+        with suppress(ClipError):  # training will name the fault
             voice = Voice(load_audio(clip.audio, aligner.batcher.rate), aligner.batcher.rate)
-            alignment = _align(clip, voice, aligner)
-        except ClipError:  # training will name the fault
-            alignment = None
-        if alignment:
-            yield _with(clip, alignment), seconds, alignment.seconds
-            yield from _cut_words(clip, alignment.syllables, voice, words_a_clip)
-        else:
-            yield clip, seconds, seconds
+            if alignment := _align(clip, voice, aligner):
+                words = _cut_words(clip, alignment.syllables, voice, words_a_clip)
+                return [(_with(clip, alignment), seconds, alignment.seconds), *words]
+        return [(clip, seconds, seconds)]
+
+    results = map_on_workers(with_words, corpus.timed_utterances, is_parallel=aligner.batcher.device.type == "cpu")
+    return itertools.chain.from_iterable(progress(results, "Aligning", total=corpus.clips, unit="clip"))
 
 
 def _align(clip: Utterance, voice: Voice, aligner: Assessor) -> Alignment | None:
@@ -68,10 +72,8 @@ def _align(clip: Utterance, voice: Voice, aligner: Assessor) -> Alignment | None
     return Alignment(syllables, len(voice.speech) / voice.rate, len(recording.audio.samples) / voice.rate)
 
 
-def _cut_words(
-    clip: Utterance, syllables: list[Syllable], voice: Voice, count: int
-) -> Iterator[tuple[Utterance, float, float]]:
-    """Short runs of clear syllables, each with its own seconds and those that it will be stretched to."""
+def _cut_words(clip: Utterance, syllables: list[Syllable], voice: Voice, count: int) -> Iterator[_Planned]:
+    """Short runs of clear syllables."""
 
     def is_clear(syllable: Syllable) -> bool:
         is_long = syllable.end - syllable.start >= _SHORTEST_SYLLABLE_SECONDS
