@@ -113,7 +113,8 @@ class AbsTask(ABC):
     @classmethod
     def initialize_model(cls, args: argparse.Namespace, model: "AbsModel") -> None:
         """Optional: give a new run's model its starting weights, by default those of ``--pretrained``."""
-        if name := cls.pretrained_flag(args, "pretrained"):
+        flags = cls.pretrained_flags(args)
+        if name := flags.get("pretrained"):
             from framework.interop.sources import open_model
             from framework.models.lora import add_adapters
             from framework.models.pretrained import continue_weights
@@ -123,7 +124,7 @@ class AbsTask(ABC):
             lists = [flag.dest for flag in cls._task_flags() if flag.nargs in ("+", "*") and flag.dest in stored.config]
             with_heads = all(list(getattr(args, key) or ()) == list(stored.config[key] or ()) for key in lists)
             copied = continue_weights(stored, model, name, with_heads)
-            if rank := cls.pretrained_flag(args, "lora_rank"):
+            if rank := flags.get("lora_rank"):
                 add_adapters(model, copied, rank)
 
     @classmethod
@@ -165,31 +166,27 @@ class AbsTask(ABC):
         parameters = inspect.signature(cls.build_model).parameters
         if "train" in parameters and parameters["train"].default is inspect.Parameter.empty:
             raise UserError(f"write {cls.__name__}.build_model(cls, args), without `train`: one model serves both")
-        if begun := cls._defaults_of_run(args):
-            settings.fall_back_on(begun)
+        if args.output_dir and (run := begun_run(Path(args.output_dir))):
+            settings.fall_back_on(cls._defaults_of_run(args, run))
             return args
-        has_adapters = cls.pretrained_flag(args, "lora_rank") is not None
-        if name := cls.pretrained_flag(args, "pretrained"):
+        flags = cls.pretrained_flags(args)
+        if name := flags.get("pretrained"):
             from framework.interop.sources import open_config
 
             defaults = cls.pretrained_defaults(args, cls.pretrained_part(open_config(name), settings.given))
-            settings.fall_back_on(lora_settings(defaults) if has_adapters else defaults)
-        elif has_adapters:
+            settings.fall_back_on(lora_settings(defaults) if flags.get("lora_rank") else defaults)
+        elif flags.get("lora_rank"):
             raise UserError("--lora_rank adapts a model that has been trained. Name one with --pretrained.")
-        if cls._has_acoustic_flags() and not translated:  # another toolkit's config names its own front end
+        # These flags come with those of the encoder. Another toolkit's config names its own front end.
+        if flags and not translated:
             settings.fall_back_on(encoder_choices.get_class(args.encoder).input_defaults)
         settings.fall_back_on(cls.adjust_defaults(args))
         return args
 
     @classmethod
-    def _has_acoustic_flags(cls) -> bool:
-        return any(isinstance(flag, PretrainedFlag) for flag in cls._task_flags())
-
-    @classmethod
-    def pretrained_flag(cls, args: argparse.Namespace, name: str) -> Any:
-        """The value of ``pretrained`` or ``lora_rank``. None also where the task has a flag of its own by that name."""
-        shared_flags = {flag.dest for flag in cls._task_flags() if isinstance(flag, PretrainedFlag)}
-        return getattr(args, name) if name in shared_flags else None
+    def pretrained_flags(cls, args: argparse.Namespace) -> dict[str, Any]:
+        """The values of ``pretrained`` and ``lora_rank``, unless the task lacks them or has its own by those names."""
+        return {flag.dest: getattr(args, flag.dest) for flag in cls._task_flags() if isinstance(flag, PretrainedFlag)}
 
     @classmethod
     def _task_flags(cls) -> list[argparse.Action]:
@@ -198,11 +195,10 @@ class AbsTask(ABC):
         return parser.flags()
 
     @classmethod
-    def _defaults_of_run(cls, args: argparse.Namespace) -> dict[str, Any]:
+    def _defaults_of_run(cls, args: argparse.Namespace, run: dict[str, Any]) -> dict[str, Any]:
         """What the user does not give comes from the run to resume, which may have begun under other defaults."""
-        settings = begun_run(Path(args.output_dir)) if args.output_dir else {}
         # Another task's run has other keys, and is refused later.
-        settings = {key: value for key, value in settings.items() if key in args}
+        settings = {key: value for key, value in run.items() if key in args}
         if args.max_epoch or args.max_steps:  # a new length replaces the old, in either unit
             settings = {key: value for key, value in settings.items() if key not in ("max_epoch", "max_steps")}
         stored = cls.get_parser().from_stored(settings, args.output_dir)
@@ -274,9 +270,11 @@ class AbsTask(ABC):
     @classmethod
     def own_config(cls, config: dict[str, Any]) -> dict[str, Any]:
         """What this task stores with a model, out of a whole run's config or a subclass's model's."""
+        from framework.models.storage import StoredModel
+
         names = {flag.dest for flag in cls._task_flags() if not isinstance(flag, PretrainedFlag)}
-        names -= set(cls.training_only_flags)
-        names |= {"sample_rate", "longest_training_clip", "trained_on_speech", "exported_as"}
+        names |= {"sample_rate", *StoredModel.NOTES}
+        names -= {"task", *cls.training_only_flags}
         return {"task": cls.stored_name()} | {key: value for key, value in config.items() if key in names}
 
     @classmethod

@@ -1,7 +1,6 @@
 """Speech recognition."""
 
 import argparse
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from inspect import getattr_static
 from pathlib import Path
@@ -16,7 +15,7 @@ from framework.models import asr_model_choices
 from framework.tasks.abs_task import AbsTask
 from framework.tasks.acoustic import AugmentOptions, add_acoustic_arguments, build_acoustic_model
 from framework.tasks.defaults import supervised_defaults
-from framework.tasks.pretrained import base_task_of, drop_unused_ctc_weight, output_settings
+from framework.tasks.pretrained import base_task_of, output_settings, without_ctc_weight
 from framework.tasks.pretrained_tokens import DEFAULT_NBPE, add_keep_tokens_argument, continue_token_files
 from framework.tasks.pretrained_whisper import encoder_alone, is_whole_model_meant, whisper_settings
 from framework.tasks.text import CleanerOptions, TextOptions
@@ -77,7 +76,8 @@ class ASRTask(AbsTask):
     @classmethod
     def pretrained_part(cls, config: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         if config.get("whisper_tokenizer") is None:
-            return config
+            drops_decoder = config.get("decoder") and "decoder" in given and given["decoder"] is None
+            return without_ctc_weight(config) if drops_decoder else config
         if getattr_static(cls, "build_model") is not getattr_static(ASRTask, "build_model"):
             given = {"model": None} | given  # a task that builds its own model wants an encoder for it
         return config if is_whole_model_meant(config, given) else encoder_alone(config)
@@ -99,12 +99,6 @@ class ASRTask(AbsTask):
         if args.model not in (asr_model_choices.default, defaults["model"]):
             return {key: value for key, value in defaults.items() if key not in ("decoder", "decoder_conf")}
         return defaults
-
-    @classmethod
-    def parse_args(cls, cmd: Sequence[str] | None = None, prog: str | None = None) -> argparse.Namespace:
-        args = super().parse_args(cmd, prog)
-        drop_unused_ctc_weight(args)
-        return args
 
     @classmethod
     def keeps_channels(cls, args: argparse.Namespace) -> bool:

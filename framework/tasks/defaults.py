@@ -7,13 +7,8 @@ from framework.encoders import encoder_choices
 from framework.frontends import frontend_choices
 
 
-def starts_from_nothing(args: argparse.Namespace) -> bool:
-    """Another toolkit's config trains as it says."""
-    return not (args.pretrained or getattr(args, "config_dialect", None))
-
-
 def supervised_defaults(args: argparse.Namespace) -> dict[str, Any]:
-    if not starts_from_nothing(args):
+    if args.pretrained or getattr(args, "config_dialect", None):  # another toolkit's config trains as it says
         return {}
     frontend = frontend_choices.get_class(args.frontend)
     reads_spectra = frontend is not None and frontend.gives_spectra

@@ -76,21 +76,13 @@ def output_settings(config: dict[str, Any]) -> dict[str, Any]:
         defaults.pop("cleaner", None)
     if config.get("token_type") in SUBWORD_TYPES:
         defaults["nbpe"] = None  # so that a number can only be the user's, who then wants new units
-    if config.get("decoder") is None and config.get("model_conf", {}).get("ctc_weight") == 1:
-        defaults["model_conf"] = config["model_conf"] | {"ctc_weight": None}  # it suits an added decoder too
+    is_ctc_alone = config.get("decoder") is None and config.get("model_conf", {}).get("ctc_weight") == 1
+    if is_ctc_alone and asr_model_choices.takes(config["model"], "decoder"):
+        return without_ctc_weight(defaults)  # so that one can be added
     return defaults
 
 
-def drop_unused_ctc_weight(args: argparse.Namespace) -> None:
-    """``--decoder none`` also undoes the share of the loss that the pretrained model gave to its decoder."""
-    weight = args.model_conf.get("ctc_weight")
-    if (
-        args.pretrained
-        and args.decoder is None
-        and weight is not None
-        and asr_model_choices.takes(args.model, "decoder")
-    ):
-        from framework.interop.sources import open_config
-
-        if weight == open_config(args.pretrained).get("model_conf", {}).get("ctc_weight"):
-            args.model_conf = args.model_conf | {"ctc_weight": None}
+def without_ctc_weight(config: dict[str, Any]) -> dict[str, Any]:
+    """For a model that gains or loses its decoder, and so shares out its loss anew."""
+    conf = {key: value for key, value in config.get("model_conf", {}).items() if key != "ctc_weight"}
+    return config | {"model_conf": conf}

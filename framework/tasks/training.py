@@ -50,9 +50,8 @@ _FEWEST_GPU_WORKERS, _MOST_GPU_WORKERS = 1, 8
 def train(task: type[AbsTask], args: argparse.Namespace) -> Path:
     """Run or resume a task's training, and return the model folder."""
     args = copy.copy(args)
-    config = task.full_config(args)
     with explained_memory_errors(), open_run(task, args) as trainer:
-        trainer.run(config | {"batch_seconds": args.batch_seconds})
+        trainer.run()
         engine, weights = trainer.engine, trainer.engine.weights()
 
         def finish() -> None:
@@ -90,10 +89,8 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         corpora = _open_experiment(task, args, config, experiment, world, is_new)
         vars(args).update(world.on_main(lambda: task.prepare(args, corpora["train_data"], experiment.cache_folder)))
         extended = world.on_main(lambda: task.extend_corpus(args, corpora["train_data"], experiment.cache_folder))
-        train_split, valid_split = (
-            _split(task, args, flag, corpus, _dropped_clips(flag, corpus, experiment, world), world)
-            for flag, corpus in (corpora | {"train_data": extended}).items()
-        )
+        train_split = _split(task, args, "train_data", extended, experiment, world)
+        valid_split = _split(task, args, "valid_data", corpora["valid_data"], experiment, world)
 
         def starting_model() -> AbsModel:
             model = _build_model(task, args, world.device)
@@ -105,7 +102,7 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
             return model
 
         # Only the pretrained model can tell which layers have adapters.
-        has_adapters = task.pretrained_flag(args, "lora_rank") is not None
+        has_adapters = task.pretrained_flags(args).get("lora_rank")
         model = starting_model() if is_new or has_adapters else _build_model(task, args, world.device)
         train_split.loader.joiner = joiner = task.build_joiner(args, model)
         engine = Engine(
@@ -144,7 +141,7 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
             str(engine.dtype).removeprefix("torch."),
         )
         report_idle_ranks(train_split.plan, world.size, is_new)
-        yield Trainer(engine, schedule, train_split, valid_split, experiment, publish, progress)
+        yield Trainer(engine, schedule, train_split, valid_split, experiment, config, publish, progress)
 
 
 def _open_experiment(
@@ -210,15 +207,12 @@ def _refuse_shared_clips(train: Corpus, valid: Corpus) -> None:
         )
 
 
-def _dropped_clips(flag: str, corpus: Corpus, experiment: Experiment, world: World) -> DroppedClips:
-    path = experiment.folder / f"dropped_{flag.removesuffix('_data')}.txt"
-    return DroppedClips(_SPLITS[flag], corpus.clips + len(corpus.dropped), corpus.dropped, path, world)
-
-
 def _split(
-    task: type[AbsTask], args: argparse.Namespace, flag: str, corpus: Corpus, dropped: DroppedClips, world: World
+    task: type[AbsTask], args: argparse.Namespace, flag: str, corpus: Corpus, experiment: Experiment, world: World
 ) -> DataSplit:
     options, is_training, on_gpu = read_options(DataOptions, args), flag == "train_data", world.device.type == "cuda"
+    path = experiment.folder / f"dropped_{flag.removesuffix('_data')}.txt"
+    dropped = DroppedClips(_SPLITS[flag], corpus.clips + len(corpus.dropped), corpus.dropped, path, world)
     loader = BatchLoader(
         corpus,
         options.sample_rate,

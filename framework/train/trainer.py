@@ -50,6 +50,7 @@ class Trainer:
 
     Args:
         schedule: the share of the peak learning rate for a step.
+        config: the run's settings, for the log.
         publish: writes the model folder, each time that there are new best weights.
     """
 
@@ -60,6 +61,7 @@ class Trainer:
         train: DataSplit,
         valid: DataSplit,
         experiment: Experiment,
+        config: Mapping[str, Any],
         publish: Callable[[Weights], None],
         progress: Progress,
     ) -> None:
@@ -70,6 +72,7 @@ class Trainer:
         self.valid = valid
         self.experiment = experiment
         self.checkpoints = experiment.checkpoints
+        self.config = config
         self.publish = publish
         self.progress = progress
         self.criterion = Criterion.parse(self.options.best_model_criterion or self.model.default_criterion)
@@ -86,10 +89,10 @@ class Trainer:
         self._interrupted = threading.Event()
         self._saved_at = self._drawn_at = time.monotonic()
 
-    def run(self, config: Mapping[str, Any]) -> None:
+    def run(self) -> None:
         """Train, and leave the model with its final weights."""
         if self.world.is_main:
-            self.reporter = Reporter(self.experiment.outputs, self.options, config, self.progress.step)
+            self.reporter = Reporter(self.experiment.outputs, self.options, self.config, self.progress.step)
         try:
             self._try_the_criterion()
             self._train()

@@ -111,6 +111,12 @@ def test_a_decoder_can_be_added(tones, tmp_path):
     assert read_log(tmp_path / "exp", "valid")[-1]["loss_att"] > 0
 
 
+def test_a_transducer_keeps_a_ctc_weight_of_1(tones, tmp_path):
+    train(tones, tmp_path / "first", "--max_steps", 1, "--model", "transducer", "--model_conf", "ctc_weight=1").check()
+    continue_from(tmp_path / "first", tones, tmp_path / "exp")
+    assert read_model_folder(tmp_path / "exp").config["model_conf"]["ctc_weight"] == 1
+
+
 def test_a_run_that_began_before_tokens_were_kept_resumes_with_its_own(tones, tmp_path):
     data, exp = with_text(tones, tmp_path / "data", "b"), tmp_path / "exp"
     train(tones, tmp_path / "source", "--max_steps", 1).check()
