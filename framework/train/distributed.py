@@ -62,20 +62,10 @@ class World:
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Do something on rank 0 alone. All ranks get its result, or its error."""
-        result: Any = None
-        failure = None
-        if self.is_main:
-            try:
-                result = work()
-            except (UserError, OSError) as error:
-                failure = error
+        results: list[Any] = [self.on_each(lambda: work() if self.is_main else None)]
         if self.size > 1:
-            outcome = [result, failure]
-            dist.broadcast_object_list(outcome, 0, self.long_wait_group)
-            result, failure = outcome
-        if failure is not None:
-            self.stop_together(failure)
-        return result
+            dist.broadcast_object_list(results, 0, self.long_wait_group)
+        return results[0]
 
     def on_each(self, work: Callable[[], T]) -> T:
         """Do something on every rank. Each gets its own result, or else all get the first rank's error."""

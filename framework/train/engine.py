@@ -5,6 +5,7 @@ import random
 import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,11 +19,10 @@ from framework.models.storage import Weights, load_weights
 from framework.train.distributed import World
 from framework.train.options import TrainOptions
 from framework.train.parameters import parameter_groups, select_parameters
-from framework.train.precision import exempt_recurrent_layers, training_dtype
 from framework.train.replication import Replicas
-from framework.train.sharded_tensors import own_share, whole
+from framework.train.sharded_tensors import is_sharded, own_share, whole
 from framework.train.stats import Tally
-from framework.train.update import update_weights
+from framework.utils.devices import choose_dtype
 from framework.utils.errors import TrainingError, UserError
 from framework.utils.seeding import restoring_random_states, seed_everything
 
@@ -99,7 +99,7 @@ class Engine:
         if is_scaled:
             self.scaler.unscale_(self.optimizer)
         scale = torch.where(total_weight > 0, self.world.size / total_weight, 0)
-        norm = update_weights(self.optimizer, self.parameters, scale, self.options.grad_clip)
+        norm = _update_weights(self.optimizer, self.parameters, scale, self.options.grad_clip)
         if is_scaled:
             self.scaler.update()
         self.optimizer.zero_grad()
@@ -189,6 +189,56 @@ class Engine:
     def _freeze(self, frozen: bool) -> None:
         for parameter in self.frozen:
             parameter.requires_grad_(not frozen)
+
+
+def _update_weights(optimizer: Any, parameters: list[nn.Parameter], scale: Tensor, clip: float) -> Tensor:
+    """Step with the gradients times ``scale``, unless that is 0 or they are not finite. Returns their norm.
+
+    A fused optimiser scales them by itself. On a GPU it skips by itself too, so the host never waits for the result.
+    """
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    if not gradients:
+        return scale * 0
+    norm = whole(nn.utils.get_total_norm(gradients, foreach=True)) * scale
+    factor = scale * (clip / (norm + 1e-6)).clamp(max=1) if clip else scale
+    usable = norm.isfinite() & (scale > 0)
+    is_fused = optimizer.defaults.get("fused") and not is_sharded(gradients[0])
+    if is_fused and (norm.is_cuda or usable):
+        optimizer.grad_scale, optimizer.found_inf = 1 / factor, (~usable).float()
+        optimizer.step()
+    elif usable:
+        torch._foreach_mul_(gradients, float(factor))
+        optimizer.step()
+    return norm
+
+
+def training_dtype(options: TrainOptions, device: torch.device) -> torch.dtype:
+    dtype = choose_dtype(options.precision, device)
+    if dtype is not torch.float16 or options.parallel != "fsdp":
+        return dtype
+    if options.precision == "fp16":
+        raise UserError("--parallel fsdp needs --precision bf16 or fp32")
+    return torch.float32
+
+
+def exempt_recurrent_layers(model: nn.Module) -> None:
+    """Run them in their weights' own type.
+
+    Under bf16 autocast, cuDNN would run them in fp16. Nothing scales a bf16 loss, so small gradients would vanish.
+    """
+    for module in model.modules():
+        if isinstance(module, nn.RNNBase):
+            module.forward = partial(_forward_without_autocast, module)
+
+
+def _forward_without_autocast(rnn: Any, input: Any, hx: Any = None) -> Any:
+    weight = rnn.weight_ih_l0
+    if isinstance(hx, Tensor):
+        hx = hx.to(weight.dtype)
+    elif hx is not None:
+        hx = tuple(state.to(weight.dtype) for state in hx)
+    with torch.autocast(weight.device.type, enabled=False):
+        return type(rnn).forward(rnn, input.to(weight.dtype), hx)
 
 
 def _enable_gradient_checkpointing(model: nn.Module) -> None:

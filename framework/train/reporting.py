@@ -4,11 +4,10 @@ import json
 import logging
 import math
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from framework.train.curves import draw_curves
 from framework.train.options import TrainOptions
 from framework.utils.errors import UserError, first_line
 from framework.utils.files import read_text, write_file, writing
@@ -19,6 +18,11 @@ logger = logging.getLogger(__name__)
 
 LOG_FILE, PICTURE_FILE, WANDB_ID_FILE = "log.jsonl", "curves.png", "wandb_id"
 _RECORD_START = b'{"phase"'
+_COLUMNS = 3
+_STYLES: dict[str, dict[str, Any]] = {
+    "train": {"color": "tab:blue"},
+    "valid": {"color": "tab:orange", "marker": "o", "markersize": 3},
+}
 
 
 class Reporter:
@@ -67,6 +71,28 @@ class Reporter:
 def format_stats(stats: Mapping[str, float]) -> str:
     loss_first = sorted(stats, key=lambda name: name != "loss")
     return ", ".join(f"{name} {stats[name]:.4g}" for name in loss_first)
+
+
+def draw_curves(records: Sequence[Mapping[str, Any]], path: Path) -> None:
+    """One panel for each statistic in the log, by step."""
+    from matplotlib.figure import Figure
+
+    names = {name for record in records for name in record} - {"phase", "step", "epoch"}
+    rows = max(math.ceil(len(names) / _COLUMNS), 1)
+    figure = Figure(figsize=(4 * _COLUMNS, 2.8 * rows))
+    figure.subplots_adjust(left=0.06, right=0.98, top=1 - 0.12 / rows, bottom=0.18 / rows, hspace=0.45, wspace=0.25)
+    for position, name in enumerate(sorted(names, key=lambda name: (name != "loss", name)), start=1):
+        axes = figure.add_subplot(rows, _COLUMNS, position, title=name, xlabel="step")
+        for phase, style in _STYLES.items():
+            points = [record for record in records if record["phase"] == phase and record.get(name) is not None]
+            if points:
+                axes.plot([point["step"] for point in points], [point[name] for point in points], label=phase, **style)
+        if axes.lines:
+            if name.startswith("loss") and axes.dataLim.ymin > 0:
+                axes.set_yscale("log")
+            axes.legend()
+        axes.grid(alpha=0.3)
+    figure.savefig(path, dpi=90)
 
 
 def _rewind_log(path: Path, step: int) -> list[dict[str, Any]]:

@@ -1,10 +1,12 @@
 """The training loop."""
 
 import logging
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from types import FrameType
 from typing import Any
 
 from torch import Tensor
@@ -16,7 +18,6 @@ from framework.train.data import DataSplit
 from framework.train.engine import Engine
 from framework.train.experiment import Experiment
 from framework.train.health import Watchdog
-from framework.train.interrupts import deferred_interrupts
 from framework.train.options import DEFAULT_EPOCHS, TrainOptions
 from framework.train.ranking import Criterion, SortKey, Validation
 from framework.train.reporting import Reporter, format_stats
@@ -121,7 +122,7 @@ class Trainer:
         options = self.options
         steps = self.train.steps(self.progress.step, options.accum_grad)
         bar = progress(None, "Training", total=self.total_steps, initial=self.progress.step, unit="step")
-        with bar, closing(steps), deferred_interrupts() as self._interrupted:
+        with bar, closing(steps), _deferred_interrupts() as self._interrupted:
             if self._is_validation_due():  # it was interrupted, or the run was resumed with a lower limit
                 self._validate_and_save()
             while not self._is_done():
@@ -255,3 +256,24 @@ class Trainer:
 
     def _load_average(self, steps: list[int]) -> None:
         self.world.on_each(lambda: self.engine.load_weights(self.checkpoints.average(steps, self.model)))
+
+
+@contextmanager
+def _deferred_interrupts() -> Iterator[threading.Event]:
+    """Ctrl-C or SIGTERM only sets the yielded event, so that the run can save. A second Ctrl-C interrupts as usual."""
+    requested = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield requested
+        return
+
+    def request_stop(number: int, frame: FrameType | None) -> None:
+        requested.set()
+        if number == signal.SIGINT:
+            signal.signal(number, previous[signal.SIGINT])
+
+    previous = {number: signal.signal(number, request_stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield requested
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -13,8 +13,8 @@ from framework import UserError
 from framework.config.yaml_io import read_yaml_mapping
 from framework.train import distributed, rendezvous
 from framework.train.batch_size import default_batch_seconds
+from framework.train.engine import exempt_recurrent_layers, training_dtype
 from framework.train.options import TrainOptions
-from framework.train.precision import exempt_recurrent_layers, training_dtype
 from framework.utils.devices import choose_device
 from helpers import TINY, data_flags, on_ranks, read_log, run, train
 
