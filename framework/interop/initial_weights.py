@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from framework.interop.espnet import experiment as espnet_experiment
-from framework.interop.espnet.weights import part_of
 from framework.interop.funasr import folder as funasr
 from framework.interop.funasr.weights import import_any_encoder, read_statistics
+from framework.interop.renaming import part_of
 from framework.models.storage import STORED_FILES, WEIGHTS_FILE, Weights, find_model_folder, read_weights
 from framework.text.vocabulary import Vocabulary
 

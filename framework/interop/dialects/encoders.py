@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from framework.interop.dialects.section import Flags, Section
 
-_INPUT_LAYERS = {name: name for name in ("conv2d", "conv2d2", "conv2d6", "conv2d8")}
+TENSORFLOW_KEYS = ("tf2torch_tensor_name_prefix_torch", "tf2torch_tensor_name_prefix_tf")
 _DATA2VEC_PRETRAINING_KEYS = """dropout_features mask_prob mask_length mask_selection mask_other no_mask_overlap
     mask_min_space require_same_masks mask_dropout mask_channel_length mask_channel_prob mask_channel_before
     mask_channel_selection mask_channel_other no_mask_channel_overlap mask_channel_min_space average_top_k_layers
@@ -41,7 +41,7 @@ def _attention_encoder(conf: Section) -> Flags:
 
 def _subsampling_encoder(conf: Section) -> Flags:
     ours = _attention_encoder(conf) | conf.take_all(layer_drop_rate=0.0)
-    input_layer = conf.choose("input_layer", "conv2d", _INPUT_LAYERS)
+    input_layer = conf.choose("input_layer", "conv2d", ("conv2d", "conv2d2", "conv2d6", "conv2d8"))
     return ours | {"input_layer": input_layer, "subsampling_channels": ours["output_size"], "classic": True}
 
 
@@ -101,9 +101,9 @@ def _e_branchformer(conf: Section) -> Flags:
 
 
 def _sanm(conf: Section) -> Flags:
-    conf.choose("input_layer", "conv2d", {"pe": None, "pe_online": None})
+    conf.choose("input_layer", "conv2d", ("pe", "pe_online"))
     conf.require(selfattention_layer_type="sanm", pos_enc_class="SinusoidalPositionEncoder", lora_list=None)
-    conf.ignore("it names TensorFlow weights", "tf2torch_tensor_name_prefix_torch", "tf2torch_tensor_name_prefix_tf")
+    conf.ignore("it names TensorFlow weights", *TENSORFLOW_KEYS)
     shift = conf.take("sanm_shfit", conf.take("sanm_shift", 0))  # some versions spell it right
     return _attention_encoder(conf) | {"memory_kernel": conf.take("kernel_size", 11), "memory_shift": shift}
 
@@ -128,7 +128,7 @@ def _sensevoice(conf: Section) -> Flags:
 
 
 def _data2vec(conf: Section) -> Flags:
-    conf.choose("extractor_mode", None, {"layer_norm": None})
+    conf.choose("extractor_mode", None, ["layer_norm"])
     conf.require(conv_feature_layers="[(512,2,2)] + [(512,2,2)]", layer_type="transformer", activation_fn="gelu")
     conf.ignore("it is for pretraining, and FunASR too fine-tunes without it", *_DATA2VEC_PRETRAINING_KEYS.split())
     conf.ignore("lengths have no such limits", "max_positions", "required_seq_len_multiple")

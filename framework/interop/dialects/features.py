@@ -38,7 +38,7 @@ def translate_features(config: Section, default_normalizer: str | None) -> Flags
 
 
 def translate_preencoder(config: Section) -> Flags:
-    if config.choose("preencoder", None, {"linear": "linear", None: None}) is None:
+    if config.choose("preencoder", None, ("linear", None)) is None:
         return {}
     conf = config.section("preencoder_conf")
     conf.take("input_size", None)  # it follows from the front end

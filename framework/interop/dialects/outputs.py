@@ -7,11 +7,10 @@ _MODELS = ("espnet", "asr", "Conformer", "Transformer", "SANM", "Branchformer", 
 # These come here for their encoder with CTC alone, or to have their decoder refused.
 _MODELS_WITH_PREDICTOR = ("Paraformer", "ParaformerStreaming", "paraformer_online", "paraformer_streaming", "SCAMA")
 _TRANSFORMERS = ("transformer", "transformerdecoder")
-_JOINT_ACTIVATIONS = ("tanh", "relu", "swish")
 
 
 def translate_outputs(config: Section, interctc_layers: list[int]) -> Flags:
-    config.choose("model", "espnet", dict.fromkeys((*_MODELS, *_MODELS_WITH_PREDICTOR)))
+    config.choose("model", "espnet", (*_MODELS, *_MODELS_WITH_PREDICTOR))
     config.require(preencoder=None, postencoder=None)
     config.ignore("the part is not in use", "preencoder_conf", "postencoder_conf")
     model = config.section("model_conf")
@@ -64,13 +63,13 @@ def _transducer(config: Section, model: Section, ctc_weight: float) -> Flags:
     conf = {
         "ctc_weight": ctc_weight,
         "monotonic": False,
-        "predictor": predictor.choose("rnn_type", "lstm", {"lstm": "lstm", "gru": "gru"}),
+        "predictor": predictor.choose("rnn_type", "lstm", ("lstm", "gru")),
         "predictor_size": predictor.take("hidden_size", 320),
         "predictor_layers": predictor.take("num_layers", 1),
         "predictor_dropout_rate": predictor.take("dropout", 0.0),
         "embedding_dropout_rate": predictor.take("dropout_embed", 0.0),
         "joint_size": joint.take("joint_space_size", 256),
-        "joint_activation": joint.choose("joint_activation_type", "tanh", {name: name for name in _JOINT_ACTIVATIONS}),
+        "joint_activation": joint.choose("joint_activation_type", "tanh", ("tanh", "relu", "swish")),
     }
     return {"model": "transducer", "model_conf": conf, "decoder": None}
 

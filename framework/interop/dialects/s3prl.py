@@ -50,7 +50,7 @@ def translate_s3prl(conf: Section, config: Section) -> Flags:
 
 
 def _model(conf: Section) -> str:
-    name = conf.choose("upstream", None, {name: name for name in (*_UPSTREAMS, *_CUSTOM_UPSTREAMS, *_URL_UPSTREAMS)})
+    name = conf.choose("upstream", None, (*_UPSTREAMS, *_CUSTOM_UPSTREAMS, *_URL_UPSTREAMS))
     path = conf.take("path_or_url", None, str | None)
     if name in _UPSTREAMS and path is None:
         return _UPSTREAMS[name]

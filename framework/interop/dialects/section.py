@@ -1,6 +1,6 @@
 """Reading a foreign config so that no key goes unanswered."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
 from framework.config.argument_types import means_none
@@ -36,12 +36,12 @@ class Section:
         """For keys whose name and meaning are ours too."""
         return {key: self.take(key, default) for key, default in defaults.items()}
 
-    def choose(self, key: str, default: str | None, ours: Mapping[Any, Any]) -> Any:
-        """What ``ours`` has for the key's value, in any letter case."""
+    def choose(self, key: str, default: str | None, ours: Collection[Any]) -> Any:
+        """The one of ``ours`` that the key names, in any letter case. From a mapping, what that name stands for."""
         name = self.take(key, default, str | None)
-        for theirs, meaning in ours.items():
-            if str(theirs).lower() == str(name).lower():
-                return meaning
+        for choice in ours:
+            if str(choice).lower() == str(name).lower():
+                return ours[choice] if isinstance(ours, Mapping) else choice
         return self.refuse(f"{key}: {name}", f"These are: {', '.join(str(choice or 'none') for choice in ours)}.")
 
     def require(self, **supported: Any) -> None:

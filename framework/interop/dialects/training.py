@@ -17,7 +17,7 @@ _DECODER_STATISTICS = {"acc": "acc", "loss_att": "loss_att", "loss_ctc": "loss_c
 
 
 def translate_optimizer(config: Section, default_optimizer: str, default_scheduler: str | None) -> Flags:
-    name = config.choose("optim", default_optimizer, {name: name for name in _OPTIMIZERS})
+    name = config.choose("optim", default_optimizer, list(_OPTIMIZERS))
     conf = config.section("optim_conf")
     conf.require(amsgrad=False, nesterov=False, dampening=0)
     settings = conf.take_all(**_OPTIMIZERS[name])
@@ -25,7 +25,7 @@ def translate_optimizer(config: Section, default_optimizer: str, default_schedul
         conf.note("weight_decay", "biases and norms do not decay")
     ours = {"optim": name, "optim_conf": settings}
 
-    scheduler = config.choose("scheduler", default_scheduler, {"warmuplr": "warmuplr", "noamlr": "noamlr", None: None})
+    scheduler = config.choose("scheduler", default_scheduler, ("warmuplr", "noamlr", None))
     if scheduler is None:
         config.ignore("there is no scheduler", "scheduler_conf")
         return ours | {"scheduler": None}
@@ -84,14 +84,6 @@ def translate_data(config: Section) -> Flags:
             )
         ours[f"{split}_data"] = [str(folder)]
     return ours
-
-
-def batch_limits(
-    conf: Section, setting: str, how: str, clips: int | None = None, seconds: float | None = None
-) -> Flags:
-    flags = [f"--batch_{name} {value:g}" for name, value in (("size", clips), ("seconds", seconds)) if value]
-    conf.note(setting, f"read as {' '.join(flags)}, over all ranks together: {how}")
-    return {"batch_size": clips, "batch_seconds": seconds}
 
 
 def listed(value: Any) -> list[Any]:

@@ -16,6 +16,7 @@ from framework.interop.dialects.training import (
 )
 from framework.interop.espnet.whisper import is_whisper, translate_whisper
 
+TOKEN_TYPES = ("bpe", "char", "word")
 _RECIPE_TEXT_FOLD_LENGTH = 150  # tokens, as asr.sh passes it
 _WITHOUT_EFFECT = {
     "ranks come from torchrun, and kernels from PyTorch": """ngpu distributed dist_backend dist_init_method
@@ -72,16 +73,14 @@ def translate_run(config: Section, token_type: str) -> Flags:
         config.ignore(reason, *keys.split())
 
     ours = translate_data(config)
-    ours["token_type"] = config.choose("token_type", token_type, {name: name for name in ("bpe", "char", "word")})
+    ours["token_type"] = config.choose("token_type", token_type, TOKEN_TYPES)
     ours["precision"] = "auto" if config.take("use_amp", False) else "fp32"
     if isinstance(config.unread.get("token_list"), list):
         config.ignore("give the list as a file, or it is built from the text", "token_list")
-    same = "output_dir seed num_workers token_list bpemodel non_linguistic_symbols use_tensorboard use_wandb"
-    for key in [*same.split(), "wandb_project"]:
-        if (
-            value := config.take(key, None, str | bool | None if key.startswith("use_") else str | int | None)
-        ) is not None:
-            ours[key] = value
+    same = "output_dir seed num_workers token_list bpemodel non_linguistic_symbols wandb_project"
+    given = {key: config.take(key, None, str | int | None) for key in same.split()}
+    given |= {key: config.take(key, None, str | bool | None) for key in ("use_tensorboard", "use_wandb")}
+    ours |= {key: value for key, value in given.items() if value is not None}
     return ours | {key: listed(config.take(key, [], str | list[str] | None)) for key in ("init_param", "freeze_param")}
 
 

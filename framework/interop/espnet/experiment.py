@@ -11,15 +11,9 @@ from torch import Tensor
 from framework.config.yaml_io import read_yaml_mapping
 from framework.interop.dialects.outputs import has_known_decoder
 from framework.interop.dialects.section import Section
-from framework.interop.espnet.config import translate_model
-from framework.interop.espnet.weights import (
-    global_statistics,
-    import_decoder,
-    import_encoder,
-    import_transducer,
-    part_of,
-)
-from framework.interop.renaming import rename
+from framework.interop.espnet.config import TOKEN_TYPES, translate_model
+from framework.interop.espnet.weights import global_statistics, import_decoder, import_encoder, import_transducer
+from framework.interop.renaming import part_of, rename
 from framework.models.storage import CONFIG_FILE, WEIGHTS_FILE, StoredModel, Weights, read_weights
 from framework.text.vocabulary import SENTENCE_EDGE
 from framework.utils.errors import UserError, first_few
@@ -58,7 +52,7 @@ def import_config(weights_file: Path) -> dict[str, Any]:
         config.refuse(f"encoder: {encoder}", f"ESPnet's models open with these: {', '.join(_ENCODERS)}.")
     if config.unread.get("input_size") is not None:
         config.refuse("input_size", "The model was trained on dumped features, which the config does not describe.")
-    token_type = config.choose("token_type", "bpe", {name: name for name in ("bpe", "char", "word")})
+    token_type = config.choose("token_type", "bpe", TOKEN_TYPES)
     ours = {"task": "asr", "token_type": token_type, "token_list": _tokens(config, path), "cleaner": None}
     if not has_known_decoder(config):  # its CTC layer still transcribes
         config.unread["decoder"] = None

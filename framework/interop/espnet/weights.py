@@ -5,9 +5,8 @@ import re
 
 import torch
 
-from framework.interop.renaming import fuse_attention, rename
+from framework.interop.renaming import fuse_attention, nested, part_of, rename
 from framework.models.storage import Weights
-from framework.utils.errors import UserError
 
 _SELF_ATTENTION = {
     "self_attn.query_key_value": "attention.query_key_value",
@@ -61,7 +60,8 @@ _DECODER_LAYER = {
     "norm3": "feed_forward_norm",
     "self_attn.query_key_value": "self_attention.query_key_value",
     "self_attn.linear_out": "self_attention.output",
-    "src_attn.query_key_value": "cross_attention.query_key_value",
+    "src_attn.query": "cross_attention.query",
+    "src_attn.key_value": "cross_attention.key_value",
     "src_attn.linear_out": "cross_attention.output",
 }
 _TRANSDUCER = {
@@ -78,15 +78,11 @@ _INPUT_LAYER = {
 }
 
 
-def part_of(checkpoint: Weights, part: str) -> Weights:
-    return {name.removeprefix(f"{part}."): t for name, t in checkpoint.items() if name.startswith(f"{part}.")}
-
-
 def import_encoder(theirs: Weights, source: object) -> Weights:
     theirs = {name: tensor for name, tensor in theirs.items() if not name.endswith(".num_batches_tracked")}
     if part_of(theirs, "encoders0"):  # SAN-M counts its layers from the second
         theirs = {re.sub(r"^encoders(0?)\.(\d+)", _sanm_layer, name): tensor for name, tensor in theirs.items()}
-    names = {f"encoders.#.{old}": f"layers.#.{new}" for old, new in _layer_names(theirs).items()} | _INPUT_LAYER
+    names = nested("encoders.#", "layers.#", _layer_names(theirs)) | _INPUT_LAYER
     theirs = {name: t.squeeze(-1) if ".pointwise_conv" in name else t for name, t in theirs.items()}
     ours = rename(_fused(theirs, source), names | {"after_norm": "norm"}, source)
     for name in [name for name in ours if ".content." in name]:  # their one layer gives the gate too
@@ -99,16 +95,11 @@ def import_encoder(theirs: Weights, source: object) -> Weights:
 
 
 def import_decoder(theirs: Weights, source: object) -> Weights:
-    names = {f"decoders.#.{old}": f"layers.#.{new}" for old, new in _DECODER_LAYER.items()}
+    names = nested("decoders.#", "layers.#", _DECODER_LAYER)
     names |= {"embed.0": "embedding", "after_norm": "norm", "output_layer": "output"}
-    ours = {}
-    for name, tensor in rename(_fused(theirs, source), names, source).items():
-        if ".cross_attention.query_key_value." in name:
-            query, key, value = tensor.chunk(3)
-            ours[name.replace("query_key_value", "query")] = query
-            ours[name.replace("query_key_value", "key_value")] = torch.cat([key, value])
-        else:
-            ours[name] = tensor * math.sqrt(tensor.shape[-1]) if name == "embedding.weight" else tensor
+    ours = rename(_fused(theirs, source), names, source)
+    if (embedding := ours.get("embedding.weight")) is not None:  # they scale it as they use it
+        ours["embedding.weight"] = embedding * math.sqrt(embedding.shape[-1])
     return {f"decoder.{name}": tensor for name, tensor in ours.items()}
 
 
@@ -138,7 +129,5 @@ def _sanm_layer(match: re.Match[str]) -> str:
 def _fused(theirs: Weights, source: object) -> Weights:
     # Older versions made this layer whether or not concat_after used it.
     theirs = {name: tensor for name, tensor in theirs.items() if ".concat_linear" not in name}
-    try:
-        return fuse_attention({re.sub(r"\.linear_([qkv])\.", r".\1_proj.", n): t for n, t in theirs.items()}, source)
-    except RuntimeError:
-        raise UserError(f"{source}: its query, key and value weights differ in shape") from None
+    theirs = {re.sub(r"\.linear_([qkv])\.", r".\1_proj.", name): tensor for name, tensor in theirs.items()}
+    return fuse_attention(theirs, source, cross_attention="src_attn")

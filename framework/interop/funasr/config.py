@@ -5,7 +5,7 @@ import os
 from framework.interop.dialects.encoders import translate_encoder
 from framework.interop.dialects.features import translate_features, translate_specaug
 from framework.interop.dialects.section import Flags, Section
-from framework.interop.dialects.training import batch_limits, translate_criterion, translate_loop, translate_optimizer
+from framework.interop.dialects.training import translate_criterion, translate_loop, translate_optimizer
 from framework.interop.espnet.config import translate_batches, translate_run
 from framework.interop.funasr.families import translate_family
 
@@ -38,7 +38,7 @@ def translate(config: Section) -> Flags:
     for key in ("train_data_set_list", "valid_data_set_list"):
         if config.take(key, None):
             config.refuse(key, "Give the folders with wav.scp and text as --train_data and --valid_data.")
-    config.choose("dataset", "AudioDataset", {"AudioDataset": None, "SenseVoiceCTCDataset": None})
+    config.choose("dataset", "AudioDataset", ("AudioDataset", "SenseVoiceCTCDataset"))
     config.ignore("there is one loader, for data of any size", "dataset_type")
     conf = config.section("dataset_conf")
     loader_keys = ("index_ds", "batch_sampler", "buffer_size", "sort_size", "shuffle_conf", "data_names", "data_types")
@@ -58,7 +58,7 @@ def _train_conf(config: Section, has_decoder: bool) -> Flags:
         "ranks come from torchrun", "find_unused_parameters", "unused_parameters", "use_deepspeed", "deepspeed_config"
     )
     ours = translate_loop(conf, max_epoch=100, grad_clip=10.0) | translate_criterion(conf, has_decoder)
-    if conf.choose("avg_keep_nbest_models_type", "acc", {"acc": False, "loss": True}):
+    if conf.choose("avg_keep_nbest_models_type", "acc", ("acc", "loss")) == "loss":
         ours["best_model_criterion"] = "loss"
     for name in ("fp16", "bf16"):
         if conf.take(f"use_{name}", False):
@@ -70,14 +70,14 @@ def _train_conf(config: Section, has_decoder: bool) -> Flags:
 
 def _tokenizer(config: Section) -> Flags:
     """The flags that differ from those of ``translate_run``."""
-    is_bpe = config.choose("tokenizer", None, {"CharTokenizer": False, "SentencepiecesTokenizer": True, None: False})
+    tokenizer = config.choose("tokenizer", None, ("CharTokenizer", "SentencepiecesTokenizer", None))
     conf = config.section("tokenizer_conf")
     conf.require(unk_symbol="<unk>")
     conf.ignore("the text is cut by --token_type", "split_with_space", "seg_dict", "seg_dict_file")
     config.ignore("the text is cut by --token_type", "split_with_space", "seg_dict_file")
     config.note("tokenizer", "the text is cleaned, and spaces are tokens; --language zh drops those between Hanzi")
     ours = {key: path for key in ("token_list", "bpemodel") if (path := conf.take(key, None, str | None))}
-    return ours | ({"token_type": "bpe"} if is_bpe else {})
+    return ours | ({"token_type": "bpe"} if tokenizer == "SentencepiecesTokenizer" else {})
 
 
 def _frame_seconds(ours: Flags) -> float:
@@ -108,15 +108,17 @@ def _flat_batches(config: Section, conf: Section, frame_seconds: float, sample_r
 def _rank_batches(conf: Section, unit_seconds: float) -> Flags:
     """FunASR's batch_size is each rank's."""
     ranks = int(os.environ.get("WORLD_SIZE", "1"))
-    counts_clips = conf.choose("batch_type", "example", {"example": True, "length": False, "token": False})
-    size = conf.take("batch_size", 1)
-    if counts_clips:
-        return batch_limits(conf, "batch_size", f"{size} for each rank, times {ranks}", clips=size * ranks)
-    how = f"{size:,} frames of {unit_seconds * 1000:g} ms for each rank, times {ranks}; tokens do not count"
-    return batch_limits(conf, "batch_size", how, seconds=round(size * unit_seconds * ranks, 3))
+    kind, size = conf.choose("batch_type", "example", ("example", "length", "token")), conf.take("batch_size", 1)
+    if kind == "example":
+        flag, limit, how = "batch_size", size * ranks, f"{size} for each rank, times {ranks}"
+    else:
+        flag, limit = "batch_seconds", round(size * unit_seconds * ranks, 3)
+        how = f"{size:,} frames of {unit_seconds * 1000:g} ms for each rank, times {ranks}; tokens do not count"
+    conf.note("batch_size", f"read as --{flag} {limit:g}, over all ranks together: {how}")
+    return {"batch_size": None, "batch_seconds": None} | {flag: limit}
 
 
 def _speeds(conf: Section) -> Flags:
-    perturbs = conf.choose("preprocessor_speech", None, {"SpeechPreprocessSpeedPerturb": True, None: False})
+    perturbs = conf.choose("preprocessor_speech", None, ("SpeechPreprocessSpeedPerturb", None))
     source = conf.section("preprocessor_speech_conf") if perturbs else conf
     return {"speed_perturb": source.take("speed_perturb", [], list[float] | None) or []}

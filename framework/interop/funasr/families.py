@@ -1,6 +1,7 @@
 """The outputs and losses of the models that FunASR has and ESPnet lacks: Paraformer and SenseVoice."""
 
 from framework.config.argument_types import means_none
+from framework.interop.dialects.encoders import TENSORFLOW_KEYS
 from framework.interop.dialects.outputs import translate_ctc, translate_decoder, translate_interctc, translate_outputs
 from framework.interop.dialects.section import Flags, Section
 
@@ -14,7 +15,6 @@ _PREDICTOR_VERSIONS |= dict(cif_predictor=1, cif_predictor_v2=2, cif_predictor_v
 _HOTWORD_KEYS = """inner_dim bias_encoder_type bias_encoder_bid bias_encoder_dropout_rate seaco_lsm_weight seaco_weight
     seaco_length_normal seaco_length_normalized_loss train_decoder NO_BIAS"""
 _NO_HOTWORDS = "SeACo's hotword module is left out, and the Paraformer under it is trained"
-_TENSORFLOW_KEYS = ("tf2torch_tensor_name_prefix_torch", "tf2torch_tensor_name_prefix_tf")
 
 
 def model_name(config: Section) -> str:
@@ -59,7 +59,7 @@ def _predictor(config: Section) -> Flags:
     version, conf = config.choose("predictor", None, _PREDICTOR_VERSIONS), config.section("predictor_conf")
     conf.take("idim", 0)  # the encoder's size
     conf.require(threshold=1.0, smooth_factor=1.0, noise_threshold=0)
-    conf.ignore("it names TensorFlow weights", *_TENSORFLOW_KEYS)
+    conf.ignore("it names TensorFlow weights", *TENSORFLOW_KEYS)
     conf.ignore("each clip's tail follows its own last frame", tail_mask=True)
     ours = {
         "predictor": "depthwise" if version == 1 else "dense",
@@ -70,7 +70,7 @@ def _predictor(config: Section) -> Flags:
     }
     if version < 3:
         return ours
-    conf.choose("upsample_type", "cnn", {"cnn_blstm": None})
+    conf.choose("upsample_type", "cnn", ["cnn_blstm"])
     if conf.take("use_cif1_cnn", True):
         conf.refuse("use_cif1_cnn: true", "Only false is.")
     return ours | {
@@ -82,7 +82,7 @@ def _predictor(config: Section) -> Flags:
 
 def _sanm_decoder(conf: Section) -> Flags:
     conf.require(wo_input_layer=False, lora_list=None, layer_drop_rate=0.0)
-    conf.ignore("it names TensorFlow weights", *_TENSORFLOW_KEYS)
+    conf.ignore("it names TensorFlow weights", *TENSORFLOW_KEYS)
     ours = {key: value for key, value in translate_decoder(conf).items() if key != "layer_drop_rate"}
     attending, kernel = conf.take("att_layer_num", 6), conf.take("kernel_size", 21)
     shift = conf.take("sanm_shfit", conf.take("sanm_shift", 0, int | None), int | None)

@@ -1,6 +1,5 @@
 """A model folder as FunASR publishes it: config.yaml, model.pt, am.mvn and the tokenizer's files."""
 
-import json
 import logging
 import re
 from collections.abc import Iterator
@@ -11,18 +10,17 @@ import torch
 
 from framework.config.yaml_io import read_yaml_mapping
 from framework.interop.dialects.section import Flags, Section
-from framework.interop.espnet.weights import import_decoder, part_of
+from framework.interop.espnet.weights import import_decoder
 from framework.interop.funasr.config import translate_model
 from framework.interop.funasr.families import PARAFORMERS, SENSEVOICE, model_name
 from framework.interop.funasr.weights import import_any_encoder, import_predictor, import_sanm_decoder, read_statistics
 from framework.interop.huggingface import hub
-from framework.interop.renaming import rename
+from framework.interop.renaming import part_of, rename
 from framework.models import storage
 from framework.models.storage import StoredModel, Weights, read_weights
 from framework.text.tokenizers import read_sentencepiece
 from framework.text.vocabulary import BLANK, WORD_START, Vocabulary, tag_token
-from framework.utils.errors import UserError, first_line
-from framework.utils.files import read_text
+from framework.utils.errors import UserError
 
 logger = logging.getLogger(__name__)
 
@@ -48,10 +46,10 @@ def import_config(folder: Path) -> dict[str, Any]:
             f"model: {config.unread.get('model')}",
             "Of FunASR's models, Paraformer, BiCifParaformer, SeacoParaformer and SenseVoiceSmall open.",
         )
-    is_bpe = config.choose("tokenizer", "CharTokenizer", {"CharTokenizer": False, "SentencepiecesTokenizer": True})
+    tokenizer = config.choose("tokenizer", "CharTokenizer", ("CharTokenizer", "SentencepiecesTokenizer"))
     ours = {"task": "asr", "cleaner": None} | translate_model(config, is_flat=False)
     config.finish(others_matter=False)  # the other keys are about training
-    if not is_bpe:
+    if tokenizer == "CharTokenizer":
         return ours | _listed_tokens(folder)
     ours |= _sentencepiece_tokens(folder)
     if ours["model"] == "paraformer" and (folder / _token_list_name(folder)).is_file():
@@ -99,10 +97,7 @@ def _sentencepiece_tokens(folder: Path) -> Flags:
 
 def _listed_tokens(folder: Path) -> Flags:
     path = _required(folder, _token_list_name(folder))
-    try:
-        tokens = json.loads(read_text(path)) if path.suffix == ".json" else Vocabulary.read(path).tokens
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: invalid JSON: {first_line(error)}") from None
+    tokens = hub.read_json_value(path) if path.suffix == ".json" else Vocabulary.read(path).tokens
     if not (isinstance(tokens, list) and tokens[:1] == [BLANK] and all(isinstance(token, str) for token in tokens)):
         raise UserError(f"{path}: expected a list of tokens that begins with {BLANK}")
     if any(token.startswith(WORD_START) and token != WORD_START for token in tokens):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
-from framework.interop.espnet.weights import global_statistics, import_encoder, part_of
-from framework.interop.renaming import fuse_attention, rename
+from framework.interop.espnet.weights import global_statistics, import_encoder
+from framework.interop.renaming import FAIRSEQ_LAYER, fuse_attention, nested, part_of, rename
 from framework.models.storage import Weights
 from framework.utils.errors import UserError
 from framework.utils.files import read_text
@@ -27,8 +27,8 @@ _DECODER_LAYER = {
     "src_attn.linear_out": "cross_attention.output",
 }
 _DECODER = {
-    **{f"decoders.#.{theirs}": f"decoder.layers.#.{ours}" for theirs, ours in _DECODER_LAYER.items()},
-    **{f"decoders3.0.{theirs}": f"decoder.{ours}" for theirs, ours in _FEED_FORWARD.items()},
+    **nested("decoders.#", "decoder.layers.#", _DECODER_LAYER),
+    **nested("decoders3.0", "decoder", _FEED_FORWARD),
     "embed.0": "decoder.embedding",
     "after_norm": "decoder.norm",
     "output_layer": "decoder.output",
@@ -55,21 +55,15 @@ _DATA2VEC = {
     "encoder.pos_conv.0.weight_v": "positions.direction",
     "encoder.pos_conv.0.bias": "positions.bias",
     "encoder.layer_norm": "norm",
-    "encoder.layers.#.self_attn.query_key_value": "layers.#.attention.query_key_value",
-    "encoder.layers.#.self_attn.out_proj": "layers.#.attention.output",
-    "encoder.layers.#.self_attn_layer_norm": "layers.#.attention_norm",
-    "encoder.layers.#.fc1": "layers.#.feed_forward.expand",
-    "encoder.layers.#.fc2": "layers.#.feed_forward.contract",
-    "encoder.layers.#.final_layer_norm": "layers.#.feed_forward_norm",
+    **nested("encoder.layers.#", "layers.#", FAIRSEQ_LAYER),
 }
 
 
 def import_any_encoder(theirs: Weights, source: object) -> Weights:
     """One of those that ESPnet has too, SAN-M, SenseVoice's or data2vec's."""
     if "mask_emb" in theirs:
-        theirs = {
-            name: tensor for name, tensor in theirs.items() if not name.startswith("final_proj.")
-        }  # pretraining's
+        # final_proj is for pretraining.
+        theirs = {name: tensor for name, tensor in theirs.items() if not name.startswith("final_proj.")}
         ours = rename(fuse_attention(theirs, source), _DATA2VEC, source)
         return {f"acoustic.encoder.{name}": tensor for name, tensor in ours.items()}
     if "tp_norm.weight" not in theirs:

@@ -3,14 +3,14 @@
 from pathlib import Path
 from types import ModuleType
 
-from framework.interop.huggingface import hub, wav2vec2, whisper, whisper_export
+from framework.interop.huggingface import hub, wav2vec2, whisper
 from framework.models.storage import StoredModel
 from framework.utils.errors import UserError
 
 # By the model_type in config.json. Each has import_config and import_model.
 _IMPORTERS = dict.fromkeys(wav2vec2.CLASS_NAMES, wav2vec2) | {"whisper": whisper}
 # By our encoder.
-_EXPORTERS = {"wav2vec2": wav2vec2.export_model, "whisper": whisper_export.export_model}
+_EXPORTERS = {"wav2vec2": wav2vec2.export_model, "whisper": whisper.export_model}
 
 
 def find_importer(folder: Path, source: object) -> ModuleType:

@@ -1,20 +1,20 @@
-"""Hugging Face repositories: fetching one, and reading its JSON and weight files."""
+"""Hugging Face repositories: fetching one, and reading and writing its JSON and weight files."""
 
 import json
 import logging
 import queue
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from framework.models.storage import Weights, read_weights
+from framework.models.storage import Weights, read_weights, write_weights
 from framework.text.vocabulary import WORD_START
 from framework.utils.errors import UserError, first_line
-from framework.utils.files import read_text
+from framework.utils.files import read_text, write_file
 
 logger = logging.getLogger(__name__)
 
@@ -215,16 +215,24 @@ def find_file(name: str, folder: Path, files: tuple[str, ...]) -> Path | None:
         raise UserError(f"{name}: {files[0]} cannot be fetched: {first_line(error.__cause__ or error)}") from None
 
 
-def read_json(path: Path, required: bool = False) -> dict[str, Any]:
-    if not (required or path.exists()):
-        return {}
+def read_json_value(path: Path) -> Any:
     try:
-        content = json.loads(read_text(path))
+        return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path}: invalid JSON: {first_line(error)}") from None
+
+
+def read_json(path: Path, required: bool = False) -> dict[str, Any]:
+    content = read_json_value(path) if required or path.exists() else {}
     if not isinstance(content, dict):
         raise UserError(f"{path}: expected a JSON object")
     return content
+
+
+def write_repository(folder: Path, json_files: Mapping[str, Any], weights: Weights) -> None:
+    write_weights(folder / _WEIGHT_FILES[0], weights)
+    for name, content in json_files.items():
+        write_file(folder / name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
 def _shard_names(index: Path) -> list[str]:

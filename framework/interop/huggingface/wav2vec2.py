@@ -1,6 +1,5 @@
 """wav2vec2, XLS-R, MMS, HuBERT and WavLM checkpoints of ``transformers``, to and from our model."""
 
-import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -8,10 +7,10 @@ from typing import Any
 import torch
 
 from framework.encoders import WAVEFORM_NORM
-from framework.interop.huggingface.hub import CONFIG_FILE, SENTENCEPIECE_FILES, read_json
+from framework.interop.huggingface.hub import CONFIG_FILE, SENTENCEPIECE_FILES, read_json, write_repository
 from framework.interop.huggingface.tokenizer import VOCABULARY_FILE, read_tokenizer, tokenizer_files
-from framework.interop.renaming import fuse_attention, rename, split_attention
-from framework.models.storage import StoredModel, Weights, write_weights
+from framework.interop.renaming import fuse_attention, nested, rename, split_attention
+from framework.models.storage import StoredModel, Weights
 from framework.text.tokenizers import PHONOLOGIES
 from framework.text.vocabulary import Vocabulary
 from framework.utils.errors import UserError
@@ -107,7 +106,7 @@ _HEAD_NAMES = {
 
 
 def _names(variant: str) -> dict[str, str]:
-    return {f"{variant}.{theirs}": f"acoustic.encoder.{ours}" for theirs, ours in _ENCODER_NAMES.items()} | _HEAD_NAMES
+    return nested(variant, "acoustic.encoder", _ENCODER_NAMES) | _HEAD_NAMES
 
 
 def _has_room_for_adapters(conf: dict[str, Any]) -> bool:
@@ -221,9 +220,7 @@ def export_model(stored: StoredModel, folder: Path) -> None:
     if not (theirs["mask_time_prob"] or theirs["mask_feature_prob"]):
         del weights["acoustic.encoder.mask_embedding"]
     weights = split_attention(rename(weights, {ours: name for name, ours in names.items()}, "the model"))
-    write_weights(folder / "model.safetensors", weights)
-    for name, content in files.items():
-        write_file(folder / name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+    write_repository(folder, files, weights)
 
 
 def _encoder_config(conf: dict[str, Any]) -> dict[str, Any]:
