@@ -166,7 +166,7 @@ class ASRTask(AbsTask):
 
     @classmethod
     def restore_for_inference(cls, stored: "StoredModel", source: object, graph: Any = None) -> Any:
-        from framework.interop.onnx.ctc import ExportedCTC, is_plain_ctc
+        from framework.interop.onnx.folder import ExportedCTC, is_plain_ctc
 
         if graph is not None and is_plain_ctc(stored):
             return ExportedCTC(graph, cls.build_codec(cls.stored_args(stored, source)), source)
