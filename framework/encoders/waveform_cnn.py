@@ -89,9 +89,9 @@ class WaveformCNN(nn.Module):
                 x = self.norms[0](nn.functional.linear(piece, first.weight[:, 0], first.bias))
             for index, conv in enumerate(others, start=1):
                 assert isinstance(conv, nn.Conv1d)
-                x = convolve_frames(_gelu(x), conv)
+                x = convolve_frames(nn.functional.gelu(x), conv)
                 x = self.norms[index](x) if self.norm == "layer" else x
-            return _gelu(x)
+            return nn.functional.gelu(x)
 
         if not infers_on_a_cpu(patches, first.weight):
             return all_layers(patches)
@@ -118,10 +118,6 @@ class WaveformCNN(nn.Module):
         scale = norm.weight * torch.rsqrt(variance + norm.eps).to(weight.dtype)
         folded = torch.cat([weight.T * scale[:, None, :], norm.bias.expand(len(scale), 1, -1)], dim=1)
         return nn.functional.pad(centred.to(weight.dtype), (0, 1), value=1.0), folded  # the 1 meets the bias
-
-
-def _gelu(x: Tensor) -> Tensor:
-    return torch.ops.aten.gelu_(x) if infers_on_a_cpu(x, x) else nn.functional.gelu(x)
 
 
 def _reach(shapes: Sequence[tuple[int, int]]) -> tuple[int, int]:

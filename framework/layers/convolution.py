@@ -1,15 +1,7 @@
 """Convolutions on tensors with their channels last, each by the route that is quickest for its shape."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
-from torch.nn.grad import conv2d_input, conv2d_weight
-
-
-def _learns_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
-    """Whether the weight's gradient is wanted, in eager float32 on a CPU."""
-    return torch.is_grad_enabled() and weight.requires_grad and _is_eager_float32_on_a_cpu(x)
 
 
 def infers_on_a_cpu(x: Tensor, weight: Tensor) -> bool:
@@ -40,8 +32,8 @@ def convolve_frames(x: Tensor, conv: nn.Conv1d, valid: Tensor | None = None) -> 
     padding = int(conv.padding[0])
     if conv.groups == 1 and not padding and stride <= kernel <= 2 * stride:
         # The built-in kernels take up to three times as long for the gradients as matrix products do.
-        is_wide_inference = conv.in_channels >= 256 and infers_on_a_cpu(x, conv.weight)
-        if is_wide_inference or _learns_on_a_cpu(x, conv.weight):
+        learns_weight = torch.is_grad_enabled() and conv.weight.requires_grad and _is_eager_float32_on_a_cpu(x)
+        if learns_weight or (conv.in_channels >= 256 and infers_on_a_cpu(x, conv.weight)):
             return _as_products(x, conv)
         if x.is_cpu and torch.is_autocast_enabled("cpu") and not _is_learning(x, conv.weight):
             return _as_row(x, conv)
@@ -74,34 +66,6 @@ def _as_row(x: Tensor, conv: nn.Conv1d) -> Tensor:
     """As an image one pixel high. oneDNN works along the width, and in bf16 a column takes five times as long."""
     image = x.unsqueeze(1).permute(0, 3, 1, 2)
     return nn.functional.conv2d(image, conv.weight.unsqueeze(2), conv.bias, (1, *conv.stride)).squeeze(2).mT
-
-
-def convolve_planes(x: Tensor, conv: nn.Conv2d) -> Tensor:
-    """Apply a Conv2d of one group to (B, T, F, C). The result is (B, C, T, F), with its channels last in memory."""
-    image = x.permute(0, 3, 1, 2)
-    if conv.in_channels >= 128 and _learns_on_a_cpu(x, conv.weight):
-        return _WideConvolution.apply(image, conv.weight, conv.bias, conv.stride, conv.padding)
-    return conv(image)
-
-
-class _WideConvolution(torch.autograd.Function):
-    """Takes the weight's gradient channels first, where it needs half the time, and a few clips at once."""
-
-    @staticmethod
-    def forward(ctx: Any, image: Tensor, weight: Tensor, bias: Tensor, stride: Any, padding: Any) -> Tensor:
-        ctx.save_for_backward(image, weight)
-        ctx.geometry = stride, padding
-        return nn.functional.conv2d(image, weight, bias, stride, padding)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        image, weight = ctx.saved_tensors
-        of_weight = torch.zeros_like(weight)
-        for clips, gradients in zip(image.split(2), gradient.split(2), strict=True):
-            of_weight += conv2d_weight(clips.contiguous(), weight.shape, gradients.contiguous(), *ctx.geometry)
-        weight = weight.contiguous(memory_format=torch.channels_last)  # which gives the result its layout
-        of_image = conv2d_input(image.shape, weight, gradient, *ctx.geometry)
-        return of_image, of_weight, gradient.sum(dim=(0, 2, 3)), None, None
 
 
 def _as_products(x: Tensor, conv: nn.Conv1d) -> Tensor:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive
-from framework.layers.convolution import convolve_planes
 from framework.layers.padding import zero_padding
 
 InputLayer = Literal["linear", "conv2d2", "conv2d", "conv2d6", "conv2d8"]
@@ -63,6 +62,6 @@ class Subsampling(nn.Module):
         for conv, (kernel, stride, padding) in zip(self.convs, self.shapes, strict=True):
             if padding:
                 x = zero_padding(x, lengths)
-            x = convolve_planes(x, conv).relu_().permute(0, 2, 3, 1)
+            x = conv(x.permute(0, 3, 1, 2)).relu_().permute(0, 2, 3, 1)
             lengths = (lengths + 2 * padding - kernel) // stride + 1
         return zero_padding(self.projection(x.flatten(2)), lengths), lengths

@@ -9,7 +9,7 @@ from framework.encoders.wav2vec2 import Wav2Vec2Encoder
 from framework.encoders.waveform_cnn import WaveformCNN
 from framework.frontends.log_mel import LogMel
 from framework.layers.attention import attend_aligned
-from framework.layers.convolution import convolve_frames, convolve_in_chunks, convolve_planes, depthwise_convolution
+from framework.layers.convolution import convolve_frames, convolve_in_chunks, depthwise_convolution
 from framework.layers.convolutional_positions import ConvolutionalPositions
 from framework.layers.dropout import Dropout
 from framework.layers.normalize import GlobalMVN
@@ -117,13 +117,6 @@ def test_dense_layers_learn_the_same_on_onednn(sizes, bias, frozen, monkeypatch)
         return [tensor.float() for tensor in (y, *torch.autograd.grad(y.sum(), learners))]
 
     torch.testing.assert_close(results(layer, x), results(oracle, x.double()), atol=1e-3, rtol=1e-4)
-
-
-@pytest.mark.parametrize(("kernel", "stride", "padding"), [(3, 2, 0), (5, (3, 2), 2)])
-def test_a_wide_convolution_of_planes_is_too(kernel, stride, padding):
-    conv = torch.nn.Conv2d(128, 3, kernel, stride, padding).double()
-    x = torch.randn(3, 8, 7, 128, dtype=torch.float64, requires_grad=True)
-    assert_same_with_gradients(convolve_planes(x, conv), conv(x.permute(0, 3, 1, 2)), [x, *conv.parameters()])
 
 
 def test_a_convolution_in_chunks_is_that_of_the_clip_up_to_each_chunks_end():
