@@ -51,7 +51,7 @@ class DecoderLayer(nn.Module):
 
     def first_cache(self, memory: Tensor) -> LayerCache:
         """For an empty prefix in each clip, from their (B, T, D) frames."""
-        key, value = self.cross_attention.split_heads(self.cross_attention.key_value(memory), 2)
+        key, value = self.cross_attention.project(memory)
         no_positions = key[:, :, :0]
         return LayerCache(torch.stack([no_positions, no_positions]), key.contiguous(), value.contiguous())
 
@@ -75,7 +75,7 @@ class DecoderLayer(nn.Module):
         cross = self.cross_attention
         x = x + self.self_attention(self.self_attention_norm(x), causal=True)
         (query,) = cross.split_heads(cross.query(self.cross_attention_norm(x)), 1)
-        key, _ = cross.split_heads(cross.key_value(memory), 2)
+        key, _ = cross.project(memory)
         return (query[0] @ key[0].mT * key.shape[3] ** -0.5).float().softmax(dim=2)
 
 

@@ -104,34 +104,27 @@ class _Attention(nn.Module):
             valid: (B, T), True on the keys that are not padding, or None where none is. Where there is no window,
                 it may instead hold floats: the log of the number of keys that each one stands for.
             bias: (B, heads, L, T), added to the scores.
-            causal: no query sees a later key. The queries are the last L of the T positions.
+            causal: no query sees a later key. It needs L = T, and goes with no ``valid``, ``bias`` or window.
             ahead: (B or 1, T), the most later keys that each query sees within its window.
         """
-        queries, keys = query.shape[2], key.shape[2]
+        assert not causal or (valid is None and bias is None and not self.window)
+        keys = key.shape[2]
         mask = None if valid is None else valid[:, None, None, :]
         if self.window:
             if valid is None:
                 valid = torch.ones(1, keys, dtype=torch.bool, device=key.device)
             # A GPU, and a graph for all lengths, do better with one fused kernel.
-            if _runs_eagerly_on_a_cpu(query) and bias is None and not causal and self.window < keys:
+            is_eager_on_a_cpu = query.device.type == "cpu" and not torch.compiler.is_compiling()
+            if is_eager_on_a_cpu and bias is None and self.window < keys:
                 context = attend_in_blocks(query, key, value, valid, self.window, self.weight_dropout, ahead)
                 return self._join_heads(context)
             mask = within_window(valid, self.window, ahead)
-
-        # The kernels' own causal flag goes with no mask, and lines the queries up with the first keys.
-        is_causal = False
-        if causal and queries > 1:
-            if mask is None and bias is None and queries == keys:
-                is_causal = True
-            else:
-                earlier = torch.ones(queries, keys, dtype=torch.bool, device=key.device).tril(keys - queries)
-                mask = earlier if mask is None else mask & earlier
         if bias is not None:
             mask = bias if mask is None else bias + _additive(mask).to(bias.dtype)
 
         if query.device.type == "cpu":
-            return self._join_heads(self._attend_on_a_cpu(query, key, value, mask, is_causal))
-        return self._join_heads(attend_aligned(query, key, value, mask, self._dropout_rate(), is_causal))
+            return self._join_heads(self._attend_on_a_cpu(query, key, value, mask, causal))
+        return self._join_heads(attend_aligned(query, key, value, mask, self._dropout_rate(), causal))
 
     def _attend_on_a_cpu(
         self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool
@@ -157,10 +150,6 @@ class _Attention(nn.Module):
     def _join_heads(self, context: Tensor) -> Tensor:
         """(B, heads, L, D / heads) to (B, L, D), through the output layer."""
         return self.output(context.transpose(1, 2).flatten(2))
-
-
-def _runs_eagerly_on_a_cpu(x: Tensor) -> bool:
-    return x.device.type == "cpu" and not torch.compiler.is_compiling()
 
 
 def _additive(mask: Tensor) -> Tensor:
