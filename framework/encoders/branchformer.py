@@ -6,14 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive
-from framework.encoders.attention_encoder import AttentionEncoder, Positions
+from framework.encoders.attention_encoder import AttentionEncoder
 from framework.layers.attention import SelfAttention
 from framework.layers.convolution import convolve_frames, depthwise_convolution
 from framework.layers.dropout import Dropout
 from framework.layers.gating_mlp import ConvolutionalGatingMLP
-from framework.layers.norms import use_classic_epsilon
-from framework.layers.stack import LayerStack
-from framework.layers.subsampling import InputLayer
 from framework.layers.transformer import FeedForward
 
 
@@ -69,39 +66,27 @@ class BranchformerLayer(nn.Module):
 class BranchformerEncoder(AttentionEncoder):
     """Layers with two branches: attention, and a gated convolution for what is near.
 
-    ``classic``, ``attention_window`` and ``norm_each_layer`` are as in the Conformer.
+    ``norm_each_layer`` is as in the Conformer.
     """
 
     def __init__(
         self,
         input_size: int,
-        output_size: int = 144,
-        attention_heads: int = 4,
         cgmlp_linear_units: int = 864,
         cgmlp_conv_kernel: int = 7,
         num_blocks: int = 10,
-        input_layer: InputLayer = "conv2d",
-        subsampling_channels: int = 32,
-        dropout_rate: float = 0.1,
-        attention_dropout_rate: float = 0.0,
-        layer_drop_rate: float = 0.0,
-        positions: Positions = "rotary",
-        classic: bool = False,
-        attention_window: int = 4,
         norm_each_layer: bool = False,
+        **shared_conf: Any,
     ) -> None:
-        super().__init__(input_layer, input_size, output_size, subsampling_channels, dropout_rate, classic)
-        self.configure_attention(attention_heads, positions, attention_window, attention_dropout_rate)
+        super().__init__(input_size, **shared_conf)
+        self.norm_each_layer = norm_each_layer
+        dropout_rate = self.dropout.rate
 
         def build_layer() -> BranchformerLayer:
-            cgmlp = ConvolutionalGatingMLP(output_size, cgmlp_linear_units, cgmlp_conv_kernel, dropout_rate)
+            cgmlp = ConvolutionalGatingMLP(self.size, cgmlp_linear_units, cgmlp_conv_kernel, dropout_rate)
             return BranchformerLayer(self.build_attention(), cgmlp, dropout_rate, norm_each_layer, **self._additions())
 
-        self.layers = LayerStack((build_layer() for _ in range(num_blocks)), layer_drop_rate)
-        self.norm = nn.LayerNorm(output_size) if classic or not norm_each_layer else nn.Identity()
-        self.norm_each_layer = norm_each_layer
-        if classic:
-            use_classic_epsilon(self)
+        self.set_layers((build_layer() for _ in range(num_blocks)), norm_each_layer)
 
     @staticmethod
     def implied_conf(conf: dict[str, Any]) -> dict[str, Any]:

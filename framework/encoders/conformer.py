@@ -1,22 +1,18 @@
 """The Conformer. By default it has rotary positions, and layer norm where the paper has batch norm."""
 
-import itertools
-from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from framework.config.conf import require_positive, require_rate
-from framework.encoders.attention_encoder import AttentionEncoder, Positions
+from framework.encoders.attention_encoder import AttentionEncoder
 from framework.layers.attention import SelfAttention
 from framework.layers.convolution import convolve_frames, convolve_in_chunks, depthwise_convolution
 from framework.layers.dropout import Dropout
 from framework.layers.gating_mlp import ConvolutionalGatingMLP
-from framework.layers.norms import MaskedBatchNorm, use_classic_epsilon
+from framework.layers.norms import MaskedBatchNorm
 from framework.layers.padding import zero_padding
-from framework.layers.stack import LayerStack
-from framework.layers.subsampling import InputLayer
 from framework.layers.transformer import FeedForward
 
 ConvolutionNorm = Literal["layer", "batch"]
@@ -110,10 +106,8 @@ class ConformerEncoder(AttentionEncoder):
 
     Args:
         macaron_style: a half-weight feed-forward block at each end of a layer, or else a whole one at its end.
-        classic: the published details: their input layer, their epsilon and one more norm after the last layer.
         half_rate_blocks: this many layers in the middle see pairs of frames, as in Squeezeformer, and add what they
             find to both.
-        attention_window: how many frames to either side attention reaches. 0, the default if classic, is no limit.
         norm_each_layer: end each layer with a norm, as by default only a classic one does. Without it the input has a
             direct path to the one norm at the end, and a high learning rate cannot wash it out.
         stochastic_depth_rate: as ``layer_drop_rate``, but perhaps one for each layer, and made up for by its scale.
@@ -123,29 +117,19 @@ class ConformerEncoder(AttentionEncoder):
     def __init__(
         self,
         input_size: int,
-        output_size: int = 144,
-        attention_heads: int = 4,
         linear_units: int = 576,
         num_blocks: int = 6,
         cnn_module_kernel: int = 7,
-        input_layer: InputLayer = "conv2d",
-        subsampling_channels: int = 32,
-        dropout_rate: float = 0.1,
-        attention_dropout_rate: float = 0.0,
-        layer_drop_rate: float = 0.0,
-        positions: Positions = "rotary",
         macaron_style: bool = True,
         cnn_module_norm: ConvolutionNorm = "layer",
-        classic: bool = False,
         half_rate_blocks: int = 0,
-        attention_window: int = 4,
         norm_each_layer: bool = False,
         stochastic_depth_rate: float | tuple[float, ...] = 0.0,
         cgmlp_kernels: tuple[int, ...] = (),
         cgmlp_linear_units: int = 576,
+        **shared_conf: Any,
     ) -> None:
-        super().__init__(input_layer, input_size, output_size, subsampling_channels, dropout_rate, classic)
-        self.configure_attention(attention_heads, positions, attention_window, attention_dropout_rate)
+        super().__init__(input_size, **shared_conf)
         require_positive(linear_units=linear_units)
         if half_rate_blocks and not 0 < half_rate_blocks <= num_blocks - 2:
             raise ValueError("half_rate_blocks must leave a layer at each end")
@@ -153,16 +137,15 @@ class ConformerEncoder(AttentionEncoder):
         if not isinstance(rates, int | float) and len(rates) != num_blocks:
             raise ValueError(f"stochastic_depth_rate must be one number, or one for each of the {num_blocks} layers")
         self.cnn_module_kernel, self.cgmlp_kernels = cnn_module_kernel, cgmlp_kernels
+        size, dropout_rate = self.size, self.dropout.rate
         first = (num_blocks - half_rate_blocks) // 2
         self.half_rate = slice(first, first + half_rate_blocks) if half_rate_blocks else None
-        self.merge_pairs = nn.Linear(2 * output_size, output_size) if half_rate_blocks else None
+        self.merge_pairs = nn.Linear(2 * size, size) if half_rate_blocks else None
 
         def build_gating_mlp() -> ConvolutionalGatingMLP:
-            return ConvolutionalGatingMLP(
-                output_size, cgmlp_linear_units, cnn_module_kernel, dropout_rate, cgmlp_kernels
-            )
+            return ConvolutionalGatingMLP(size, cgmlp_linear_units, cnn_module_kernel, dropout_rate, cgmlp_kernels)
 
-        def build_layer(skip_rate: float) -> ConformerLayer:
+        def build_layer(index: int) -> ConformerLayer:
             return ConformerLayer(
                 self.build_attention(),
                 linear_units,
@@ -172,16 +155,10 @@ class ConformerEncoder(AttentionEncoder):
                 cnn_module_norm,
                 norm_each_layer,
                 build_gating_mlp() if cgmlp_kernels else None,
-                skip_rate,
+                skip_rate=rates if isinstance(rates, int | float) else rates[index],
             )
 
-        def skip_rates() -> Iterable[float]:  # no list, since a stranger's config may ask for a billion layers
-            return itertools.repeat(rates, num_blocks) if isinstance(rates, int | float) else rates
-
-        self.layers = LayerStack(map(build_layer, skip_rates()), layer_drop_rate, skip_rates())
-        self.norm = nn.LayerNorm(output_size) if classic or not norm_each_layer else nn.Identity()
-        if classic:
-            use_classic_epsilon(self)
+        self.set_layers(map(build_layer, range(num_blocks)), norm_each_layer)
 
     @staticmethod
     def implied_conf(conf: dict[str, Any]) -> dict[str, Any]:

@@ -10,13 +10,8 @@ def _angles(places: Tensor, size: int) -> Tensor:
     return places[..., None] * frequencies
 
 
-def sinusoids(length: int, size: int, device: torch.device) -> Tensor:
-    """(length, size) absolute positions, sines and cosines interleaved."""
-    return sinusoids_at(torch.arange(length, device=device), size)
-
-
 def sinusoids_at(places: Tensor, size: int) -> Tensor:
-    """(..., size) positions of (...) places, which need not be whole numbers."""
+    """(..., size) sines and cosines, interleaved, of (...) places, which need not be whole numbers."""
     angles = _angles(places, size)
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)[..., :size]
 

@@ -15,25 +15,21 @@ from framework.config.conf import require_positive, require_rate
 class LayerStack(nn.ModuleList):
     """Like layers that run one after another. The trainer compiles and shards each on its own.
 
-    Args:
-        skip_rates: for each layer, how often training leaves it out where ``layer_drop_rate`` has not.
+    A layer that has a ``skip_rate`` is left out so often in training, where ``layer_drop_rate`` has not dropped it.
     """
 
-    def __init__(
-        self, layers: Iterable[nn.Module], layer_drop_rate: float = 0.0, skip_rates: Iterable[float] = ()
-    ) -> None:
+    def __init__(self, layers: Iterable[nn.Module], layer_drop_rate: float = 0.0) -> None:
         super().__init__(layers)
         require_positive(num_blocks=len(self))
         require_rate(layer_drop_rate=layer_drop_rate)
         self.layer_drop_rate = layer_drop_rate
-        self.skip_rates = dict(enumerate(skip_rates))
         self.gradient_checkpointing = False  # the trainer sets this on every module that has it
 
     def forward(self, x: Tensor, *context: Any, keep_all: bool = False, part: slice = slice(None)) -> list[Tensor]:
         """Return the last layer's output, or with ``keep_all`` each layer's. A dropped layer passes its input on."""
         outputs = []
-        for index, layer in list(enumerate(self))[part]:
-            rate = self.layer_drop_rate + (1 - self.layer_drop_rate) * self.skip_rates.get(index, 0)
+        for layer in list(self)[part]:
+            rate = self.layer_drop_rate + (1 - self.layer_drop_rate) * getattr(layer, "skip_rate", 0)
             is_dropped = self.training and rate > 0 and random.random() < rate
             if not is_dropped:
                 if self.gradient_checkpointing and torch.is_grad_enabled():
