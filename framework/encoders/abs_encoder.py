@@ -44,8 +44,8 @@ class AbsEncoder(nn.Module, ABC):
     input_defaults: ClassVar[dict[str, Any]] = {}
     # If set, training from scratch is in bf16 wherever that is quicker, on a CPU too.
     runs_in_half_precision = False
-    # If set, it has ``new_state()``, and ``advance(features, state, is_last)``, which returns the frames that are
-    # ready. The next call's features begin with those left over.
+    # If set, it has ``advance(features, state, is_last)``, which returns the frames that are ready. The state begins
+    # as ``new_state()``, and the next call's features begin with those left over.
     streams = False
     # Of one that streams: the frames in a chunk and those that it waits for beyond it, and the features for a frame.
     chunk_size: int
@@ -60,6 +60,9 @@ class AbsEncoder(nn.Module, ABC):
     def continuing_conf(cls, fine_tunes: bool) -> dict[str, Any]:
         """Changes to a pretrained encoder's conf, for fine-tuning it or for going on with its pretraining."""
         return {}
+
+    def new_state(self) -> ChunkState:
+        return ChunkState()
 
     def use_chunks(self, most_frames: int) -> None:
         """If its ``chunk_size`` can be chosen, take the nearest to this, in ``forward`` too."""
@@ -92,6 +95,11 @@ class AbsEncoder(nn.Module, ABC):
 
 class LayeredEncoder(AbsEncoder):
     """An encoder made of an input layer and a stack, which offers the masking point and every layer."""
+
+    size: int  # of its output
+
+    def output_size(self) -> int:
+        return self.size
 
     @abstractmethod
     def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:

@@ -73,6 +73,3 @@ class Data2VecEncoder(Wav2Vec2Encoder):
         self, input_size: int, channels: Sizes, kernels: Sizes, strides: Sizes, bias: bool, norm: ConvNorm
     ) -> nn.Module:
         return FrameCNN(input_size, channels, kernels, strides, bias)
-
-    def convolve(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
-        return self.cnn(xs_pad, ilens)

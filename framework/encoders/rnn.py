@@ -85,9 +85,6 @@ class RNNEncoder(LayeredEncoder):
         self.layers = LayerStack(map(build_layer, range(num_blocks)))
         self.strides = [stride_after(index) for index in range(num_blocks)]
 
-    def output_size(self) -> int:
-        return self.size
-
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return (lengths - 1) // math.prod(self.strides) + 1
 

@@ -100,9 +100,6 @@ class SANMEncoder(LayeredEncoder):
         self.norm = nn.LayerNorm(output_size)
         use_classic_epsilon(self)
 
-    def output_size(self) -> int:
-        return self.size
-
     def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
         return zero_padding(xs_pad, ilens) * math.sqrt(self.size), ilens
 

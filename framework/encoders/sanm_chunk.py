@@ -37,9 +37,6 @@ class SANMChunkEncoder(SANMEncoder):
     def run_layers(self, x: Tensor, lengths: Tensor, keep_all: bool) -> list[Tensor]:
         return self._run_chunks(x, lengths, x.shape[1], None, keep_all)
 
-    def new_state(self) -> ChunkState:
-        return ChunkState()
-
     def advance(self, features: Tensor, state: ChunkState, is_last: bool) -> Tensor:
         """Encode the start of (1, T, input_size): the whole chunks whose look-ahead is there, or all if ``is_last``.
 

@@ -61,9 +61,6 @@ class StreamingConformerEncoder(ConformerEncoder):
             ahead = _frames_ahead(0, frames, self.chunk_size, x.device)
         return self.layers(x, *self.layer_context(frames, lengths), ahead, keep_all=keep_all)
 
-    def new_state(self) -> ChunkState:
-        return ChunkState()
-
     def advance(self, features: Tensor, state: ChunkState, is_last: bool) -> Tensor:
         """Encode the start of (1, T, input_size): the whole chunks whose look-ahead is there, or all if ``is_last``.
 

@@ -28,9 +28,6 @@ class SubsamplingEncoder(LayeredEncoder):
         self.input_norm = None if classic else nn.LayerNorm(size)
         self.dropout = Dropout(dropout_rate)
 
-    def output_size(self) -> int:
-        return self.size
-
     def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
         x, lengths = self.input_layer(xs_pad, ilens)
         if self.input_norm is None:

@@ -164,14 +164,8 @@ class Wav2Vec2Encoder(LayeredEncoder):
             raise ValueError("wav2vec2 takes the waveform itself, so it needs --frontend none")
         return WaveformCNN(channels, kernels, strides, bias, norm)
 
-    def convolve(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
-        return self.cnn(xs_pad.flatten(1), ilens)
-
-    def output_size(self) -> int:
-        return self.size
-
     def embed(self, xs_pad: Tensor, ilens: Tensor) -> tuple[Tensor, Tensor]:
-        x, lengths = self.convolve(xs_pad, ilens)
+        x, lengths = self.cnn(xs_pad, ilens)
         x = self.projection_dropout(self.projection(self.cnn_norm(x)))
         if self.training and self.time_masks.share:
             hidden = random_span_mask(lengths, x.shape[1], *self.time_masks)
@@ -187,7 +181,7 @@ class Wav2Vec2Encoder(LayeredEncoder):
         """``mask_fn`` takes the place of the encoder's own masks."""
         if mask_fn is None:
             return super().layer_outputs(xs_pad, ilens)
-        raw, lengths = self.convolve(xs_pad, ilens)
+        raw, lengths = self.cnn(xs_pad, ilens)
         latents = Latents(raw, self.cnn_norm(raw), self.mask_embedding)
         x = mask_fn(self.projection_dropout(self.projection(latents.normalized)), lengths, latents)
         return self.run_layers(x, lengths, keep_all=True), lengths

@@ -45,7 +45,8 @@ class WaveformCNN(nn.Module):
         self.output_cache: OutputCache | None = None  # a run sets this on every module that has it
 
     def forward(self, speech: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, samples) to (B, frames, channels). A clip too short for one frame is extended with silence."""
+        """(B, samples, 1) to (B, frames, channels). A clip too short for one frame is extended with silence."""
+        speech = speech.flatten(1)
         speech = nn.functional.pad(zero_padding(speech, lengths), (0, max(self.receptive_field - speech.shape[1], 0)))
         lengths = lengths.clamp(min=self.receptive_field)
         if speech.device.type == "cpu" and not torch.compiler.is_compiling():

@@ -76,9 +76,6 @@ class WhisperEncoder(LayeredEncoder):
         self.layers = LayerStack(layers, layer_drop_rate)
         self.norm = nn.LayerNorm(output_size)
 
-    def output_size(self) -> int:
-        return self.size
-
     def output_lengths(self, lengths: Tensor) -> Tensor:
         return lengths if self.pool_after is None else (lengths + 1) // 2
 
