@@ -1,3 +1,5 @@
+"""The default front end: log mel energies."""
+
 from typing import Any
 
 import torch

@@ -155,16 +155,13 @@ def read_model_config(path: Path) -> dict[str, Any]:
         raise UserError(
             f"{folder} has model format {version}, and this speechtask reads up to {FORMAT_VERSION}. Upgrade it."
         )
-    if not 0 < _number(config.get("longest_training_clip", 1)) < math.inf:
+    longest = config.get("longest_training_clip", 1)
+    if not (isinstance(longest, int | float) and 0 < longest < math.inf):
         raise UserError(f"{folder}: longest_training_clip in its config must be a number of seconds")
     for key, name in STORED_FILES.items():
         if config.get(key) is not None:
             config[key] = str(folder / name)  # never a path of the config's choosing
     return migrated(config)
-
-
-def _number(value: Any) -> float:
-    return value if isinstance(value, int | float) else math.nan
 
 
 def read_model_folder(path: Path) -> StoredModel:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from framework.config.conf import require_rate
 from framework.decoders.abs_decoder import AbsDecoder
 from framework.decoders.ctc import AbsCTC, collapse, frames_needed
-from framework.layers.counted_positions import CountedPositions
-from framework.layers.padding import valid_mask
+from framework.layers.padding import valid_mask, zero_padding
+from framework.layers.positions import sinusoids_at
 from framework.models.abs_model import LossResult, Stats
 from framework.models.acoustic import AcousticModel
 from framework.models.asr.ctc_branch import ONLY_BLANKS, ModelWithCTC, too_long
@@ -19,6 +19,26 @@ from framework.utils.errors import UserError
 
 _IGNORED = -1
 _SPARE_TOKENS = 5
+_FIRST_BIAS = -2.0  # a token in eight frames
+
+
+class CountedPositions(nn.Module):
+    """Adds to each frame the position that its token has in the text, as a running sum of learnt weights.
+
+    An encoder with relative positions gives a decoder no way to tell the frames' order, and frame numbers leave it
+    to work out the speaking rate. The weights are those of continuous integrate-and-fire (arXiv:1905.11235).
+    """
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.counter = nn.Linear(size, 1)
+        nn.init.constant_(self.counter.bias, _FIRST_BIAS)
+
+    def forward(self, frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, T, D) frames to the same with their positions, and each clip's (B,) count of tokens."""
+        weights = zero_padding(torch.sigmoid(self.counter(frames)[..., 0].float()), lengths)
+        places = weights.cumsum(dim=1) - weights / 2
+        return frames + sinusoids_at(places, frames.shape[2]).to(frames.dtype), weights.sum(dim=1)
 
 
 class ASRModel(ModelWithCTC):

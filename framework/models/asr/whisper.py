@@ -116,13 +116,10 @@ class WhisperModel(AbsASRModel):
             code = self.language_token
         return self.codec.language_id(code)
 
-    @property
-    def unwritten_tokens(self) -> list[int]:
-        """What decoding never writes: all but text and its end, and what the model's own settings rule out."""
-        return sorted({*self.codec.control_ids, *self.suppress_tokens} - {self.codec.end_id})
-
     def text_filters(self) -> list[LogitFilter]:
-        return [SuppressTokens(self.unwritten_tokens), SuppressTokens(self.begin_suppress_tokens, only_first=True)]
+        """Decoding writes only text and its end, and nothing that the model's own settings rule out."""
+        never = {*self.codec.control_ids, *self.suppress_tokens} - {self.codec.end_id}
+        return [SuppressTokens(never), SuppressTokens(self.begin_suppress_tokens, only_first=True)]
 
     @property
     def languages(self) -> list[str]:
