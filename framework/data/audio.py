@@ -20,12 +20,18 @@ _FILTER_SECONDS = 0.02  # how far the resampler looks to each side
 
 def load_audio(audio: Audio, rate: int, mono: bool = True, max_seconds: float = math.inf) -> np.ndarray:
     """Return the whole clip: (samples,), or without ``mono`` (samples, channels)."""
-    blocks, samples = [], 0
-    for block in stream_audio(audio, rate, mono):
-        blocks.append(block)
-        if (samples := samples + len(block)) > max_seconds * rate:
-            raise ClipError(f"the audio is longer than it should be: over {max_seconds:.1f} s")
-    return np.ascontiguousarray(blocks[0]) if len(blocks) == 1 else np.concatenate(blocks)
+    refusal = f"the audio is longer than it should be: over {max_seconds:.1f} s"
+    return join_blocks(stream_audio(audio, rate, mono), max_seconds * rate, refusal)
+
+
+def join_blocks(blocks: Iterable[np.ndarray], max_samples: float, refusal: str) -> np.ndarray:
+    """Concatenate a clip's blocks. Past ``max_samples``, read no further and raise ``refusal`` as a ClipError."""
+    kept, samples = [], 0
+    for block in blocks:
+        kept.append(block)
+        if (samples := samples + len(block)) > max_samples:
+            raise ClipError(refusal)
+    return np.ascontiguousarray(kept[0]) if len(kept) == 1 else np.concatenate(kept)
 
 
 def stream_audio(audio: Audio, rate: int, mono: bool = True) -> Iterator[np.ndarray]:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from framework.data.audio import join_blocks
 from framework.data.audio_inputs import Audio, Clips, as_recording, is_one_clip, named_clips
 from framework.inference.batching import NOT_FINITE, Batcher, Piece
 from framework.inference.windows import Windows, join_windows
@@ -16,6 +17,10 @@ from framework.utils.errors import ClipError, UserError
 Result = TypeVar("Result")
 
 MAX_PREDICTED_SECONDS = 300  # a prediction is of the whole clip at once, and attention's memory grows with its square
+_TOO_LONG = (
+    f"the recording is longer than {MAX_PREDICTED_SECONDS} s, the most for one prediction. "
+    "Give its parts as the `segments` of a data directory."
+)
 _METHODS = ("transcribe", "align", "assess", "predict", "encode")
 
 
@@ -109,15 +114,7 @@ class Predictor:
         return Windows(self.batcher.window_seconds, self.batcher.rate, self.model.acoustic.samples_per_frame())
 
     def _whole(self, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray]]:
-        kept, count = [], 0
-        for block in blocks:
-            kept.append(block)
-            if (count := count + len(block)) > MAX_PREDICTED_SECONDS * self.batcher.rate:
-                raise ClipError(
-                    f"the recording is longer than {MAX_PREDICTED_SECONDS} s, the most for one prediction. "
-                    "Give its parts as the `segments` of a data directory."
-                )
-        yield 0, np.concatenate(kept)
+        yield 0, join_blocks(blocks, MAX_PREDICTED_SECONDS * self.batcher.rate, _TOO_LONG)
 
     def _predict_batch(self, pieces: Sequence[Piece]) -> Sequence[Any]:
         results = self.model.predict(*self.batcher.pad(pieces))

@@ -8,7 +8,7 @@ from typing import cast, overload
 import numpy as np
 import torch
 
-from framework.data.audio import stream_audio
+from framework.data.audio import join_blocks, stream_audio
 from framework.data.audio_inputs import Audio, Clips, is_one_clip, named_clips
 from framework.data.silence import Squeezed, is_steady, squeeze_silence
 from framework.decoders.viterbi import frames_for
@@ -116,16 +116,14 @@ class Assessor(Recognizer):
 
     @torch.inference_mode()
     def listen(self, audio: Audio) -> Recording:
-        rate, blocks, count = self.batcher.rate, [], 0
-        for block in stream_audio(audio, rate):
-            blocks.append(block)
-            if (count := count + len(block)) > MAX_SECONDS * rate:
-                raise ClipError(f"the recording is longer than {MAX_SECONDS} s. Score a few sentences at a time.")
-        squeezed = squeeze_silence(np.concatenate(blocks), rate)
+        rate = self.batcher.rate
+        refusal = f"the recording is longer than {MAX_SECONDS} s. Score a few sentences at a time."
+        speech = join_blocks(stream_audio(audio, rate), MAX_SECONDS * rate, refusal)
+        squeezed = squeeze_silence(speech, rate)
         windows = (self._run(samples) for _, samples in self.emitter.windows.cut([squeezed.samples]))
         joined = Emissions.concatenate(self.emitter.join(windows))
         frames = torch.tensor(joined.frames, device=self.batcher.device)
-        return Recording(round(count / rate, 3), squeezed, Evidence(joined.log_probs, self.inventory), frames)
+        return Recording(round(len(speech) / rate, 3), squeezed, Evidence(joined.log_probs, self.inventory), frames)
 
     def _run(self, samples: np.ndarray) -> Emissions:
         """In float32 on any device, since scores and thresholds were calibrated in it."""
