@@ -127,19 +127,10 @@ def _sure_cut(said: Sequence[str], heard: Sequence[str]) -> _Cut | None:
 
 def align_units(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str | None, str | None]]:
     """Pair the units up, with None opposite a deletion or an insertion."""
-    return [pair for piece in _pieces(reference, hypothesis) for pair in _align_piece(*piece)]
-
-
-def _align_piece(reference: Sequence[str], hypothesis: Sequence[str]) -> list[tuple[str | None, str | None]]:
     pairs: list[tuple[str | None, str | None]] = []
-    for tag, ref_start, ref_end, hyp_start, hyp_end in Levenshtein.opcodes(reference, hypothesis).as_list():
-        said, heard = reference[ref_start:ref_end], hypothesis[hyp_start:hyp_end]
-        if tag == "delete":
-            pairs += [(unit, None) for unit in said]
-        elif tag == "insert":
-            pairs += [(None, unit) for unit in heard]
-        else:
-            pairs += zip(said, heard, strict=True)
+    for said, heard in _pieces(reference, hypothesis):
+        for _, ref_start, ref_end, hyp_start, hyp_end in Levenshtein.opcodes(said, heard).as_list():
+            pairs += itertools.zip_longest(said[ref_start:ref_end], heard[hyp_start:hyp_end])
     return pairs
 
 

@@ -86,27 +86,22 @@ def test_numbers_that_stay_as_written_are_reported(tmp_path):
     assert outcome.json()[0]["error_rate"] > 0 and "compared as written: 3.5.2020" in outcome.err
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        '{"id": "a", "text": "one two", "words": []}\n{"id": 7, "text": "tree"}\n',
-        '[\n {"id": "a", "text": "one two"},\n {"id": "7", "text": "tree"}\n]',
-        '\ufeff{"a":"one two","7":"tree"}',
-    ],
-)
-def test_json_gives_the_result_of_plain_lines(tmp_path, content):
-    expected = evaluate(tmp_path, "a one two\n7 three", "a one two\n7 tree").check().json()
-    assert evaluate(tmp_path, "a one two\n7 three", content).check().json() == expected
+def test_json_gives_the_result_of_plain_lines(tmp_path):
+    content = '\ufeff{"id": "[a]", "text": "one two", "words": []}\n{"id": 7, "text": "tree"}\n'
+    expected = evaluate(tmp_path, "[a] one two\n7 three", "[a] one two\n7 tree").check().json()
+    assert evaluate(tmp_path, "[a] one two\n7 three", content).check().json() == expected
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('{"audio": "a.wav", "text": "one"}', "has no 'id'"),
+        ('{"audio": "a.wav", "text": "one"}', "hyp:1: expected a JSON object with 'id' and 'text'"),
         ('{"id": "a", "text": "one"}\n{"id": "a", "text": "two"}', "duplicate id 'a'"),
-        ('{"id": "a", "text": "one"}\n{"id": "b", "te', "hyp:2: the JSON is not valid"),
-        ('# results\n{"id": "a", "text": "one"}', "hyp:1: the JSON is not valid"),
-        ('["one"]', "has no 'id'"),
+        ('{"id": "a", "text": "one"}\n{"id": "b", "te', "hyp:2: expected a JSON object"),
+        ('# results\n{"id": "a", "text": "one"}', "hyp:1: expected a JSON object"),
+        ('["one"]', "hyp:1: expected a JSON object"),
+        ('[\n {"id": "a", "text": "one"}\n]', "hyp:1: expected a JSON object"),
+        ('{"a": "one"}', "hyp:1: expected a JSON object"),
     ],
 )
 def test_other_json_is_explained(tmp_path, content, message):
