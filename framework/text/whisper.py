@@ -103,10 +103,7 @@ class WhisperCodec(TextCodec):
         opening, closing = (self.timestamp_ids[min(round(time / _TIMESTAMP_SECONDS), last)] for time in (start, end))
         return [opening, *ids, closing]
 
-    def decode(self, ids: Iterable[int]) -> str:
-        return " ".join("".join(self.token_texts(ids)).split())
-
-    def token_texts(self, ids: Iterable[int]) -> list[str]:
+    def texts(self, ids: Iterable[int]) -> list[str]:
         """The text that each token completes. A character of several tokens goes to the last; a broken one is lost."""
         decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
         return [decoder.decode(self._bytes(index)) for index in ids]

@@ -194,7 +194,7 @@ class PassageReader:
             tokens = tokens[: draft.loop.start + draft.loop.period]
             seconds = len(passage.samples) / self.rate
             times = token_times(best.queries[:, : len(tokens) + 1], draft.keys, seconds)
-        texts = in_one_script(self.model.codec.token_texts(tokens), "en" if self.translate else passage.language)
+        texts = in_one_script(self.model.codec.texts(tokens), "en" if self.translate else passage.language)
         words = timed_words(texts, [math.exp(log_prob) for log_prob in best.log_probs], times, sounds)
         return Heard(" ".join("".join(texts).split()) if words else "", words, passage.language)
 
