@@ -49,7 +49,7 @@ def run(argv: Sequence[str]) -> int:
     if outputs:
         outputs.check(args.output_dir / f"compare.{extension}" for extension in ("md", "jsonl", "png"))
 
-    from framework.data.kaldi import read_audio_list, read_values
+    from framework.data.kaldi import iter_audio_list, read_values
     from framework.interop.sources import open_config
     from framework.metrics.comparison import against, draw_chart, error_shares, format_tables, summarize
     from framework.metrics.error_rate import choose_unit, evaluate
@@ -58,7 +58,7 @@ def run(argv: Sequence[str]) -> int:
     given = build_cleaner(args)
     sets = {}
     for folder in args.data:
-        audio, references = read_audio_list(folder, args.allow_pipes), read_values(folder / "text")
+        audio, references = list(iter_audio_list(folder, args.allow_pipes)), read_values(folder / "text")
         sets[label := _label(folder)] = [(clip.id, clip.audio) for clip in audio if clip.id in references], references
         if not sets[label][0]:
             raise UserError(f"{folder}: no clip has both audio and a transcript")

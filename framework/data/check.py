@@ -5,7 +5,7 @@ from pathlib import Path
 
 from framework.data.audio import is_silent, stream_audio
 from framework.data.indexing import length_fault
-from framework.data.kaldi import read_audio_list
+from framework.data.kaldi import iter_audio_list
 from framework.data.table import Entry, Table, read_table
 from framework.data.utterance import Utterance
 from framework.text.cleaner import TextCleaner, without_readings
@@ -33,7 +33,7 @@ def check_data_dir(
 ) -> Findings:
     """``durations`` are the seconds of the shortest and the longest clip that training takes."""
     findings = Findings()
-    utterances = read_audio_list(folder, allow_pipes, findings.problems.append)
+    utterances = list(iter_audio_list(folder, allow_pipes, findings.problems.append))
     findings.clips = len(utterances)
     if not utterances and not findings.problems:
         findings.problems.append(f"{folder / 'wav.scp'}:1: there are no clips")
@@ -80,7 +80,7 @@ def _check_audio(
     try:
         for block in stream_audio(utterance.audio, _RATE):
             samples += len(block)
-            silent = silent and (not len(block) or is_silent(block))
+            silent = silent and is_silent(block)
         if samples < durations[0] * _RATE:
             raise ClipError(length_fault(samples / _RATE, *durations))
         if silent:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from framework.data.corpus import POOL_ROWS, Corpus, pack, unpack
 from framework.data.durations import measure_durations
-from framework.data.kaldi import DATA_FILES, iter_audio_list, iter_data_dir
+from framework.data.kaldi import DATA_FILES, iter_data_dir
 from framework.data.table import Table, read_table
 from framework.data.utterance import Utterance
 from framework.utils.console import progress
@@ -70,7 +70,7 @@ def _list_clips(folder: Path, selection: Selection, listed: Table, dropped: dict
             unmatched_transcripts -= 1
         in_shards &= clip.audio.member is not None
     if unmatched_transcripts:
-        _warn_of_orphans(folder, selection.allow_pipes)
+        _warn_of_orphans(folder / "text", listed)
     return in_shards
 
 
@@ -80,12 +80,9 @@ def _sort_key(clip: Utterance) -> int:
     return zlib.crc32(os.fsencode(name))
 
 
-def _warn_of_orphans(folder: Path, allow_pipes: bool) -> None:
-    with_audio = Table()
-    for clip in iter_audio_list(folder, allow_pipes):
-        with_audio.add(clip.id, "")
-    orphans = [uid for uid, _ in read_table(folder / "text").items("id") if uid not in with_audio]
-    logger.warning("%s has transcripts with no audio: %s", folder / "text", first_few(orphans))
+def _warn_of_orphans(text: Path, listed: Table) -> None:
+    if orphans := [uid for uid, _ in read_table(text).items("id") if uid not in listed]:
+        logger.warning("%s has transcripts with no audio: %s", text, first_few(orphans))
 
 
 def _usable(listed: Table, corpus: Corpus, selection: Selection) -> Iterator[tuple[Utterance, float, float]]:
@@ -93,16 +90,12 @@ def _usable(listed: Table, corpus: Corpus, selection: Selection) -> Iterator[tup
     labelled = (unpack(entry.value) for uid, entry in entries if uid not in corpus.dropped)
     measured = measure_durations(labelled, corpus.clips_path.with_name("durations.sqlite"))
     for clip, seconds in progress(measured, "Measuring audio", total=len(listed), unit="clip"):
-        if isinstance(seconds, ClipError) or not selection.min_duration <= seconds <= selection.max_duration:
-            corpus.dropped[clip.id] = _fault(seconds, selection)
+        if isinstance(seconds, ClipError):
+            corpus.dropped[clip.id] = str(seconds)
+        elif not selection.min_duration <= seconds <= selection.max_duration:
+            corpus.dropped[clip.id] = length_fault(seconds, selection.min_duration, selection.max_duration)
         else:
             yield clip, seconds, seconds
-
-
-def _fault(seconds: float | ClipError, selection: Selection) -> str:
-    if isinstance(seconds, ClipError):
-        return str(seconds)
-    return length_fault(seconds, selection.min_duration, selection.max_duration)
 
 
 def length_fault(seconds: float, min_duration: float, max_duration: float) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from framework.data.audio_files import file_ids, list_audio_files
-from framework.data.kaldi import is_data_dir, read_audio_list, read_wav_scp
+from framework.data.kaldi import is_data_dir, iter_audio_list, read_wav_scp
 from framework.data.utterance import AudioRef, Utterance, add_unique
 from framework.utils.errors import UserError
 
@@ -22,7 +22,7 @@ def list_inputs(paths: Sequence[Path], allow_pipes: bool = False) -> list[Uttera
     files: dict[Path, Utterance] = {}
     for path in paths:
         if is_data_dir(path):
-            utterances += read_audio_list(path, allow_pipes)
+            utterances += iter_audio_list(path, allow_pipes)
         elif path.suffix == ".scp":
             utterances += read_wav_scp(path, allow_pipes)
         else:

@@ -65,7 +65,7 @@ def read_wav_scp(path: Path, allow_pipes: bool = False) -> list[Utterance]:
 
 
 def _segments(path: Path, recordings: _WavScp, report: Report) -> Iterator[Utterance]:
-    for _ in recordings:
+    for _ in recordings:  # to report its faulty lines
         pass
     for key, (value, line) in read_table(path, report).items():
         fields = value.split()
@@ -92,10 +92,6 @@ def iter_audio_list(folder: Path, allow_pipes: bool = False, report: Report = re
     return _segments(folder / "segments", recordings, report) if (folder / "segments").is_file() else iter(recordings)
 
 
-def read_audio_list(folder: Path, allow_pipes: bool = False, report: Report = refuse) -> list[Utterance]:
-    return list(iter_audio_list(folder, allow_pipes, report))
-
-
 def iter_data_dir(
     folder: Path, allow_pipes: bool = False, extra_files: Sequence[str] = (), with_text: bool = True
 ) -> Iterator[Utterance]:
@@ -111,15 +107,17 @@ def iter_data_dir(
         yield utterance
 
 
-def read_data_dir(folder: Path, allow_pipes: bool = False, extra_files: Sequence[str] = ()) -> list[Utterance]:
-    return list(iter_data_dir(folder, allow_pipes, extra_files))
+def read_data_dir(folder: Path, allow_pipes: bool = False) -> list[Utterance]:
+    return list(iter_data_dir(folder, allow_pipes))
 
 
 def format_audio(audio: AudioRef) -> str:
     """As wav.scp has it."""
     if audio.track is not None:
         return f"{format_audio(replace(audio, track=None))}#track={audio.track}"
-    return f"{audio.location} |" if audio.is_command else ":".join(map(str, (audio.location, *(audio.member or ()))))
+    if audio.is_command:
+        return f"{audio.location} |"
+    return ":".join(map(str, (audio.location, *(audio.member or ()))))
 
 
 def format_data_dir(utterances: Sequence[Utterance]) -> dict[str, str]:

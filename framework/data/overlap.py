@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
 
 from framework.data.copies import LENGTH_SLACK, find_copies, is_overlapping, recording_of
 from framework.data.corpus import Corpus
@@ -15,38 +14,35 @@ from framework.data.utterance import Utterance
 from framework.utils.console import progress
 
 MAX_COMPARED = 1000  # clips of each set whose sound is compared
+_MOST_SHARED = 100
 
 Timed = tuple[Utterance, float]  # with its seconds
+Shared = tuple[str, str]  # the id of a validation clip, and that of a training clip
 
 
-class Shared(NamedTuple):
-    valid_id: str
-    train_id: str
-
-
-def find_shared_clips(train: Corpus, valid: Corpus, limit: int = 100) -> list[Shared]:
-    """Up to ``limit`` validation clips whose audio is also trained on.
+def find_shared_clips(train: Corpus, valid: Corpus) -> list[Shared]:
+    """The first validation clips whose audio is also trained on.
 
     Every clip's file and span are looked at. Copies in other files are looked for among the likeliest clips.
     """
-    return _in_same_files(train, valid, limit) or _in_other_files(train, valid)[:limit]
+    return (_in_same_files(train, valid) or _in_other_files(train, valid))[:_MOST_SHARED]
 
 
-def _in_same_files(train: Corpus, valid: Corpus, limit: int) -> list[Shared]:
+def _in_same_files(train: Corpus, valid: Corpus) -> list[Shared]:
     key_of = lru_cache(64)(lambda location, member, track: ascii((recording_of(location, member), track)))
     spans = Table()
     for number, (clip, seconds) in enumerate(valid.timed_utterances):
         key = key_of(clip.audio.location, clip.audio.member, clip.audio.track)
-        spans.add(f"{key} {number}", f"{clip.audio.start} {seconds} {clip.id}", 0)
+        spans.add(f"{key} {number}", f"{clip.audio.start} {seconds} {clip.id}")
     spans_in = lru_cache(1)(lambda key: [value.split(" ", 2) for value in spans.values_under(key + " ")])
     shared: dict[str, str] = {}
     for clip, seconds in progress(train.timed_utterances, "Looking for validation clips", total=train.clips):
         for start, length, uid in spans_in(key_of(clip.audio.location, clip.audio.member, clip.audio.track)):
             if is_overlapping(clip.audio.start, seconds, float(start), float(length)):
                 shared.setdefault(uid, clip.id)
-        if len(shared) >= limit:
+        if len(shared) >= _MOST_SHARED:
             break
-    return [Shared(*pair) for pair in shared.items()][:limit]
+    return list(shared.items())
 
 
 def _in_other_files(train: Corpus, valid: Corpus) -> list[Shared]:
@@ -56,7 +52,7 @@ def _in_other_files(train: Corpus, valid: Corpus) -> list[Shared]:
     groups = find_copies([clip.audio for clip, _ in both], [seconds for _, seconds in both])
     originals = {groups.find(number): clip.id for number, (clip, _) in enumerate(trained)}
     return [
-        Shared(clip.id, originals[groups.find(number)])
+        (clip.id, originals[groups.find(number)])
         for number, (clip, _) in enumerate(held_out, len(trained))
         if groups.find(number) in originals
     ]
@@ -68,7 +64,7 @@ def _likeliest(clips: Iterable[Timed], others: Iterable[Timed]) -> list[Timed]:
     for clip, seconds in others:
         for shift in (-LENGTH_SLACK, 0, LENGTH_SLACK):
             for clue, _ in _clues(clip, seconds, shift):
-                known.add(clue, "", 0)
+                known.add(clue, "")
 
     def scored() -> Iterator[tuple[int, Timed]]:
         for clip, seconds in clips:

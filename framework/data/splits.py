@@ -66,16 +66,10 @@ def divide(
     return kept
 
 
-def split_off(
-    utterances: Sequence[Utterance], share: float, seed: int = 0, split_by: str = "speaker"
-) -> tuple[list[Utterance], list[Utterance]]:
-    """Return (kept, held out), with about ``share`` held out.
-
-    Copies of a clip stay on one side. So do, by "recording", its segments, and by "speaker", also a speaker's clips.
-    """
-    sounds = _sounds(utterances, clip_seconds(utterances))
-    sounds = sounds if split_by == "clip" else _recordings(utterances, sounds)
-    return _hold_out(utterances, sounds, share * len(utterances), seed, split_by)
+def split_off(utterances: Sequence[Utterance], share: float, seed: int = 0) -> tuple[list[Utterance], list[Utterance]]:
+    """Return (kept, held out), with about ``share`` held out. No speaker, recording or copy is on both sides."""
+    recordings = _recordings(utterances, _sounds(utterances, clip_seconds(utterances)))
+    return _hold_out(utterances, recordings, share * len(utterances), seed, "speaker")
 
 
 def describe_sets(sets: Mapping[Path, Sequence[Utterance]], seconds: Seconds) -> str:

@@ -38,9 +38,8 @@ class Table:
 
     def add_lines(self, entries: Sequence[tuple[str, str, int]]) -> bool:
         """Add ids with their values and lines. Return whether all were new."""
-        return self._db.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, 0)", entries).rowcount == len(
-            entries
-        )
+        added = self._db.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, 0)", entries).rowcount
+        return added == len(entries)
 
     def get(self, key: str) -> Entry | None:
         row = self._db.execute("SELECT value, line FROM entries WHERE id = ?", (key,)).fetchone()
@@ -52,8 +51,7 @@ class Table:
 
     def items(self, order: str = "rowid") -> Iterator[tuple[str, Entry]]:
         """As they were added, or in the order of the columns ``id`` and ``sort_key``."""
-        rows = self._db.execute(f"SELECT id, value, line FROM entries ORDER BY {order}")
-        for key, value, line in rows:
+        for key, value, line in self._db.execute(f"SELECT id, value, line FROM entries ORDER BY {order}"):
             yield key, Entry(value, line)
 
     def values_under(self, prefix: str) -> list[str]:
@@ -73,7 +71,9 @@ def read_table(path: Path, report: Report = refuse) -> Table:
     table = Table()
     lines = iter(progress(read_lines(path), f"Reading {path.name}", unit="line"))
     while entries := [_entry(*line) for line in itertools.islice(lines, _LINES_AT_ONCE)]:
-        for key, _, number in () if table.add_lines(entries) else entries:
+        if table.add_lines(entries):
+            continue
+        for key, _, number in entries:
             if (first := table.get(key)) and first.line != number:
                 report(f"{path}:{number}: duplicate id '{key}', first on line {first.line}")
     return table

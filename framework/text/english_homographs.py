@@ -65,7 +65,9 @@ _RULES = [
 
 def in_context(word: str, before: str, pronunciations: list[list[str]]) -> list[list[str]]:
     """Those of a word's pronunciations that fit. ``before`` has the last words of its clause, in lower case."""
-    for words, cue, phones in _RULES if len(pronunciations) > 1 else ():
+    if len(pronunciations) < 2:
+        return pronunciations
+    for words, cue, phones in _RULES:
         if re.fullmatch(words, word) and re.search(rf"(?:^| )(?:{cue})$", before):
             return [own for own in pronunciations if re.search(phones, " ".join(own))] or pronunciations
     return pronunciations

@@ -131,7 +131,9 @@ class Outputs:
 
     def check_empty(self) -> None:
         """Refuse a folder with anything in it but this command's own files, unless it is to be overwritten."""
-        for parent, folders, names in os.walk(self.folder) if not self.overwrite else ():
+        if self.overwrite:
+            return
+        for parent, folders, names in os.walk(self.folder):
             folders[:] = [name for name in folders if name != self.state_folder.name]
             for name in names:
                 if not name.startswith(".partial.") and not self.is_own(Path(parent, name)):

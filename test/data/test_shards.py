@@ -19,7 +19,7 @@ from framework.data import indexing
 from framework.data.audio import load_audio
 from framework.data.batching import CorpusPlan
 from framework.data.indexing import Selection, read_corpus
-from framework.data.kaldi import read_data_dir
+from framework.data.kaldi import iter_data_dir, read_data_dir
 from helpers import (
     ROOT,
     TINY,
@@ -90,7 +90,7 @@ def test_segments_odd_ids_and_further_files_survive_and_nothing_is_overwritten(t
     source, words = write_files(tmp_path / "in", **files), ["--output_dir", tmp_path / "out", "--shard_size", 5]
     run("prepare", source, *words).check()
     for old, new in zip(
-        *(read_data_dir(tmp_path / name, extra_files=["utt2lang"]) for name in ("in", "out")), strict=True
+        *(iter_data_dir(tmp_path / name, extra_files=["utt2lang"]) for name in ("in", "out")), strict=True
     ):
         assert (old.id, old.extra) == (new.id, new.extra)
         assert (load_audio(old.audio, 16000, mono=False) == load_audio(new.audio, 16000, mono=False)).all()

@@ -233,8 +233,8 @@ class FfmpegDecoder:
         for _, silence, frames in played:
             if silence:
                 yield from _emptied(queue)
-                for count in _split(round(silence * rate), _BLOCK_SECONDS * rate):
-                    yield Block(np.zeros((count, channels), np.float32), rate)
+                for left in range(round(silence * rate), 0, -_BLOCK_SECONDS * rate):
+                    yield Block(np.zeros((min(left, _BLOCK_SECONDS * rate), channels), np.float32), rate)
             for frame in frames:
                 frame.pts = None  # the queue would insist on timestamps that start at zero
                 try:
@@ -285,10 +285,6 @@ def _seconds(frames: Sequence[av.AudioFrame]) -> float:
     for frame in frames:
         seconds += frame.samples / frame.rate
     return seconds
-
-
-def _split(total: int, most: int) -> Iterator[int]:
-    return (min(most, total - done) for done in range(0, total, most))
 
 
 def _emptied(queue: av.AudioFifo) -> Iterator[Block]:

@@ -89,6 +89,7 @@ def read_whole_data_dir(folder: Path, allow_pipes: bool = False) -> list[Utteran
         if path.name.isidentifier() and path.name not in DATA_FILES and not path.name.startswith(("spk2", "reco2")):
             with suppress(UserError):
                 entries = list(read_table(path).items())
-                for uid, entry in entries if all(uid in by_id for uid, _ in entries) else ():
-                    by_id[uid].extra[path.name] = entry.value
+                if all(uid in by_id for uid, _ in entries):
+                    for uid, entry in entries:
+                        by_id[uid].extra[path.name] = entry.value
     return utterances

@@ -93,8 +93,9 @@ class SpanReader:
         start, end = numbers.get("start", 0.0), numbers.get("end")
         if end is not None and "duration" in numbers:
             duration = numbers["duration"] / self._per_second(duration_unit or "s", audio)
-            for unit in ("s", "ms", "samples") if end > duration else ():  # otherwise it may be the file's duration
-                if abs((end - start) / self._per_second(unit, audio) - duration) <= _ROUNDING:
+            for unit in ("s", "ms", "samples"):
+                # A duration that reaches the end may be the file's.
+                if end > duration and abs((end - start) / self._per_second(unit, audio) - duration) <= _ROUNDING:
                     return unit
         last = end if end is not None else start + (0 if duration_unit else numbers.get("duration", 0))
         with suppress(ClipError):

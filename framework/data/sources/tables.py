@@ -25,9 +25,8 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _OPEN_QUOTE = re.compile(r'"(?:[^"]|"")*')
 _MAX_CELL_LINES = 20
 
-Row = tuple[
-    int | str, dict[str, Any]
-]  # its place in the file, such as a line number, and cells by the name of their column
+# Its place in the file, such as a line number, and its cells by the name of their column.
+Row = tuple[int | str, dict[str, Any]]
 
 
 def split_tabs(line: str) -> list[str]:
@@ -103,9 +102,8 @@ def _read_workbook(path: Path) -> Iterator[Row]:
         raise _no_header(path)
     for title, rows, number in sheets:
         if number:
-            split = (
-                {"split": title} if split_in_name(title) and "split" not in find_columns(rows[number - 1]).names else {}
-            )
+            is_split = split_in_name(title) and "split" not in find_columns(rows[number - 1]).names
+            split = {"split": title} if is_split else {}
             body = ((f"{title}!{place}", cells) for place, cells in enumerate(rows[number:], start=number + 1))
             for place, record in _named_cells(path, f"{title}!{number}", rows[number - 1], body):
                 yield place, record | split
