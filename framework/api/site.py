@@ -20,7 +20,7 @@ from framework.api.loading import open_for_export
 from framework.api.site_data import decoding_tables, reading_tables, scoring_tables
 from framework.inference.options import InferenceOptions
 from framework.interop.sources import open_model
-from framework.text.homophones import homophones
+from framework.text.pinyin import homophones
 from framework.utils.errors import UserError, first_line
 from framework.utils.files import write_file
 from framework.utils.lazy import require_extra

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from framework.data.kaldi import is_data_dir, read_values
 from framework.metrics.error_rate import split_units
-from framework.text.bulk_cleaning import clean_plain_texts
-from framework.text.cleaner import TextCleaner, without_readings
+from framework.text.cleaner import TextCleaner, clean_plain_texts, without_readings
 from framework.text.kneser_ney import RESERVED_WORDS
 from framework.utils.console import progress
 from framework.utils.errors import UserError

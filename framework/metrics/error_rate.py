@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from framework.text.bulk_cleaning import all_for_scoring, clean_plain_texts
-from framework.text.cleaner import UNKNOWN_LETTER, TextCleaner
+from framework.text.cleaner import UNKNOWN_LETTER, TextCleaner, all_for_scoring, clean_plain_texts
 from framework.text.scripts import LETTER, UNSPACED, drop_idle_spaces
 from framework.utils.console import progress
 from framework.utils.errors import UserError

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from framework.config.options import read_options
+from framework.data.batching import Sampler
 from framework.data.corpus import Corpus
 from framework.data.indexing import Selection, read_corpus
 from framework.data.loader import BatchLoader
 from framework.data.overlap import find_shared_clips
-from framework.data.samplers import Sampler
 from framework.layers.output_cache import caching_outputs
 from framework.models.abs_model import AbsModel
 from framework.models.lora import merge_adapters

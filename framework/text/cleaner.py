@@ -1,9 +1,10 @@
 """The text normaliser shared by training and scoring."""
 
 import functools
+import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from framework.text.languages import primary_language
 from framework.text.numbers import Numeral, find_numerals, has_numerals, keep_apart
@@ -25,6 +26,11 @@ _ENGLISH_TITLES = {"mr": "mister", "mrs": "missus", "dr": "doctor"}
 _VIETNAMESE_EARLY_TONE = re.compile(
     "(o(?=.[ae])|u(?=.y))([\u0300\u0301\u0303\u0309\u0323])([aey])(?![\\w\u0300-\u036f])"
 )
+# For cleaning many texts at once.
+_TEXTS_AT_ONCE = 5000
+_MOST_KNOWN_WORDS = 500_000  # in a script without spaces, each sentence is a new "word"
+_SEPARATOR = "\u01c2"  # a letter without case, which cleaning leaves alone
+_NEEDS_CONTEXT = "\0"  # which cleaning never leaves in a word
 
 
 def without_accents(text: str) -> str:
@@ -151,3 +157,34 @@ class TextCleaner:
 def _fold(text: str) -> str:
     text = text.replace("，", ", ")  # never a thousands mark, as it could be once it is folded
     return " ".join(_COMPATIBILITY_FORMS.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text).split())
+
+
+def clean_plain_texts(texts: Iterable[str], cleaner: TextCleaner) -> Iterator[tuple[str, str | None]]:
+    """Each text with its cleaned form, or with None where it needs the cleaner itself, for a number or a symbol.
+
+    In any other text, a word is cleaned alike wherever it stands. So each is cleaned once, and many in one call,
+    which is several times as fast.
+    """
+    remaining, known = iter(texts), dict[str, str]()
+    while batch := list(itertools.islice(remaining, _TEXTS_AT_ONCE)):
+        if len(known) > _MOST_KNOWN_WORDS:
+            known.clear()
+        if cleaner.enabled:
+            known |= _cleaned_words(set(" ".join(batch).split()).difference(known), cleaner)
+        for text in batch:
+            if not cleaner.enabled or (cleaner.symbols and len(cleaner.split_at_symbols(text)) > 1):
+                yield text, None
+                continue
+            cleaned = cleaner.join_words(filter(None, map(known.__getitem__, text.split())))
+            yield text, None if _NEEDS_CONTEXT in cleaned else cleaned
+
+
+def all_for_scoring(texts: Iterable[str], cleaner: TextCleaner) -> Iterator[str]:
+    """What ``cleaner.for_scoring`` gives for each text."""
+    return (cleaner.for_scoring(text) if plain is None else plain for text, plain in clean_plain_texts(texts, cleaner))
+
+
+def _cleaned_words(words: set[str], cleaner: TextCleaner) -> dict[str, str]:
+    plain = [word for word in words if not (has_numerals(word) or UNKNOWN in word or _SEPARATOR in word)]
+    cleaned = TextCleaner(language=cleaner.code)(f" {_SEPARATOR} ".join(plain)).split(_SEPARATOR)
+    return dict.fromkeys(words, _NEEDS_CONTEXT) | dict(zip(plain, map(str.strip, cleaned), strict=False))

@@ -3,6 +3,7 @@
 import functools
 import re
 import unicodedata
+from collections import Counter, defaultdict
 
 NEUTRAL = "5"
 TONES = "12345"
@@ -29,6 +30,27 @@ def character_readings(character: str) -> list[str]:
 
     marked = pinyin_dict.get(ord(character))
     return list(dict.fromkeys(map(numbered, marked.split(",")))) if marked else []
+
+
+def homophones() -> dict[str, str]:
+    """For each token, a character that makes a speech synthesiser say it.
+
+    One that no word reads otherwise is preferred, and then the commonest.
+    """
+    from pypinyin.constants import PHRASES_DICT, PINYIN_DICT
+
+    uses: dict[str, Counter[str]] = defaultdict(Counter)
+    for word, readings in PHRASES_DICT.items():
+        for character, (reading, *_) in zip(word, readings, strict=False):
+            uses[character][reading] += 1
+
+    candidates = []
+    for code, listed in PINYIN_DICT.items():
+        character, usual = chr(code), listed.split(",")[0]
+        if character.encode("gb2312", "ignore"):  # which every Mandarin voice knows
+            is_unambiguous = uses[character].keys() <= {usual}
+            candidates.append((is_unambiguous, uses[character][usual], character, usual))
+    return {numbered(usual): character for *_, character, usual in sorted(candidates)}
 
 
 @functools.cache

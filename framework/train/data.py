@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from framework.data.batching import CorpusPlan
+from framework.data.batching import CorpusPlan, Sampler
 from framework.data.loader import Batch, BatchLoader, Job, to_device
-from framework.data.samplers import Sampler
 from framework.train.distributed import World
 from framework.train.health import DroppedClips
 from framework.train.options import DEFAULT_BATCH_SECONDS, DataOptions

@@ -16,8 +16,7 @@ from scipy.stats import permutation_test
 
 from framework.metrics.comparison import against, paired_p_value
 from framework.metrics.error_rate import align_units, count_errors, split_units
-from framework.text.bulk_cleaning import all_for_scoring
-from framework.text.cleaner import TextCleaner
+from framework.text.cleaner import TextCleaner, all_for_scoring
 from helpers import run, tone_speech, write_files, write_wav
 
 SENTENCES = st.lists(st.sampled_from(["a", "b", "cd", "e"]), min_size=1, max_size=12).map(" ".join)

@@ -11,9 +11,8 @@ from scipy.signal import lfilter
 from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
-from framework.text.homophones import homophones
 from framework.text.mandarin import Mandarin
-from framework.text.pinyin import character_readings
+from framework.text.pinyin import character_readings, homophones
 from helpers import RATE, write_wav
 from web.browsers import chromium_only
 

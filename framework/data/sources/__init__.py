@@ -10,8 +10,7 @@ from framework.data.prepared import UnpackedAudio
 from framework.data.sources.finding import ARROW_SUFFIXES, Source, is_recording, text_of_wav_list
 from framework.data.sources.folder import read_recordings
 from framework.data.sources.lhotse import lhotse_kind, read_lhotse
-from framework.data.sources.line_index import read_line_index
-from framework.data.sources.manifest import read_manifest
+from framework.data.sources.manifest import read_line_index, read_manifest
 from framework.data.sources.shard import read_shard
 from framework.data.sources.split_names import TRAIN, split_in_name, splits_of_folders
 from framework.data.table import read_table

@@ -1,4 +1,4 @@
-"""Manifests with named columns: CSV, TSV (Common Voice among them), JSON and Excel."""
+"""Manifests: CSV, TSV (Common Voice among them), JSON and Excel with named columns, and OpenSLR's lists."""
 
 import functools
 import json
@@ -11,27 +11,48 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from framework.data.audio_files import AudioLocator, file_ids
+from framework.data.audio_files import AudioLocator, file_ids, is_audio_name
 from framework.data.kaldi import DATA_FILES
 from framework.data.sources.columns import COLUMNS, Columns, find_columns, plain_name
 from framework.data.sources.spans import SpanReader, is_time_like
 from framework.data.sources.split_names import split_in_name
-from framework.data.sources.tables import read_table_rows
+from framework.data.sources.tables import read_table_rows, split_tabs
 from framework.data.utterance import AudioRef, LeaveOut, Utterance, as_id
 from framework.utils.errors import ClipError, UserError, first_few
-from framework.utils.files import encode_text
+from framework.utils.files import encode_text, read_lines
 
 logger = logging.getLogger(__name__)
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl")
 _OTHER_TABLES = {".xls": "the old Excel", ".ods": "OpenDocument"}
 _LONGEST_NAME, _MOST_FILES = 60, 100
+_SPEAKER_AND_CLIP = re.compile(r"([a-z]+_\d+)_\d+")  # clf_01523_00034985
 
 
 def read_manifest(path: Path, leave_out: LeaveOut) -> list[Utterance]:
     if kind := _OTHER_TABLES.get(path.suffix.lower()):
         raise UserError(f"{path} is a table in {kind} format, which is not read. Save it as .xlsx or CSV.")
     return read_rows(path, ((f"{path}:{place}", record) for place, record in read_table_rows(path)), leave_out)
+
+
+def read_line_index(path: Path) -> list[Utterance]:
+    """OpenSLR's ``line_index.tsv``: a clip's name, a tab and its text, with no header."""
+    locator = AudioLocator(path.parent)
+    utterances = []
+    for number, line in read_lines(path):
+        cells = [cell for cell in split_tabs(line) if cell]
+        if not cells:
+            continue
+        name, *text = cells
+        location = locator.by_path_or_name(name)
+        # Without a tab, the line is a name with an empty transcript only if there is such a file.
+        if len(text) > 1 or not ("\t" in line or location):
+            raise UserError(f"{path}:{number}: expected a clip's name, one tab and its text")
+        uid = as_id(Path(name).stem if is_audio_name(name) else Path(name).name)
+        speaker = match[1] if (match := _SPEAKER_AND_CLIP.fullmatch(uid)) else None
+        audio = AudioRef(location or locator.expected_path(name))
+        utterances.append(Utterance(uid, audio, "".join(text), speaker, origin=f"{path}:{number}"))
+    return utterances
 
 
 def lists_transcribed_audio(path: Path) -> bool:
