@@ -8,7 +8,7 @@ from framework.data.utterance import as_id
 from framework.utils.errors import UserError
 from framework.utils.files import read_lines
 
-_JSON_START = re.compile(r"""\s*(?:\[?\{\s*["'}]|\[\s*["']|[\[{\]]+\s*$)""")  # unlike an id such as [laugh]-1
+_JSON_START = re.compile(r"""\s*(?:[\[{]\s*)+(?:["'\]}]|$)""")  # unlike an id such as [laugh]-1
 
 
 def read_transcripts(path: Path) -> dict[str, str]:
