@@ -82,7 +82,7 @@ def run(argv: Sequence[str]) -> int:
         recognizer, evaluations = load_model(name, args, "transcribe"), {}
         cleaner = TextCleaner(args.cleaner, languages[name], given.symbols or recognizer.codec.cleaner.symbols)
         # For a model that cannot be told a language, the flag only says how to score.
-        spoken = args.language if "language" in recognizer.decoding.settings else None
+        spoken = args.language if recognizer.decoding.takes_language else None
         for label, (clips, references) in sets.items():
             hypotheses = {}
             results = recognizer.transcribe_each(clips, **settings | {"language": spoken})

@@ -18,7 +18,7 @@ decoding_choices = ClassChoices(
         ctc="framework.inference.ctc.decoding:CTCDecoding",
         attention="framework.inference.attention.decoding:AttentionDecoding",
         transducer="framework.inference.transducer.decoding:TransducerDecoding",
-        paraformer="framework.inference.paraformer.decoding:ParaformerDecoding",
+        paraformer="framework.inference.paraformer:ParaformerDecoding",
         sensevoice="framework.inference.ctc.sensevoice:SenseVoiceDecoding",
         whisper="framework.inference.whisper.decoding:WhisperDecoding",
     ),

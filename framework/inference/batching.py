@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from framework.utils.threads import is_torch_in_use
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
+
+Parts = TypeVar("Parts")
+Result = TypeVar("Result")
 
 MIN_SECONDS = 0.05
 NOT_FINITE = "the model's output for it is not finite"
@@ -302,6 +305,17 @@ class Batcher:
             return
         for piece, result in zip(batch, results, strict=True):
             piece.result = result
+
+
+def finish_each(
+    clips: Iterable[tuple[Clip, Parts]], finish: Callable[[Clip, Parts], Result]
+) -> Iterator[Result | ClipError]:
+    """What ``finish`` makes of each clip's computed parts, or the ClipError that they raise."""
+    for clip, parts in clips:
+        try:
+            yield finish(clip, parts)
+        except ClipError as error:
+            yield error
 
 
 def _is_out_of_memory(error: RuntimeError) -> bool:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from framework.data.audio_inputs import Audio
-from framework.inference.batching import Batcher, Clip, Piece
+from framework.inference.batching import Batcher, Clip, Piece, finish_each
+from framework.inference.beams import BestTexts
 from framework.inference.ctc.emissions import Emitter
 from framework.inference.options import SearchOptions
 from framework.inference.pauses import cut_at_pauses
 from framework.inference.results import Alternative, Word
 from framework.inference.vad import Span
-from framework.text.scripts import join_words
+from framework.text.scripts import join_texts, join_words
 from framework.utils.errors import ClipError, UserError
 
 if TYPE_CHECKING:
@@ -35,10 +36,18 @@ class Recognition:
     tags: dict[str, str | None] = field(default_factory=dict)  # further keys of the transcript
 
 
+@dataclass
+class Heard:
+    """What a family makes of one piece of a recording. Times are seconds from the piece's start."""
+
+    text: str
+    words: list[Word]
+    language: str | None = None
+    best_texts: Sequence[tuple[float, str]] = ()  # with their scores, from a search that ranks texts
+
+
 class LiveDecoder(Protocol):
     """Decodes one recording as it comes."""
-
-    latency: int  # the most samples from a frame's start until its text comes
 
     def push(self, samples: np.ndarray, is_last: bool) -> list[int]:
         """Take the next (samples,) at the model's rate, and return the tokens that they add."""
@@ -60,6 +69,11 @@ class AbsDecoding(ABC):
     def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
         """One result for each recording, in order. It must not depend on the other recordings."""
 
+    @property
+    def takes_language(self) -> bool:
+        """Whether the model can be told which language is spoken."""
+        return "language" in self.settings
+
     def ctc_emitter(self) -> Emitter | None:
         """What runs the model's CTC layer, if it has one. Without it, ``align`` goes by the model's transcript."""
         return None
@@ -80,23 +94,35 @@ class PieceDecoding(AbsDecoding):
         rate = self.batcher.rate
         return cut_at_pauses(blocks, round(self.window_seconds * rate), rate, self.batcher.vad)
 
-    def in_speech(self, word: Word, piece: Piece) -> Word:
+    def with_sound(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        return (piece for piece in pieces if not piece.is_silent)
+
+    def join(self, clip: Clip, pieces: Iterable[Piece], nbest: int = 1) -> Recognition:
+        """A recording's result, from pieces whose results are ``Heard``."""
+        texts, words, language, best = [], [], None, BestTexts(nbest)
+        for piece in pieces:
+            heard: Heard = piece.result
+            texts.append(heard.text)
+            clip.tell(texts)
+            words += [(piece.start, self._in_speech(word, piece)) for word in heard.words]
+            language = heard.language if heard.words else language
+            best.extend(heard.best_texts)
+        timed = [self._in_clip(word, start, clip) for start, word in words]
+        return Recognition(clip, join_texts(texts), timed, best.alternatives(join_texts), language)
+
+    def _in_speech(self, word: Word, piece: Piece) -> Word:
         """The word, timed from the piece's start, without any pause that it took in."""
         rate = self.batcher.rate
         spans = piece.speech or ()
         parts = [(max(word["start"], span.start / rate), min(word["end"], span.end / rate)) for span in spans]
         start, end = max(parts, key=lambda part: part[1] - part[0], default=(0.0, 0.0))
-        trimmed = word.copy()
-        if end - start >= _SHORTEST_TRIMMED_WORD:
-            trimmed["start"], trimmed["end"] = start, end
-        return trimmed
+        return word | {"start": start, "end": end} if end - start >= _SHORTEST_TRIMMED_WORD else word
 
-    def in_clip(self, word: Word, piece_start: int, clip: Clip) -> Word:
+    def _in_clip(self, word: Word, piece_start: int, clip: Clip) -> Word:
         """The word with its times in the whole recording, once that has been read."""
-        moved = word.copy()
-        moved["start"] = self.batcher.seconds(piece_start + word["start"] * self.batcher.rate, clip)
-        moved["end"] = self.batcher.seconds(piece_start + word["end"] * self.batcher.rate, clip)
-        return moved
+        start = self.batcher.seconds(piece_start + word["start"] * self.batcher.rate, clip)
+        end = self.batcher.seconds(piece_start + word["end"] * self.batcher.rate, clip)
+        return word | {"start": start, "end": end}
 
 
 class UtteranceDecoding(PieceDecoding):
@@ -107,18 +133,8 @@ class UtteranceDecoding(PieceDecoding):
         """(B, samples) and (B,) lengths to each utterance's words, timed in seconds from its own start."""
 
     def transcribe(self, audios: Iterable[Audio], options: SearchOptions) -> Iterator[Recognition | ClipError]:
-        def compute(pieces: Sequence[Piece]) -> list[list[Word]]:
-            return self.decode(*self.batcher.pad(pieces), options)
+        def compute(pieces: Sequence[Piece]) -> list[Heard]:
+            utterances = self.decode(*self.batcher.pad(pieces), options)
+            return [Heard(join_words([word["word"] for word in words]), words) for words in utterances]
 
-        for clip, pieces in self.batcher(audios, self.cut, compute):
-            heard: list[tuple[int, Word]] = []
-            try:
-                for piece in pieces:
-                    if not piece.is_silent:
-                        heard += [(piece.start, self.in_speech(word, piece)) for word in piece.result]
-                        clip.tell([join_words([word["word"] for _, word in heard])] if clip.is_followed else [])
-            except ClipError as error:
-                yield error
-                continue
-            words = [self.in_clip(word, start, clip) for start, word in heard]
-            yield Recognition(clip, join_words([word["word"] for word in words]), words)
+        return finish_each(self.batcher(audios, self.cut, compute, prepare=self.with_sound), self.join)

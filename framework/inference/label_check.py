@@ -38,7 +38,7 @@ def check_labels(
 ) -> tuple[list[JudgedClip], dict[str, str]]:
     """The clips, with the worst label first; and by id, a message for each that the model could not transcribe."""
     # For a model that cannot be told a language, that of the cleaner only says how to compare.
-    takes_language = "language" in recognizer.decoding.settings
+    takes_language = recognizer.decoding.takes_language
     heard, failures = {}, {}
     for clip, result in _transcribe(recognizer, clips, language=cleaner.code if takes_language else None):
         if isinstance(result, ClipError):

@@ -10,7 +10,7 @@ import numpy as np
 
 from framework.data.audio import join_blocks
 from framework.data.audio_inputs import Audio, Clips, as_recording, is_one_clip, named_clips
-from framework.inference.batching import NOT_FINITE, Batcher, Piece
+from framework.inference.batching import NOT_FINITE, Batcher, Clip, Piece, finish_each
 from framework.inference.windows import Windows, join_windows
 from framework.utils.errors import ClipError, UserError
 
@@ -69,13 +69,12 @@ class Predictor:
         """For each (id, audio) in order, its prediction or what is wrong with it."""
         self.require("predict")
 
+        def finish(_: Clip, pieces: Iterator[Piece]) -> dict[str, Any]:
+            (piece,) = pieces
+            return _plain(piece.result)
+
         def predictions(audios: Iterable[Audio]) -> Iterator[dict[str, Any] | ClipError]:
-            for _, pieces in self.batcher(audios, self._whole, self._predict_batch):
-                try:
-                    (piece,) = pieces
-                    yield _plain(piece.result)
-                except ClipError as error:
-                    yield error
+            return finish_each(self.batcher(audios, self._whole, self._predict_batch), finish)
 
         for uid, result in with_ids(clips, predictions):
             yield result if isinstance(result, ClipError) else {"id": uid, **result}
@@ -93,14 +92,14 @@ class Predictor:
         if not (numbers in (None, "all") or (isinstance(numbers, Sequence) and set(map(type, numbers)) == {int})):
             raise UserError(f'layers is a number, a list of numbers or "all", got {layers!r}')
 
+        def finish(_: Clip, pieces: Iterator[Piece]) -> Any:
+            by_layer = zip(*(piece.result for piece in pieces), strict=True)
+            outputs = [np.concatenate(list(join_windows(windows, self._windows.hop_frames))) for windows in by_layer]
+            return outputs[0] if layers is None or isinstance(layers, int) else outputs
+
         def encodings(audios: Iterable[Audio]) -> Iterator[Any]:
             compute = functools.partial(self._encode_batch, layers=numbers)
-            for _, pieces in self.batcher(audios, self._windows.cut, compute):
-                try:
-                    outputs = self._joined([piece.result for piece in pieces])
-                    yield outputs[0] if layers is None or isinstance(layers, int) else outputs
-                except ClipError as error:
-                    yield error
+            return finish_each(self.batcher(audios, self._windows.cut, compute), finish)
 
         return one_or_all(audio, (result for _, result in with_ids(named_clips(audio, audio_track), encodings)))
 
@@ -128,10 +127,6 @@ class Predictor:
         outputs, lengths = self.model.acoustic.layer_outputs(*self.batcher.pad(pieces), layers)
         arrays = [output.float().cpu().numpy() for output in outputs]
         return [[array[row, :count] for array in arrays] for row, count in enumerate(lengths.tolist())]
-
-    def _joined(self, windows: list[list[np.ndarray]]) -> list[np.ndarray]:
-        hop = self._windows.hop_frames
-        return [np.concatenate(list(join_windows(layer, hop))) for layer in zip(*windows, strict=True)]
 
 
 def with_ids(

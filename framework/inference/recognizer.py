@@ -118,7 +118,7 @@ class Recognizer(Predictor):
     def _own_language(self, options: SearchOptions) -> str | None:
         """That of a model which cannot be told one. Naming it is harmless, as is any name if it records none."""
         own = self.codec.cleaner.language
-        if "language" in self.decoding.settings or options.language in (None, DETECT_LANGUAGE):
+        if self.decoding.takes_language or options.language in (None, DETECT_LANGUAGE):
             return own
         if own not in (None, given := primary_language(options.language)):
             raise UserError(

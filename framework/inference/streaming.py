@@ -61,7 +61,7 @@ class Stream:
         self.sample_rate = sample_rate
         self.text = ""
         self._batcher = recognizer.batcher
-        self.latency = self._decoder.latency / self._batcher.rate
+        self.latency = recognizer.model.acoustic.latency() / self._batcher.rate
         is_own_rate = sample_rate == self._batcher.rate
         self._resampler = None if is_own_rate else soxr.ResampleStream(sample_rate, self._batcher.rate, num_channels=1)
         self._sound = SoundMeter()

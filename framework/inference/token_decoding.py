@@ -9,14 +9,13 @@ import numpy as np
 from torch import Tensor
 
 from framework.data.audio_inputs import Audio
-from framework.inference.batching import NOT_FINITE, Batcher, Clip, Piece
-from framework.inference.beams import BestTexts, Hypothesis, SearchPlan
-from framework.inference.decoding import PieceDecoding, Recognition
+from framework.inference.batching import NOT_FINITE, Batcher, Clip, Piece, finish_each
+from framework.inference.beams import Hypothesis, SearchPlan
+from framework.inference.decoding import Heard, PieceDecoding, Recognition
 from framework.inference.options import NO_DECODER, SearchOptions
 from framework.inference.results import Word
 from framework.inference.word_times import find_sounds, timed_words
 from framework.layers.padding import zero_padding
-from framework.text.scripts import join_texts
 from framework.utils.errors import ClipError, UserError
 
 _USUAL_BEAM_SIZE = 8
@@ -28,12 +27,6 @@ class Found(NamedTuple):
     hypotheses: list[Hypothesis]  # the best first
     frames: Sequence[Any]  # where each token of the best lies: a frame, unless the family has its own ``words``
     probabilities: Sequence[float]
-
-
-class Passage(NamedTuple):
-    start: int  # samples, as a piece's
-    hypotheses: list[Hypothesis]
-    words: list[Word]  # timed from the start
 
 
 class TokenDecoding(PieceDecoding):
@@ -51,22 +44,8 @@ class TokenDecoding(PieceDecoding):
         if options.needs_decoder:
             raise UserError(f"the model {NO_DECODER}")
         plan = SearchPlan(self.model.codec, options, _USUAL_BEAM_SIZE)
-        for clip, pieces in self.batcher(audios, self.cut, functools.partial(self._compute, plan)):
-            try:
-                passages = list(self.passages(clip, pieces, plan))
-            except ClipError as error:
-                yield error
-            else:
-                yield self._joined(clip, passages, plan)
-
-    def passages(self, clip: Clip, pieces: Iterator[Piece], plan: SearchPlan) -> Iterator[Passage]:
-        texts = []
-        for piece in pieces:
-            if not piece.is_silent:
-                texts.append(plan.codec.decode(piece.result.hypotheses[0].tokens))
-                clip.tell(texts)
-                words = self.words(piece.result, find_sounds(piece.samples, self.batcher.rate))
-                yield Passage(piece.start, piece.result.hypotheses, [self.in_speech(word, piece) for word in words])
+        clips = self.batcher(audios, self.cut, functools.partial(self._compute, plan), prepare=self.with_sound)
+        return finish_each(clips, functools.partial(self._finish, plan))
 
     def words(self, found: Found, sounds: np.ndarray) -> list[Word]:
         """The best hypothesis's words, given the (N, 2) stretches between pauses, in seconds."""
@@ -74,16 +53,19 @@ class TokenDecoding(PieceDecoding):
         times = np.array(found.frames) * self.samples_per_frame / self.batcher.rate
         return timed_words(texts, found.probabilities, times, sounds)
 
-    def _compute(self, plan: SearchPlan, pieces: Sequence[Piece]) -> list[Found | ClipError]:
+    def _compute(self, plan: SearchPlan, pieces: Sequence[Piece]) -> list[Heard | ClipError]:
         frames, lengths = self.model.acoustic(*self.batcher.pad(pieces))
         are_finite = zero_padding(frames, lengths).isfinite().flatten(1).all(dim=1)
         found = iter(self.search(frames[are_finite], lengths[are_finite], plan) if are_finite.any() else ())
-        return [next(found) if is_finite else ClipError(NOT_FINITE) for is_finite in are_finite.tolist()]
+        rate = self.batcher.rate
+        return [
+            self._heard(plan, next(found), find_sounds(piece.samples, rate)) if is_finite else ClipError(NOT_FINITE)
+            for piece, is_finite in zip(pieces, are_finite.tolist(), strict=True)
+        ]
 
-    def _joined(self, clip: Clip, passages: list[Passage], plan: SearchPlan) -> Recognition:
-        best = BestTexts(plan.count)
-        for passage in passages:
-            best.extend([(score, plan.codec.decode(ids)) for score, ids in plan.best_texts(passage.hypotheses)])
-        alternatives = best.alternatives(join_texts)
-        words = [self.in_clip(word, passage.start, clip) for passage in passages for word in passage.words]
-        return Recognition(clip, alternatives[0]["text"], words, alternatives)
+    def _heard(self, plan: SearchPlan, found: Found, sounds: np.ndarray) -> Heard:
+        texts = [(score, plan.codec.decode(tokens)) for score, tokens in plan.best_texts(found.hypotheses)]
+        return Heard(texts[0][1], self.words(found, sounds), best_texts=texts)
+
+    def _finish(self, plan: SearchPlan, clip: Clip, pieces: Iterable[Piece]) -> Recognition:
+        return self.join(clip, pieces, plan.count)

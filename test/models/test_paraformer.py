@@ -8,8 +8,7 @@ from framework import load
 from framework.decoders.cif import integrate
 from framework.inference.beams import SearchPlan
 from framework.inference.options import SearchOptions
-from framework.inference.paraformer.decoding import _search_places
-from framework.inference.paraformer.timing import token_spans
+from framework.inference.paraformer import _search_places, token_spans
 from framework.tasks import ASRTask
 from framework.text.codec import TextCodec
 from helpers import RATE, TINY, tone_speech, train

@@ -60,7 +60,7 @@ class Aligner:
                 yield error
 
     def _search_options(self) -> SearchOptions:
-        return SearchOptions(language=self.language if "language" in self.decoding.settings else None)
+        return SearchOptions(language=self.language if self.decoding.takes_language else None)
 
     def _by_frames(self, emitter: Emitter, clip: Clip, emissions: Iterable[Emissions], text: str) -> Alignment:
         codec, batcher = emitter.model.codec, emitter.batcher

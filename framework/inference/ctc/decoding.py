@@ -7,8 +7,8 @@ import numpy as np
 
 from framework.data.audio_inputs import Audio
 from framework.decoders.greedy import TokenSpan
-from framework.inference.batching import Batcher, Clip
-from framework.inference.ctc.emissions import Emitter
+from framework.inference.batching import Batcher, Clip, finish_each
+from framework.inference.ctc.emissions import Emissions, Emitter
 from framework.inference.ctc.search import Search
 from framework.inference.decoding import AbsDecoding, LiveDecoder, Recognition
 from framework.inference.levels import cover_sounds, letters_in_a_token
@@ -54,14 +54,13 @@ class CTCDecoding(AbsDecoding):
         search = Search(codec, options, decoder)
         # A frame to spare, so that a clip of one window is never cut.
         segment_frames = min(windows.size, _LONGEST_SEGMENT * self.batcher.rate) // windows.stride + 1
-        for clip, emissions in emitter(audios, options.needs_decoder, self.batcher.vad):
-            try:
-                spans, alternatives = search(emissions, segment_frames, clip)
-            except ClipError as error:
-                yield error
-                continue
+
+        def finish(clip: Clip, emissions: Iterator[Emissions]) -> Recognition:
+            spans, alternatives = search(emissions, segment_frames, clip)
             surfaces = codec.texts(span.token for span in spans)
-            yield Recognition(clip, "".join(surfaces), self._words(spans, surfaces, clip), alternatives)
+            return Recognition(clip, "".join(surfaces), self._words(spans, surfaces, clip), alternatives)
+
+        return finish_each(emitter(audios, options.needs_decoder, self.batcher.vad), finish)
 
     def ctc_emitter(self) -> Emitter:
         return self.emitter
@@ -78,10 +77,8 @@ class CTCDecoding(AbsDecoding):
             return []
         is_said = np.array([not surface.isspace() for surface in surfaces])
         samples = np.array([(span.start, span.end) for span in spans])[is_said] * self.emitter.windows.stride
-        spikes, letters = (
-            (samples - len(batcher.padding)) / batcher.rate,
-            letters_in_a_token(len(self.model.codec.surfaces)),
-        )
+        spikes = (samples - len(batcher.padding)) / batcher.rate
+        letters = letters_in_a_token(len(self.model.codec.surfaces))
         times = np.zeros((len(spans), 2))
         times[is_said] = cover_sounds(spikes, clip.meter.levels(), letters, clip.duration)
         owners = np.repeat(np.arange(len(spans)), list(map(len, surfaces)))  # each character's token

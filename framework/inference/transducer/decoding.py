@@ -1,6 +1,6 @@
 """The transducer family's decoding."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -11,9 +11,9 @@ from framework.inference.batching import Batcher, Clip, Piece
 from framework.inference.beams import Hypothesis, SearchPlan
 from framework.inference.ctc.decoding import CTCDecoding
 from framework.inference.ctc.emissions import Emitter
-from framework.inference.decoding import LiveDecoder
+from framework.inference.decoding import Heard, LiveDecoder, Recognition
 from framework.inference.frame_stream import FrameStream, only_window, streamed_blocks
-from framework.inference.token_decoding import Found, Passage, TokenDecoding
+from framework.inference.token_decoding import Found, TokenDecoding
 from framework.inference.transducer.beam_search import BeamSearch
 from framework.inference.vad import SPEECH_MARGIN_SECONDS, Span, SpeechDetector
 from framework.inference.windows import cut_windows
@@ -68,15 +68,6 @@ class TransducerDecoding(TokenDecoding):
         elif (samples := only_window(blocks, round(self.window_seconds * self.batcher.rate))) is not None:
             yield from (piece for piece in super().cut(iter([samples])) if len(piece[1]) == len(samples))
 
-    def passages(self, clip: Clip, pieces: Iterator[Piece], plan: SearchPlan) -> Iterator[Passage]:
-        passages = list(super().passages(clip, pieces, plan))
-        if passages or not self.model.acoustic.runs_in_chunks:
-            yield from passages
-            return
-        found, sounds = self._streamed(clip, plan)
-        if clip.has_sound:
-            yield Passage(0, found.hypotheses, self.words(found, sounds))
-
     def ctc_emitter(self) -> Emitter | None:
         if not self.model.ctc_weight:
             return None
@@ -85,8 +76,14 @@ class TransducerDecoding(TokenDecoding):
     def open_stream(self) -> LiveDecoder:
         return _GreedyStream(self.model, self.batcher)
 
-    def _streamed(self, clip: Clip, plan: SearchPlan) -> tuple[Found, np.ndarray]:
-        """The result for a whole recording, and its (N, 2) sounds. Frames far from any speech are not searched."""
+    def _finish(self, plan: SearchPlan, clip: Clip, pieces: Iterable[Piece]) -> Recognition:
+        if self.model.acoustic.runs_in_chunks and not (pieces := list(pieces)):
+            whole = Piece(clip, 0, np.zeros(0, np.float32), result=self._streamed(clip, plan))
+            pieces = [whole] if clip.has_sound else []
+        return super()._finish(plan, clip, pieces)
+
+    def _streamed(self, clip: Clip, plan: SearchPlan) -> Heard:
+        """The result for a whole recording. Frames far from any speech are not searched."""
         rate, stream = self.batcher.rate, FrameStream(self.model.acoustic, self.batcher)
         detector = SpeechDetector(rate) if self.batcher.vad else None
         sounds = [np.zeros((0, 2))]
@@ -108,9 +105,8 @@ class TransducerDecoding(TokenDecoding):
             searched.append(first + kept)
             first += frames.shape[1]
         (found,) = search.results()
-        return found._replace(frames=np.concatenate(searched)[np.array(found.frames, int)].tolist()), np.concatenate(
-            sounds
-        )
+        token_frames = np.concatenate(searched)[np.array(found.frames, int)]
+        return self._heard(plan, found._replace(frames=token_frames.tolist()), np.concatenate(sounds))
 
     def _near_speech(self, detector: SpeechDetector | None, first: int, count: int) -> np.ndarray:
         """Which of ``count`` frames from ``first`` on, counted from there."""
@@ -126,7 +122,6 @@ class TransducerDecoding(TokenDecoding):
 class _GreedyStream:
     def __init__(self, model: TransducerModel, batcher: Batcher) -> None:
         self.frames = FrameStream(model.acoustic, batcher)
-        self.latency = model.acoustic.latency()
         self.batcher = batcher
         with batcher.running():
             self.search = model.greedy_search(1)

@@ -2,25 +2,25 @@
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from torch import Tensor
 
 from framework.data.audio_inputs import Audio
-from framework.inference.batching import NOT_FINITE, Batcher, BatchLimits, Piece
-from framework.inference.decoding import PieceDecoding, Recognition
+from framework.inference.batching import NOT_FINITE, Batcher, BatchLimits, Clip, Piece, finish_each
+from framework.inference.decoding import Heard, PieceDecoding, Recognition
 from framework.inference.options import DEFAULT_MODEL, DETECT_LANGUAGE, SearchOptions
-from framework.inference.whisper.language import LanguageVote
-from framework.inference.whisper.passages import Heard, Passage, PassageReader
+from framework.inference.whisper.passages import Passage, PassageReader
 from framework.inference.whisper.prompts import prompt_tokens
 from framework.layers.onednn import OneDnnProducts
 from framework.models.asr.whisper import WhisperModel
 from framework.text.languages import primary_language
-from framework.text.scripts import join_texts
 from framework.utils.errors import ClipError, UserError
 
 _BEAM_SIZE, _MAX_BEAM = 5, 64
+_LANGUAGE_LEAD, _MOST_VOTERS = 10.0, 8  # the seconds of speech by which a language wins, and the pieces that vote
 _LIGHT_CACHE = 6000  # a decoder's layers times its width, up to which a piece's keys and values take under 75 MB
 
 
@@ -39,22 +39,14 @@ class WhisperDecoding(PieceDecoding):
         language = self._language(options)
         prompt, beam_size = prompt_tokens(self.model, options), _beam_size(options)
         reader = PassageReader(self.model, self._encode, prompt, options.translate, beam_size, self.batcher.vad)
-        limits = _batch_limits(self.model)
-        prepare = functools.partial(self._with_passages, reader, language)
-        for clip, pieces in self.batcher(audios, self.cut, functools.partial(_compute, reader), limits, prepare):
-            texts, words, spoken = [], [], language
-            try:
-                for piece in pieces:
-                    heard: Heard = piece.result
-                    texts.append(heard.text)
-                    clip.tell(texts)
-                    words += [(piece.start, self.in_speech(word, piece)) for word in heard.words]
-                    spoken = heard.language if heard.words else spoken
-            except ClipError as error:
-                yield error
-                continue
-            timed = [self.in_clip(word, start, clip) for start, word in words]
-            yield Recognition(clip, join_texts(texts), timed, language=primary_language(spoken))
+        compute, prepare = functools.partial(_compute, reader), functools.partial(self._with_passages, reader, language)
+
+        def finish(clip: Clip, pieces: Iterator[Piece]) -> Recognition:
+            result = self.join(clip, pieces)
+            result.language = primary_language(language or result.language)
+            return result
+
+        return finish_each(self.batcher(audios, self.cut, compute, _batch_limits(self.model), prepare), finish)
 
     def _language(self, options: SearchOptions) -> str | None:
         """The one to decode in, or None if it is to be told from the speech."""
@@ -72,19 +64,27 @@ class WhisperDecoding(PieceDecoding):
 
     def _with_passages(self, reader: PassageReader, language: str | None, pieces: Iterator[Piece]) -> Iterator[Piece]:
         """Give a recording's pieces their passages, all in one language. A lone piece's is told as it is decoded."""
-        pieces = (_with_passage(piece) for piece in pieces if not piece.is_silent)
+        pieces = map(_with_passage, self.with_sound(pieces))
         ahead = list(itertools.islice(pieces, 2))
         pieces = itertools.chain(ahead, pieces)
         if language is None and len(ahead) > 1:
-            vote, ahead = LanguageVote(self.model), []
-            while not vote.is_decided and (piece := next(pieces, None)):
-                ahead.append(piece)
-                with self.batcher.running(), OneDnnProducts():
-                    reader.vote(piece.prepared, vote)
-            language, pieces = vote.winner, itertools.chain(ahead, pieces)
+            language, voters = self._vote(reader, pieces)
+            pieces = itertools.chain(voters, pieces)
         for piece in pieces:
             piece.prepared.language = language
             yield piece
+
+    def _vote(self, reader: PassageReader, pieces: Iterator[Piece]) -> tuple[str, list[Piece]]:
+        """A recording's language, and as many of its first pieces as it took to tell that."""
+        seconds: Counter[str] = Counter()
+        voters = []
+        for piece in itertools.islice(pieces, _MOST_VOTERS):
+            voters.append(piece)
+            with self.batcher.running(), OneDnnProducts():
+                seconds.update(reader.seconds_by_language(piece.prepared))
+            if 2 * max(seconds.values()) - seconds.total() >= _LANGUAGE_LEAD:
+                break
+        return max(seconds, key=seconds.__getitem__), voters
 
     def _encode(self, clips: list[np.ndarray]) -> list[Tensor]:
         """Each clip's (T, D) frames. A CPU is quickest with one at a time, which needs no padding and less memory."""

@@ -1,7 +1,6 @@
 """Telling the language from speech, and writing Chinese in one script."""
 
 import functools
-from collections.abc import Sequence
 
 import opencc
 import torch
@@ -10,9 +9,6 @@ from torch import Tensor
 from framework.decoders.whisper_cache import KeyValueCache
 from framework.models.asr.whisper import WhisperModel
 from framework.text.languages import is_traditional_chinese, primary_language
-
-_ENOUGH_LEAD = 10.0  # seconds of speech by which a language must be ahead
-_MOST_PIECES = 8
 
 
 def language_probs(model: WhisperModel, cache: KeyValueCache) -> Tensor:
@@ -23,27 +19,6 @@ def language_probs(model: WhisperModel, cache: KeyValueCache) -> Tensor:
     cache.length = 0
     speech_probs = 1 - logits.softmax(dim=1)[:, codec.no_speech_id, None]
     return (logits[:, list(codec.language_ids.values())].softmax(dim=1) * speech_probs.clamp(min=1e-6)).cpu()
-
-
-class LanguageVote:
-    """The language of a recording, from its first pieces. Each counts by how much speech it holds."""
-
-    def __init__(self, model: WhisperModel) -> None:
-        self.codes = list(model.codec.language_ids)
-        self.seconds = [0.0] * len(self.codes)
-        self.pieces = 0
-
-    def add(self, probs: Sequence[float], speech_seconds: float) -> None:
-        self.seconds = [total + prob * speech_seconds for total, prob in zip(self.seconds, probs, strict=True)]
-        self.pieces += 1
-
-    @property
-    def is_decided(self) -> bool:
-        return self.pieces >= _MOST_PIECES or 2 * max(self.seconds) - sum(self.seconds) >= _ENOUGH_LEAD
-
-    @property
-    def winner(self) -> str:
-        return self.codes[self.seconds.index(max(self.seconds))]
 
 
 def in_one_script(texts: list[str], language: str) -> list[str]:

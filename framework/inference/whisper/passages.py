@@ -15,13 +15,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 from framework.decoders.whisper_cache import KeyValueCache
 from framework.decoders.whisper_search import Search, SearchResult
+from framework.inference.decoding import Heard
 from framework.inference.results import Word
 from framework.inference.vad import Span
-from framework.inference.whisper.language import LanguageVote, in_one_script, language_probs
+from framework.inference.whisper.language import in_one_script, language_probs
 from framework.inference.whisper.loops import Repetition, find_loop, has_run_away
 from framework.inference.whisper.prompts import is_confirmed, shared_run
-from framework.inference.whisper.timing import token_times
-from framework.inference.word_times import FRAME_SECONDS, find_sounds, timed_words
+from framework.inference.word_times import FRAME_SECONDS, attended_frames, find_sounds, timed_words
 from framework.models.asr.whisper import WhisperModel
 from framework.text.scripts import join_texts
 
@@ -46,15 +46,6 @@ class Passage:
     frames: Tensor | None = None  # (T, D), once it has been encoded
     is_doubtful: bool = False  # it may well hold no words, so its text must be sure
     guess: str = ""  # see GuessedAudio
-
-
-@dataclass
-class Heard:
-    """Times are seconds from the passage's start."""
-
-    text: str
-    words: list[Word]
-    language: str
 
 
 @dataclass
@@ -118,10 +109,11 @@ class PassageReader:
                     results[row] = (_continued if stretch.end is None else _filled)(before, more, stretch)
         return results
 
-    def vote(self, passage: Passage, vote: LanguageVote) -> None:
-        """Add what a passage says of its recording's language. It keeps its frames for when it is transcribed."""
+    def seconds_by_language(self, passage: Passage) -> dict[str, float]:
+        """A passage's speech, shared out by each language's probability. It keeps its frames for its transcription."""
         (probs,) = language_probs(self.model, self._cache([passage])).tolist()
-        vote.add(probs, sum(span.end - span.start for span in passage.speech) / self.rate)
+        seconds = sum(span.end - span.start for span in passage.speech) / self.rate
+        return {code: prob * seconds for code, prob in zip(self.model.codec.language_ids, probs, strict=True)}
 
     def _best_drafts(self, passages: Sequence[Passage]) -> list[_Draft]:
         drafts = self._drafts(passages, self.prompt)
@@ -162,7 +154,7 @@ class PassageReader:
         results = search(cache, prefixes, stop_rules, self.model.codec.encode(passages[0].guess))
         for result, keys, length in zip(results, watched_keys, seconds, strict=True):
             best = result.best
-            times = token_times(best.queries, keys, length)
+            times = _token_times(best.queries, keys, length)
             loop = find_loop(best.tokens, times, best.has_ended)
             drafts.append(_Draft(result, self.model.codec.decode(best.tokens), keys, times, loop))
         return drafts
@@ -193,7 +185,7 @@ class PassageReader:
         if draft.loop:  # what comes before it stands, with one of its repeats
             tokens = tokens[: draft.loop.start + draft.loop.period]
             seconds = len(passage.samples) / self.rate
-            times = token_times(best.queries[:, : len(tokens) + 1], draft.keys, seconds)
+            times = _token_times(best.queries[:, : len(tokens) + 1], draft.keys, seconds)
         texts = in_one_script(self.model.codec.texts(tokens), "en" if self.translate else passage.language)
         words = timed_words(texts, [math.exp(log_prob) for log_prob in best.log_probs], times, sounds)
         return Heard(" ".join("".join(texts).split()) if words else "", words, passage.language)
@@ -235,6 +227,20 @@ class PassageReader:
         return Passage(passage.samples[start:end], speech, passage.language, is_doubtful=stretch.is_doubtful)
 
 
+def _token_times(queries: Tensor, keys: Tensor, seconds: float) -> np.ndarray:
+    """The (L,) seconds at which the alignment heads' (heads, L, size) queries meet (heads, T, size) keys.
+
+    The weights are not normalised for each frame, which would spread the text over any speech that it leaves out.
+    """
+    frames = max(math.ceil(seconds / FRAME_SECONDS), 1)
+    scale = keys.shape[2] ** -0.5
+    heads = zip(queries.float(), keys[:, :frames].float(), strict=True)
+    total = queries.new_zeros(queries.shape[1], min(frames, keys.shape[1]), dtype=torch.float32)
+    for query, key in heads:  # one at a time, since a model that names none has hundreds
+        total += (query @ key.T * scale).float().softmax(dim=1)
+    return attended_frames(total.cpu().numpy()) * FRAME_SECONDS
+
+
 def _has_speech(passage: Passage) -> bool:
     return not passage.is_doubtful and any(span.is_certain for span in passage.speech)
 
@@ -252,10 +258,7 @@ def _resumption(words: list[Word]) -> float:
 
 
 def _moved(words: list[Word], offset: float) -> list[Word]:
-    moved = [word.copy() for word in words]
-    for word in moved:
-        word["start"], word["end"] = word["start"] + offset, word["end"] + offset
-    return moved
+    return [word | {"start": word["start"] + offset, "end": word["end"] + offset} for word in words]
 
 
 def _filled(heard: Heard, more: Heard, gap: _Skipped) -> Heard:

@@ -1,4 +1,4 @@
-"""The Paraformer family's decoding."""
+"""Paraformer's decoding: one pass, with times from its predictor."""
 
 import heapq
 import math
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from framework.inference.batching import Piece
 from framework.inference.beams import Hypothesis, SearchPlan, unroll
-from framework.inference.paraformer.timing import token_spans
+from framework.inference.decoding import Heard
 from framework.inference.results import Word
 from framework.inference.token_decoding import Found, TokenDecoding
 from framework.inference.word_times import split_words
@@ -20,6 +20,9 @@ from framework.utils.errors import ClipError
 
 _FEWEST_CANDIDATES = 32  # at each place; a hotword's character may rank below all its homophones
 _HEARD = 3  # times the probability that label smoothing alone gives a token
+_EDGE = 0.15  # of a token's weight at either end, which pauses may hold
+_NEARLY = 1 - 1e-4  # a running total may stop just short of a whole number
+_FIRING_DELAY, _LONGEST_TOKEN = 2, 12  # frames of the weights
 
 
 class ParaformerDecoding(TokenDecoding):
@@ -28,7 +31,7 @@ class ParaformerDecoding(TokenDecoding):
     settings = ("search", "beam_size", "nbest", "hotwords", "hotword_weight", "lm", "lm_weight", "word_bonus")
     model: ParaformerModel
 
-    def _compute(self, plan: SearchPlan, pieces: Sequence[Piece]) -> list[Found | ClipError]:
+    def _compute(self, plan: SearchPlan, pieces: Sequence[Piece]) -> list[Heard | ClipError]:
         with OneDnnProducts():
             return super()._compute(plan, pieces)
 
@@ -56,6 +59,25 @@ class ParaformerDecoding(TokenDecoding):
             confidence = sum(found.probabilities[token] for token in word.tokens) / len(word.tokens)
             words.append(Word(word=word.text, start=start, end=end, confidence=round(confidence, 3)))
         return words
+
+
+def token_spans(weights: np.ndarray, count: int, predicts_end: bool) -> np.ndarray:
+    """(T,) weights to the (count, 2) start and end of each token, in fractional frames.
+
+    A token lasts while its weight builds up. But the published models, which predict an end token too, fire as a
+    token begins. There it lasts until the next one fires.
+    """
+    totals = np.concatenate([[0], np.cumsum(weights, dtype=np.float64)])
+    totals *= count / max(totals[-1], 1e-8)
+
+    def reaching(levels: np.ndarray) -> np.ndarray:
+        return np.interp(levels, totals, np.arange(len(totals)))
+
+    tokens = np.arange(count)
+    if not predicts_end:
+        return np.stack([reaching(tokens + _EDGE), reaching(tokens + 1 - _EDGE)], axis=1)
+    starts = (reaching((tokens + 1) * _NEARLY) - _FIRING_DELAY).clip(min=0)
+    return np.stack([starts, np.minimum(np.append(starts[1:], len(weights)), starts + _LONGEST_TOKEN)], axis=1)
 
 
 def _search_places(log_probs: Tensor, plan: SearchPlan, smoothing: float = 0.0) -> list[Hypothesis]:

@@ -1,1 +1,0 @@
-"""Paraformer's decoding: one pass, with times from its predictor."""
