@@ -31,7 +31,7 @@ import soundfile
 
 from framework.data.audio import load_audio
 from framework.data.inputs import list_inputs
-from framework.inference.formats import FORMATS
+from framework.inference.formats import writer_for
 from framework.serving.options import API_KEY_VARIABLE, MEGABYTE
 
 COMMAND = [sys.executable, "-m", "framework"]
@@ -120,8 +120,8 @@ def good_requests(kind: str, path: Path, expected: Any) -> list[Request]:
     checks: list[tuple[dict[str, Any], Callable[[str], bool]]] = [
         ({}, lambda text: json.loads(text)["text"] == expected["text"]),
         ({"response_format": "text"}, lambda text: text == expected["text"] + "\n"),
-        ({"response_format": "srt"}, lambda text: text == FORMATS["srt"][0](expected)),
-        ({"response_format": "vtt"}, lambda text: text == FORMATS["vtt"][0](expected)),
+        ({"response_format": "srt"}, lambda text: text == writer_for("srt")(expected)),
+        ({"response_format": "vtt"}, lambda text: text == writer_for("vtt")(expected)),
         (verbose, lambda text: times(json.loads(text)["words"]) == times(expected["words"])),
         ({"stream": "true"}, is_whole_stream),
     ]

@@ -6,33 +6,24 @@ Speech that the text lacks is skipped, and words that are not said are marked.
 import argparse
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from framework.cli.shared import (
-    MODEL_HELP,
-    add_inference_arguments,
-    add_output_arguments,
-    add_output_dir_argument,
-    add_track_argument,
-    load_model,
-    require_one_output,
-)
+from framework.cli.shared import MODEL_HELP, add_inference_arguments, add_job_arguments, load_model, require_some_input
 from framework.config.options import add_options, read_options
 from framework.config.parser import ArgumentParser
 from framework.data.kaldi import is_data_dir, read_data_dir
-from framework.data.utterance import AudioRef, Utterance, as_id, choose_track
-from framework.inference.formats import SUBTITLE_WRITERS, choose_format
+from framework.data.utterance import AudioRef, Utterance, as_id
+from framework.inference.formats import SUBTITLE_WRITERS, Writer, writer_for
 from framework.inference.options import DEFAULT_MODEL
 from framework.inference.results import Transcript, is_unsaid
 from framework.inference.subtitles import SubtitleOptions
 from framework.text.languages import check_language
-from framework.utils.errors import ClipError, UserError, first_few
+from framework.utils.errors import UserError, first_few
 from framework.utils.files import read_text
 
 logger = logging.getLogger(__name__)
 
-Writer = Callable[[Transcript], str]
 _OTHER_TIMED_SUFFIXES = (".ass", ".ssa", ".sbv", ".ttml", ".textgrid", ".eaf", ".json")
 
 
@@ -50,15 +41,11 @@ def run(argv: Sequence[str]) -> int:
         choices=("json", "ctm", "srt", "vtt", "textgrid"),
         help="of the results; by default json, or that of the subtitles",
     )
-    add_output_dir_argument(parser)
-    add_track_argument(parser)
-    add_output_arguments(parser)
-    parser.add_code_flags("allow_pipes")
+    add_job_arguments(parser, has_output_dir=True)
     add_options(parser, SubtitleOptions, "subtitles")
     add_inference_arguments(parser, without=("vad", "latency"))
     args = parser.parse(argv)
     check_language(args.language)
-    require_one_output(args)
     if args.audio.is_dir() and not is_data_dir(args.audio):
         raise UserError(f"{args.audio} has no wav.scp. Run `speechtask prepare {args.audio} --output_dir DIR` first.")
     if args.audio.is_dir() == (args.text is not None or args.text_file is not None):
@@ -67,16 +54,15 @@ def run(argv: Sequence[str]) -> int:
     text = read_text(args.text_file) if args.text_file else args.text
     own_format = args.text_file and _subtitle_format(args.text_file, text)
     args.format = args.format or own_format or "json"
-    write, extension = choose_format(args.format, read_options(SubtitleOptions, args))
+    write = writer_for(args.format, read_options(SubtitleOptions, args))
     if args.audio.is_dir():
-        return _align(args, read_data_dir(args.audio, allow_pipes=args.allow_pipes), write, extension)
+        return _align(args, read_data_dir(args.audio, allow_pipes=args.allow_pipes), write)
     if own_format:
         text, write = _read_subtitles(args, write, keeps_markup=args.format == own_format)
     if not any(map(str.isalnum, text)):
         raise UserError("the text has no words to align")
-    if args.model == DEFAULT_MODEL and not args.audio.exists():  # before it is downloaded in vain
-        raise ClipError(f"cannot read {args.audio}: No such file or directory")
-    return _align(args, [Utterance(as_id(args.audio.stem), AudioRef(str(args.audio)), text)], write, extension)
+    require_some_input(args.model, [args.audio])
+    return _align(args, [Utterance(as_id(args.audio.stem), AudioRef(str(args.audio)), text)], write)
 
 
 def _subtitle_format(path: Path, text: str) -> str | None:
@@ -110,19 +96,14 @@ def _read_subtitles(args: argparse.Namespace, write: Writer, keeps_markup: bool)
     return text_to_align(cues), write_retimed
 
 
-def _align(args: argparse.Namespace, clips: list[Utterance], write: Writer, extension: str) -> int:
-    from framework.cli.jobs import open_job, output_paths
-
-    clips = choose_track(clips, args.audio_track)
-    paths = output_paths(args.output_dir, clips, extension)
-    if args.format not in ("json", "ctm") and len(clips) > 1 and not paths:
-        raise UserError(f"--format {args.format} needs a file for each of the {len(clips)} clips: add --output_dir")
+def _align(args: argparse.Namespace, clips: list[Utterance], write: Writer) -> int:
+    from framework.cli.jobs import open_job
 
     def report_and_write(alignment: Transcript) -> str:
         _report(alignment)
         return write(alignment)
 
-    with open_job(args, clips, paths) as (job, own):
+    with open_job(args, clips) as (job, own):
         recognizer = load_model(args.model, args, "align")
         inputs = [(clip.id, clip.audio, clip.text or "") for clip in own]
         results = recognizer.align_each(inputs, args.language, args.verbatim)

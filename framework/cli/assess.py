@@ -7,7 +7,6 @@ a folder, and --format csv for a spreadsheet or --format html for a page with ev
 import argparse
 import functools
 import json
-import logging
 import os
 import sys
 import threading
@@ -16,20 +15,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from framework.cli.shared import add_output_arguments, add_track_argument, input_files
+from framework.cli.shared import add_job_arguments, input_files
 from framework.config.argument_types import output_folder
 from framework.config.parser import ArgumentParser
 from framework.data.audio_files import is_audio_name
 from framework.data.inputs import list_inputs
 from framework.data.kaldi import is_data_dir, read_data_dir
-from framework.data.utterance import Utterance, add_unique, choose_track
-from framework.utils.console import progress
+from framework.data.utterance import Utterance, add_unique
+from framework.inference.tables import json_line
 from framework.utils.errors import ClipError, UserError
-from framework.utils.files import encode_text
 from framework.utils.outputs import Outputs
 from framework.utils.process import reuse_freed_memory
-
-logger = logging.getLogger(__name__)
 
 
 def run(argv: Sequence[str]) -> int:
@@ -48,9 +44,8 @@ def run(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto takes a GPU if there is one"
     )
-    add_track_argument(parser)
-    add_output_arguments(parser)
-    parser.add_code_flags("import_module", "allow_pipes")
+    add_job_arguments(parser)
+    parser.add_code_flags("import_module")
     args = parser.parse(argv)
     for path in args.inputs:
         _check_input(path, args.text)
@@ -68,7 +63,7 @@ def run(argv: Sequence[str]) -> int:
     from framework.pronunciation.display import format_assessment
     from framework.pronunciation.model_report import ModelReport
 
-    clips = choose_track(_list_clips(args.inputs, args.text, args.allow_pipes), args.audio_track)
+    clips = _list_clips(args.inputs, args.text, args.allow_pipes)
     reuse_freed_memory()
     assessor = load(args.model, args.device)
     if not hasattr(assessor, "assess"):
@@ -96,34 +91,23 @@ def run(argv: Sequence[str]) -> int:
                 model_report.add(words, recording, result)
             return result | ({"audio": playable(clip.audio)} if args.format == "html" else {})
         except ClipError as error:
-            return error
+            return ClipError(f"{clip.id}: {error}")
 
-    failures = 0
+    def write(result: Any) -> str:
+        return format_assessment(result, job.is_coloured) + "\n" if args.format == "text" else json_line(result)
+
     assemble = functools.partial(_assemble, args, [clip.id for clip in clips], assessor.model.phonology.language)
-    with (
-        open_job(args, clips, {}, assemble=assemble if args.format in ("csv", "html") else None) as (job, own),
-        ExitStack() as held,
-    ):
+    with open_job(args, clips, assemble if args.format in ("csv", "html") else None) as (job, own), ExitStack() as held:
         is_for_terminal = sys.stdout.isatty() and not args.output_file and job.world.size == 1
-        colour = is_for_terminal and args.format == "text" and "NO_COLOR" not in os.environ
+        job.is_coloured = is_for_terminal and args.format == "text" and "NO_COLOR" not in os.environ
         if args.report_dir:
             advice = "Choose another --report_dir, or pass --overwrite."
             report = Outputs(args.report_dir, "assess", args.overwrite, input_files(args), advice)
             held.enter_context(report.locked())
             report.check(args.report_dir / name for name in ("metrics.json", "tone_confusion.png"))
         # A measurement draws its trials in the order of the clips.
-        outputs = map_on_workers(assess, own, is_parallel=assessor.batcher.device.type == "cpu" and not model_report)
-        bar = progress(outputs, "Assessing", total=len(own), unit="clip")
-        for output, clip in zip(bar, own, strict=True):
-            if isinstance(output, ClipError):
-                logger.error("%s: %s", clip.id, output)
-                failures += 1
-                continue
-            bar.clear()
-            shown = (
-                format_assessment(output, colour) if args.format == "text" else json.dumps(output, ensure_ascii=False)
-            )
-            job.deliver(clip, shown + "\n", colour)
+        results = map_on_workers(assess, own, is_parallel=assessor.batcher.on_cpu and not model_report)
+        failures = job.deliver_each(own, results, write, "Assessing")
         if model_report and failures < len(own):
             model_report.write(report.new_staging_folder())
             report.publish()
@@ -135,12 +119,10 @@ def _assemble(args: argparse.Namespace, ids: Sequence[str], language: str, lines
 
     results = {uid: json.loads(line) if line else None for uid, line in zip(ids, lines, strict=True)}
     if args.format == "html":
-        pieces = format_html(results, {uid: one["audio"] for uid, one in results.items() if one}, language)
-    else:
-        table = format_csv(results)
-        # Excel takes a file for UTF-8 only if it opens with a byte order mark.
-        pieces = iter(["\ufeff" * bool(args.output_file and not table.isascii()), table])
-    return (encode_text(piece).decode() for piece in pieces)
+        return format_html(results, {uid: one["audio"] for uid, one in results.items() if one}, language)
+    table = format_csv(results)
+    # Excel takes a file for UTF-8 only if it opens with a byte order mark.
+    return ["\ufeff" * bool(args.output_file and not table.isascii()), table]
 
 
 def _check_input(path: Path, text: str | None) -> None:

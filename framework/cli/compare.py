@@ -1,6 +1,5 @@
 """Give each model's error rate on each test set, with 95% intervals, and test whether the models differ."""
 
-import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,16 +10,16 @@ from framework.cli.shared import (
     add_inference_arguments,
     add_overwrite_argument,
     add_scoring_arguments,
-    add_search_arguments,
     build_cleaner,
     input_files,
     load_model,
     search_settings,
 )
 from framework.config.argument_types import output_folder
+from framework.config.options import add_options
 from framework.config.parser import ArgumentParser
-from framework.inference.options import DECODER_SEARCHES, NO_DECODER
-from framework.text.languages import check_language
+from framework.inference.options import DECODER_SEARCHES, NO_DECODER, SearchOptions
+from framework.inference.tables import json_line
 from framework.utils.console import clip_progress
 from framework.utils.errors import ClipError, UserError
 from framework.utils.files import encode_text, write_file
@@ -41,10 +40,9 @@ def run(argv: Sequence[str]) -> int:
     parser.add_code_flags("allow_pipes")
     add_scoring_arguments(parser)
     add_inference_arguments(parser)
-    add_search_arguments(parser, without=("nbest", "language"))
+    add_options(parser, SearchOptions, "searching", without=("nbest", "language"))
     args = parser.parse(argv)
-    check_language(args.language)
-    settings = search_settings(args)
+    given, settings = build_cleaner(args), search_settings(args)
     outputs = args.output_dir and Outputs(args.output_dir, "compare", args.overwrite, input_files(args))
     if outputs:
         outputs.check(args.output_dir / f"compare.{extension}" for extension in ("md", "jsonl", "png"))
@@ -55,7 +53,6 @@ def run(argv: Sequence[str]) -> int:
     from framework.metrics.error_rate import choose_unit, evaluate
     from framework.text.cleaner import TextCleaner
 
-    given = build_cleaner(args)
     sets = {}
     for folder in args.data:
         audio, references = list(iter_audio_list(folder, args.allow_pipes)), read_values(folder / "text")
@@ -105,7 +102,7 @@ def run(argv: Sequence[str]) -> int:
         earlier.append((_label(name), shares))
         del recognizer  # before the next one is loaded
 
-    table, lines = format_tables(rows), "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    table, lines = format_tables(rows), "".join(map(json_line, rows))
     print(lines if args.format == "json" else table, end="")
     if outputs:
         with outputs.locked():

@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from framework.cli.shared import input_files, model_files, named_paths
 from framework.data.table import Table
-from framework.data.utterance import Utterance
+from framework.data.utterance import Utterance, choose_track
 from framework.utils.console import clip_progress, print_coloured, show_logs
 from framework.utils.errors import ClipError, UserError, first_few
 from framework.utils.files import encode_text
@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 # Flags that change no result.
 _FREE = ("device", "batch_size", "overwrite", "inputs", "output_file", "output_dir", "config")
+_EXTENSIONS = {"text": "txt", "textgrid": "TextGrid"}  # any other format's is its name
+_ONE_CLIP_FORMATS = ("srt", "vtt", "textgrid")
 
 # Makes one document of every clip's output, which is empty for a clip that failed.
 Assemble = Callable[[Iterable[str]], Iterable[str]]
@@ -61,15 +63,12 @@ class Job:
         self,
         args: argparse.Namespace,
         clips: Sequence[Utterance],
-        paths: Mapping[str, Path],
         world: "World | _OneProcess",
-        has_header: bool = False,
-        assemble: Assemble | None = None,
+        assemble: Assemble | None,
     ) -> None:
-        self.clips, self.paths, self.world = clips, paths, world
-        self.has_header = has_header  # each result then opens with the same line, which is written once
-        self.assemble = assemble
-        self._header: str | None = None
+        self.clips, self.world, self.assemble = clips, world, assemble
+        self.paths = paths = _output_paths(args, clips)
+        self.is_coloured = False  # whether printed results hold colour codes
         self.output_file: Path | None = args.output_file
         inputs = self._inputs(args)
         self.outputs: Outputs | None = None
@@ -111,7 +110,7 @@ class Job:
             logger.warning("these have been changed since they were written, and are kept: %s", first_few(edited))
         return remaining
 
-    def deliver(self, clip: Utterance, output: str, is_coloured: bool = False) -> None:
+    def deliver(self, clip: Utterance, output: str) -> None:
         output = encode_text(output).decode()
         if self.outputs:
             if not self._journal:
@@ -122,10 +121,10 @@ class Job:
                 self.outputs.write(self.paths[clip.id], output)
         elif self.world.size > 1 or self.assemble:
             self._own[clip.id] = output
-        elif is_coloured:
+        elif self.is_coloured:
             print_coloured(output)
         else:
-            print(self._without_repeated_header(output), end="", flush=True)
+            print(output, end="", flush=True)
 
     def deliver_each(
         self, clips: Sequence[Utterance], results: Iterable[Any], write: Callable[[Any], str], description: str
@@ -167,18 +166,7 @@ class Job:
             file.writelines(self._joined(results.value(self._keys[clip.id]) or "" for clip in self.clips))
 
     def _joined(self, outputs: Iterable[str]) -> Iterable[str]:
-        return self.assemble(outputs) if self.assemble else map(self._without_repeated_header, outputs)
-
-    def _without_repeated_header(self, output: str) -> str:
-        if not (self.has_header and output):
-            return output
-        header, _, rows = output.partition("\n")
-        if self._header is None:
-            self._header = header
-            return output
-        if header != self._header:
-            raise UserError(f"the results have different columns: {self._header} and {header}. Use --format json.")
-        return rows
+        return (encode_text(piece).decode() for piece in self.assemble(outputs)) if self.assemble else outputs
 
     def _inputs(self, args: argparse.Namespace) -> Iterator[str | Path]:
         yield from (clip.audio.location for clip in self.clips)
@@ -192,9 +180,14 @@ class Job:
         return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
 
-def output_paths(folder: Path | None, clips: Iterable[Utterance], extension: str) -> dict[str, Path]:
+def _output_paths(args: argparse.Namespace, clips: Sequence[Utterance]) -> dict[str, Path]:
     """Each clip's own file by its id, if there is a folder for them."""
-    return {clip.id: folder / (_file_name(clip.id) + extension) for clip in clips} if folder else {}
+    if folder := getattr(args, "output_dir", None):
+        extension = _EXTENSIONS.get(args.format, args.format)
+        return {clip.id: folder / f"{_file_name(clip.id)}.{extension}" for clip in clips}
+    if args.format in _ONE_CLIP_FORMATS and len(clips) > 1:
+        raise UserError(f"--format {args.format} needs a file for each of the {len(clips)} clips: add --output_dir")
+    return {}
 
 
 def _file_name(uid: str) -> str:
@@ -237,16 +230,13 @@ def _join_ranks(device: str) -> "AbstractContextManager[World | _OneProcess]":
 
 @contextmanager
 def open_job(
-    args: argparse.Namespace,
-    clips: Sequence[Utterance],
-    paths: Mapping[str, Path],
-    has_header: bool = False,
-    assemble: Assemble | None = None,
+    args: argparse.Namespace, clips: list[Utterance], assemble: Assemble | None = None
 ) -> Iterator[tuple[Job, list[Utterance]]]:
-    """Yield the job and this rank's clips. ``paths`` has each id's own file, or is empty."""
+    """Yield the job and this rank's clips, given the flags of ``add_job_arguments``."""
+    clips = choose_track(clips, args.audio_track)
     with _join_ranks(args.device) as world, ExitStack() as held:
         show_logs(logging.INFO if world.is_main else logging.WARNING)
-        job = Job(args, clips, paths, world, has_header, assemble)
+        job = Job(args, clips, world, assemble)
 
         def begin() -> list[int]:
             if job.outputs:

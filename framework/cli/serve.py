@@ -10,10 +10,10 @@ from argparse import ArgumentTypeError
 from collections.abc import Sequence
 from pathlib import Path
 
-from framework.cli.shared import MODEL_HELP, add_inference_arguments, add_search_arguments, load_model, search_settings
+from framework.cli.shared import MODEL_HELP, add_inference_arguments, load_model, search_settings
 from framework.config.options import add_options, read_options
 from framework.config.parser import ArgumentParser
-from framework.inference.options import DEFAULT_MODEL
+from framework.inference.options import DEFAULT_MODEL, SearchOptions
 from framework.serving.options import API_KEY_VARIABLE, Limits
 from framework.utils.console import logs_shown
 from framework.utils.errors import UserError
@@ -36,7 +36,7 @@ def run(argv: Sequence[str]) -> int:
     )
     add_options(parser, Limits, "limits")
     add_inference_arguments(parser)
-    add_search_arguments(parser, without=("translate", "nbest"))
+    add_options(parser, SearchOptions, "searching", without=("translate", "nbest"))
     args = parser.parse(argv)
     limits, settings = read_options(Limits, args), search_settings(args)
     if not all(map(is_installed, _EXTRA_MODULES)):

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,10 +11,10 @@ from framework.config.argument_types import non_negative_int, output_folder
 from framework.config.options import add_options, read_options
 from framework.config.parser import ArgumentParser
 from framework.data.kaldi import DATA_FILES
-from framework.inference.options import InferenceOptions, SearchOptions
+from framework.inference.options import DEFAULT_MODEL, InferenceOptions, SearchOptions
 from framework.tasks.text import CleanerOptions
 from framework.text.languages import check_language
-from framework.utils.errors import UserError
+from framework.utils.errors import ClipError, UserError, first_few
 from framework.utils.process import reuse_freed_memory, without_garbage_collection
 
 if TYPE_CHECKING:
@@ -37,22 +37,19 @@ def add_track_argument(parser: ArgumentParser) -> None:
     )
 
 
-def add_output_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
+def add_job_arguments(parser: ArgumentParser, has_output_dir: bool = False) -> None:
+    """The flags of a command that gives a result for each clip."""
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument(
         "--output_file", type=Path, metavar="FILE", help="write the results there; run again to continue after a stop"
     )
+    if has_output_dir:
+        output.add_argument(
+            "--output_dir", type=output_folder, metavar="DIR", help="write a file for each clip, and print nothing"
+        )
     add_overwrite_argument(parser)
-
-
-def add_output_dir_argument(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--output_dir", type=output_folder, metavar="DIR", help="write a file for each clip, and print nothing"
-    )
-
-
-def require_one_output(args: argparse.Namespace) -> None:
-    if args.output_dir and args.output_file:
-        raise UserError("give --output_dir or --output_file, not both")
+    add_track_argument(parser)
+    parser.add_code_flags("allow_pipes")
 
 
 def add_overwrite_argument(parser: ArgumentParser) -> None:
@@ -83,6 +80,12 @@ def model_files(name: str | Path) -> list[Path]:
     return sorted(Path(name).glob("model/*")) or sorted(filter(Path.is_file, Path(name).glob("*.*")))
 
 
+def require_some_input(model: str, paths: Sequence[Path]) -> None:
+    """Name a mistyped path before the default model is downloaded in vain."""
+    if model == DEFAULT_MODEL and not any(map(os.path.lexists, paths)):
+        raise ClipError(f"cannot read {first_few(list(map(str, paths)))}: No such file or directory")
+
+
 def load_model(name: str, args: argparse.Namespace, method: str | None) -> Any:
     """What ``framework.load`` returns, if it offers the method that the command needs, if any."""
     from framework.api.loading import load
@@ -96,10 +99,6 @@ def load_model(name: str, args: argparse.Namespace, method: str | None) -> Any:
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
     return predictor
-
-
-def add_search_arguments(parser: ArgumentParser, without: Collection[str] = ()) -> None:
-    add_options(parser, SearchOptions, "searching", without)
 
 
 def search_settings(args: argparse.Namespace) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Results as CSV that is safe to open in a spreadsheet."""
+"""Results as lines of JSON, or as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -9,10 +9,14 @@ from typing import Any
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def csv_with_header(result: Mapping[str, Any]) -> str:
-    """Two lines. A nested dict gives columns such as ``scores.en``, and a list is one cell of JSON."""
-    cells = dict(_flattened(result))
-    return csv_table(list(cells), [cells])
+def json_line(result: Mapping[str, Any]) -> str:
+    return json.dumps(result, ensure_ascii=False) + "\n"
+
+
+def nested_csv_table(results: Iterable[Mapping[str, Any]]) -> str:
+    """A column for every key of any result. A nested dict gives ones such as ``scores.en``, and a list is JSON."""
+    rows = [dict(_flattened(result)) for result in results]
+    return csv_table(list(dict.fromkeys(name for row in rows for name in row)), rows) if rows else ""
 
 
 def csv_table(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:

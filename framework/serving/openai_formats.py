@@ -11,7 +11,7 @@ from typing import Any
 from babel import Locale
 from starlette.responses import JSONResponse, Response
 
-from framework.inference.formats import FORMATS
+from framework.inference.formats import writer_for
 from framework.inference.results import Transcript
 from framework.inference.subtitles import SubtitleOptions, make_cues
 from framework.text.codec import TextCodec
@@ -28,8 +28,7 @@ def respond(transcript: Transcript, name: str, granularities: Collection[str], c
     if name == "text":
         return Response(transcript["text"] + "\n", media_type="text/plain")
     if name in ("srt", "vtt"):
-        write, _ = FORMATS[name]
-        return Response(write(transcript), media_type="text/vtt" if name == "vtt" else "text/plain")
+        return Response(writer_for(name)(transcript), media_type="text/vtt" if name == "vtt" else "text/plain")
     body = {"text": transcript["text"], "usage": {"type": "duration", "seconds": math.ceil(transcript["duration"])}}
     if name == "json":
         return JSONResponse(body)

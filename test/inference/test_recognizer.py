@@ -5,7 +5,7 @@ from praatio import textgrid
 
 from framework import UserError, load
 from framework.data.kaldi import read_data_dir
-from framework.inference.formats import FORMATS
+from framework.inference.formats import writer_for
 from helpers import RATE, ROOT, tone_speech, write_wav
 
 
@@ -120,7 +120,7 @@ TRANSCRIPT = {
 
 
 def test_subtitles_keep_text_as_text():
-    srt, vtt = (FORMATS[name][0](TRANSCRIPT) for name in ("srt", "vtt"))
+    srt, vtt = (writer_for(name)(TRANSCRIPT) for name in ("srt", "vtt"))
     assert "<b>" not in srt and srt.count("-->") == 2
     assert srt.replace("\u2060", "") == (
         '1\n00:00:00,500 --> 00:00:01,700\n<b>hi</b> "a&b" -->\n\n2\n01:01:01,000 --> 01:01:01,600\n你好\n\n'
@@ -129,8 +129,8 @@ def test_subtitles_keep_text_as_text():
 
 
 def test_ctm_and_textgrid(tmp_path):
-    assert FORMATS["ctm"][0](TRANSCRIPT).splitlines()[1] == 'u 1 1.000 0.250 "a&b" 0.500'
-    (tmp_path / "u.TextGrid").write_text(FORMATS["textgrid"][0](TRANSCRIPT))
+    assert writer_for("ctm")(TRANSCRIPT).splitlines()[1] == 'u 1 1.000 0.250 "a&b" 0.500'
+    (tmp_path / "u.TextGrid").write_text(writer_for("textgrid")(TRANSCRIPT))
     tier = textgrid.openTextgrid(str(tmp_path / "u.TextGrid"), includeEmptyIntervals=False).getTier("words")
     assert [(label, start, end) for start, end, label in tier.entries] == WORDS
 

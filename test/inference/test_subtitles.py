@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from framework.inference.formats import choose_format
+from framework.inference.formats import writer_for
 from framework.inference.subtitles import SubtitleOptions, make_cues
 from framework.text.scripts import display_width, word_spans
 from helpers import run, tone_speech, write_wav
@@ -107,7 +107,7 @@ def test_any_words_give_cues_in_order_that_another_parser_reads(steps, width, se
         previous_end, lines = cue.end, cue.text.split("\n")
         assert len(lines) <= 2 and all(lines)
         assert all(display_width(line) <= width or re.search("x{50}|[「。]", line) for line in lines)
-    parsed = pysubs2.SSAFile.from_string(choose_format(name, options)[0](transcript), name)
+    parsed = pysubs2.SSAFile.from_string(writer_for(name, options)(transcript), name)
     assert [(event.start, event.end, event.plaintext.count("\n")) for event in parsed] == [
         (cue.start, cue.end, cue.text.count("\n")) for cue in cues
     ]

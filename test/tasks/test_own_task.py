@@ -14,7 +14,7 @@ from torch import nn
 from framework import UserError, load
 from framework.config.yaml_io import dump_yaml, read_yaml_mapping
 from framework.data import CommonCollateFn
-from framework.inference.tables import csv_with_header
+from framework.inference.tables import nested_csv_table
 from framework.inference.workers import run_on_workers
 from framework.layers.padding import masked_mean
 from framework.layers.subgraph import Subgraph
@@ -104,9 +104,19 @@ def test_csv_has_one_header_after_a_failed_clip_and_a_rerun(counter, tmp_path):
     assert [(row["id"], row["about.samples"]) for row in rows] == [("'=b", "6400"), ("a", "3200"), ("c", "3200")]
 
 
+def test_csv_has_a_column_for_the_keys_of_any_clip(counter, tmp_path, monkeypatch):
+    def predict(self, speech, lengths):
+        return [{"short" if length < 4000 else "long": length} for length in lengths.tolist()]
+
+    monkeypatch.setattr(type(load(counter, "cpu").model), "predict", predict)
+    clips = [write_wav(tmp_path / f"{name}.wav", tone_speech(name)) for name in ("a", "bb")]
+    printed = run("predict", "--model", counter, *clips, "--format", "csv").check().out
+    assert printed == "id,short,long\na,3200,\nbb,,6400\n"
+
+
 def test_csv_keeps_text_as_text():
     result = {"id": 'a,"b"\r=c', "note": " @SUM(1)", "score": -1.5, "tags": ["é", 2]}
-    _, row = csv.reader(csv_with_header(result).splitlines(keepends=True))
+    _, row = csv.reader(nested_csv_table([result]).splitlines(keepends=True))
     assert row == ['a,"b"\n=c', "' @SUM(1)", "-1.5", json.dumps(["é", 2], ensure_ascii=False)]
 
 
