@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
@@ -15,7 +15,7 @@ from framework.inference.options import DETECT_LANGUAGE
 from framework.inference.results import Transcript
 from framework.serving.errors import ApiError, as_api_error
 from framework.serving.openai_formats import respond, server_sent_event
-from framework.serving.service import Service, TheService
+from framework.serving.service import TheService
 from framework.serving.uploads import AudioForm, process
 
 router = APIRouter(prefix="/v1", tags=["OpenAI's audio API"])
@@ -23,7 +23,6 @@ router = APIRouter(prefix="/v1", tags=["OpenAI's audio API"])
 _STARTED = int(time.time())
 _LONGEST_PROMPT = 100_000  # characters, of which Whisper reads the last few hundred
 _MOST_KEYWORDS = 1000
-_QUICK_FORMAT_WORDS = 200  # laying out more would hold up the event loop
 
 # Makes a transcript, and meanwhile tells its argument the text so far, from the model's thread.
 _Transcribing = Callable[[Callable[[str], None]], Awaitable[Transcript]]
@@ -63,14 +62,16 @@ async def transcribe(form: Annotated[TranscriptionForm, Form()], request: Reques
     work = functools.partial(process, request, form, recognise)
     if form.stream:
         return await _stream(work)
-    return await _respond(await work(), form, form.timestamp_granularities, service)
+    transcript, codec = await work(), service.predictor.codec
+    return await asyncio.to_thread(respond, transcript, form.response_format, form.timestamp_granularities, codec)
 
 
 @router.post("/audio/translations")
 async def translate(form: Annotated[TranslationForm, Form()], request: Request, service: TheService) -> Response:
     """Turn speech in any language into English text, with Whisper."""
     work = functools.partial(service.transcribe, translate=True, prompt=form.prompt or None)
-    return await _respond(await process(request, form, work) | {"language": "en"}, form, ["segment"], service)
+    transcript = await process(request, form, work) | {"language": "en"}
+    return await asyncio.to_thread(respond, transcript, form.response_format, ["segment"], service.predictor.codec)
 
 
 @router.get("/models")
@@ -84,13 +85,6 @@ async def get_model(model: str, service: TheService) -> dict[str, Any]:
     if model != service.name:
         raise ApiError(404, f"this server has only the model {service.name}", "model_not_found", "model")
     return {"id": service.name, "object": "model", "created": _STARTED, "owned_by": "speechtask"}
-
-
-async def _respond(
-    transcript: Transcript, form: TranslationForm, granularities: Collection[str], service: Service
-) -> Response:
-    write = functools.partial(respond, transcript, form.response_format, granularities, service.predictor.codec)
-    return write() if len(transcript["words"]) <= _QUICK_FORMAT_WORDS else await asyncio.to_thread(write)
 
 
 async def _stream(work: _Transcribing) -> Response:

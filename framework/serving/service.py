@@ -1,8 +1,9 @@
 """What all routes share: the model behind its queue, the limits and the metrics."""
 
 import asyncio
+import functools
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -53,24 +54,15 @@ class Service:
         """In a batch with other requests that have the same settings, which must be hashable. None sets nothing."""
         self.predictor.require("transcribe")
         own = {name: value for name, value in settings.items() if value is not None}
-        return await self._batched(self.predictor.transcribe_each, audio, seconds, self.settings, own)
+        each = functools.partial(self.predictor.transcribe_each, **self.settings | own)
+        return await self._batched(each, frozenset(own.items()), audio, seconds)
 
     async def predict(self, audio: Audio, seconds: float) -> dict[str, Any]:
         self.predictor.require("predict")
-        return await self._batched(self.predictor.predict_each, audio, seconds, {}, {})
+        return await self._batched(self.predictor.predict_each, "predict", audio, seconds)
 
-    async def _batched(
-        self,
-        each: Callable[..., Iterator[Any]],
-        audio: Audio,
-        seconds: float,
-        usual: dict[str, Any],
-        own: dict[str, Any],
-    ) -> Any:
-        def run(audios: Sequence[Audio]) -> Iterator[Any]:
-            return each([(CLIP_ID, audio) for audio in audios], **usual | own)
-
-        return await self.queue.submit(run, (each, frozenset(own.items())), audio, seconds)
+    async def _batched(self, each: Callable[..., Iterator[Any]], key: Hashable, audio: Audio, seconds: float) -> Any:
+        return await self.queue.submit(lambda audios: each([(CLIP_ID, one) for one in audios]), key, audio, seconds)
 
 
 async def _service_of(connection: HTTPConnection) -> Service:
