@@ -129,7 +129,7 @@ class _End:
 
 
 # From a clip's blocks of samples to the start and the samples of each piece, and perhaps its speech.
-Cut = Callable[[Iterator[np.ndarray]], Iterable[tuple[int, np.ndarray] | tuple[int, np.ndarray, list[Span]]]]
+Cut = Callable[[Iterator[np.ndarray]], Iterable[tuple[int, np.ndarray] | tuple[int, np.ndarray, list[Span] | None]]]
 # From a batch to a result for each piece, or the ClipError that spoils its clip.
 Compute = Callable[[Sequence[Piece]], Sequence[Any]]
 # Sees one clip's pieces in order, before they go to different batches, and passes on those that are to be computed.

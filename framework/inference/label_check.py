@@ -63,9 +63,11 @@ def check_labels(
         ((usual, _),) = Counter(own.language for own in heard.values()).most_common(1)
         odd = [clip for clip in clips if usual and heard[clip.id].text and heard[clip.id].language != usual]
         for clip, result in _transcribe(recognizer, odd, language=usual):
-            if not isinstance(result, ClipError):
-                both = heard[clip.id], _Heard(result["text"], usual)
-                heard[clip.id] = both[int(fit(*cleaned(clip, both[1])) > fit(*cleaned(clip, both[0])))]
+            if isinstance(result, ClipError):
+                continue
+            again = _Heard(result["text"], usual)
+            if fit(*cleaned(clip, again)) > fit(*cleaned(clip, heard[clip.id])):
+                heard[clip.id] = again
 
     verdicts, typical = judge_labels(*zip(*(cleaned(clip, heard[clip.id]) for clip in clips), strict=True))
     if typical < _USELESS_FIT:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Generator, Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from framework.inference.batching import GuessedAudio
@@ -55,10 +55,9 @@ class LiveRecognizer:
         sample_rate = round(sample_rate)  # audio libraries often give a float
         self.recognizer, self.sample_rate, self.settings = recognizer, sample_rate, settings
         self._reader = PieceReader(sample_rate)
-        try:
-            self._stream: Stream | None = Stream(recognizer, sample_rate)
-        except UserError:
-            self._stream = None
+        self._stream: Stream | None = None
+        with suppress(UserError):  # the model cannot stream
+            self._stream = Stream(recognizer, sample_rate)
         self._streamed = 0  # samples of the current utterance
         self._language_seconds: Counter[str] = Counter()
         self._shown: LiveResult | None = None  # the current utterance's latest partial

@@ -96,7 +96,7 @@ def _search_places(log_probs: Tensor, plan: SearchPlan, smoothing: float = 0.0) 
             if token_score < own_scores[0] - pruning.token or longer and token_score < least:
                 break
             for score, state, earlier in beam:
-                following, gain = scorer.step(state, scorer.pieces[token])
+                following, gain = scorer.step(state, token)
                 longer.append((score + token_score + gain, following, (earlier, token)))
         if pruning.merge:  # of those in one state, only the best stays
             longer = list({entry[1]: entry for entry in sorted(longer, key=_score)}.values())

@@ -3,16 +3,14 @@
 from typing import Literal, TypedDict
 
 
-class _TimedWord(TypedDict):
-    word: str
-    start: float
-    end: float
-    confidence: float
-
-
 class Span(TypedDict):
     start: float
     end: float
+
+
+class _TimedWord(Span):
+    word: str
+    confidence: float
 
 
 class Unit(Span):

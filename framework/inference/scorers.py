@@ -21,8 +21,6 @@ _LETTERS_PER_SYLLABLE = 3
 def fold(text: str) -> str:
     """Text as scorers see it: lower case, spaces for punctuation, and a space around each unspaced letter."""
     text = unicodedata.normalize("NFC", text).replace("İ", "i").lower().replace("ς", "σ").replace("’", "'")
-    if text.isascii() and text.isalpha():
-        return text
     text = _NOT_A_LETTER.sub(lambda mark: " " if unicodedata.category(mark[0])[0] in "PZ" else mark[0], text)
     return re.sub(r"\s+", " ", _UNSPACED_LETTER.sub(r" \g<0> ", text))
 
@@ -68,31 +66,29 @@ class Scorer(Protocol):
     def finish(self, state: Any) -> float: ...
 
 
-class _Sum:
-    def __init__(self, scorers: Sequence[Scorer]) -> None:
-        self.scorers = scorers
-        self.start = tuple(scorer.start for scorer in scorers)
+class TokenScorer:
+    """The sum of any number of scorers, for tokens whose folded texts are ``pieces``."""
 
-    def step(self, state: tuple[Any, ...], piece: str) -> tuple[tuple[Any, ...], float]:
-        steps = [scorer.step(part, piece) for scorer, part in zip(self.scorers, state, strict=True)]
-        return tuple(part for part, _ in steps), sum(gain for _, gain in steps)
+    def __init__(self, pieces: Sequence[str], scorers: Sequence[Scorer] = ()) -> None:
+        self.pieces, self.scorers = pieces, scorers
+        self.start = tuple(scorer.start for scorer in scorers)
+        self.is_active = bool(scorers)
+
+    def step(self, state: tuple[Any, ...], token: int) -> tuple[tuple[Any, ...], float]:
+        """The state after one more token, and what that token gains."""
+        following, total = [], 0.0
+        for scorer, part in zip(self.scorers, state, strict=True):
+            part, gain = scorer.step(part, self.pieces[token])
+            following.append(part)
+            total += gain
+        return tuple(following), total
 
     def finish(self, state: tuple[Any, ...]) -> float:
         return sum(scorer.finish(part) for scorer, part in zip(self.scorers, state, strict=True))
 
-
-class TokenScorer:
-    """Any number of scorers as one, with ``pieces``, the folded text of each token."""
-
-    def __init__(self, pieces: Sequence[str], scorers: Sequence[Scorer] = ()) -> None:
-        scorer = scorers[0] if len(scorers) == 1 else _Sum(scorers)
-        self.start, self.step, self.finish = scorer.start, scorer.step, scorer.finish
-        self.pieces = pieces
-        self.is_active = bool(scorers)
-
     def total(self, tokens: Iterable[int]) -> float:
         state, total = self.start, 0.0
         for token in tokens:
-            state, gain = self.step(state, self.pieces[token])
+            state, gain = self.step(state, token)
             total += gain
         return total + self.finish(state)

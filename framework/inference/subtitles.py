@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from framework.config.argument_types import positive_float, positive_int
@@ -55,20 +55,21 @@ class _Unit:
 def make_cues(transcript: Transcript, options: SubtitleOptions) -> list[Cue]:
     """Cues in order, none empty and no two overlapping. A sentence's end or a long pause always ends one."""
     layout = _Layout(_with_punctuation(_units(transcript, options)), options)
-    units, cues, previous_end = layout.units, [], 0
-    for first, last in itertools.pairwise(layout.cue_edges()):
-        start = units[first].start
-        room = units[last].start if last < len(units) else transcript["duration"]
-        end = min(shown_until(start, units[last - 1].end), room, start + options.max_cue_seconds)
+    units, parts = layout.units, list(itertools.pairwise(layout.cue_edges()))
+    spoken = [(units[first].start, units[last - 1].end, "\n".join(layout.lines(first, last))) for first, last in parts]
+    return time_cues(spoken, transcript["duration"], options.max_cue_seconds)
+
+
+def time_cues(spoken: Sequence[tuple[float, float, str]], duration: float, longest: float = math.inf) -> list[Cue]:
+    """A cue for each (start, end, text) in seconds, which stays a little longer if the next one leaves room."""
+    cues, previous_end = [], 0
+    next_starts = [*(start for start, _, _ in spoken[1:]), duration]
+    for (start, end, text), next_start in zip(spoken, next_starts, strict=False):
+        shown_until = min(max(end + _LINGER_SECONDS, start + _READING_SECONDS), next_start, start + longest)
         shown_from = max(round(start * 1000), previous_end)
-        previous_end = max(round(end * 1000), shown_from + 1)
-        cues.append(Cue(shown_from, previous_end, "\n".join(layout.lines(first, last))))
+        previous_end = max(round(shown_until * 1000), shown_from + 1)
+        cues.append(Cue(shown_from, previous_end, text))
     return cues
-
-
-def shown_until(start: float, end: float) -> float:
-    """How long a cue stays if there is room, given when its words start and end."""
-    return max(end + _LINGER_SECONDS, start + _READING_SECONDS)
 
 
 def _units(transcript: Transcript, options: SubtitleOptions) -> Iterator[_Unit]:

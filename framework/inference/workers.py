@@ -22,7 +22,7 @@ def count_workers(limit: int) -> int:
     return max((count for count in counts if thread_count() % count == 0), default=1)
 
 
-def run_on_workers(work: Callable[[Job], None], jobs: Sequence[Job], limit: int, jobs_each: int = 2) -> None:
+def run_on_workers(work: Callable[[Job], Result], jobs: Sequence[Job], limit: int, jobs_each: int = 2) -> list[Result]:
     """Share the model's threads out among a few jobs at a time, since threads on one job wait for each other a lot.
 
     A worker is started only for ``jobs_each`` jobs: with fewer of uneven size, some would stand idle.
@@ -32,27 +32,18 @@ def run_on_workers(work: Callable[[Job], None], jobs: Sequence[Job], limit: int,
         workers = count_workers(min(limit, len(jobs) // jobs_each))
         pool = _start_workers(workers, threads) if workers > 1 else None
     if pool is None:
-        for job in jobs:
-            work(job)
-        return
+        return [work(job) for job in jobs]
     try:
-        list(pool.map(work, jobs))
+        return list(pool.map(work, jobs))
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def map_on_workers(work: Callable[[Job], Result], jobs: Iterable[Job], is_parallel: bool) -> Iterator[Result]:
     """Each job's result, in order. They come in rounds, so that a long list shows progress and needs little memory."""
-    results: dict[int, Result] = {}
-
-    def keep_result(numbered: tuple[int, Job]) -> None:
-        number, job = numbered
-        results[number] = work(job)
-
-    size, waiting = _JOBS_A_ROUND if is_parallel else 1, enumerate(jobs)
+    size, waiting = _JOBS_A_ROUND if is_parallel else 1, iter(jobs)
     while taken := list(itertools.islice(waiting, size)):
-        run_on_workers(keep_result, taken, size)
-        yield from (results.pop(number) for number, _ in taken)
+        yield from run_on_workers(work, taken, size)
 
 
 def _start_workers(workers: int, threads: int) -> ThreadPoolExecutor:

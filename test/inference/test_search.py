@@ -72,7 +72,7 @@ def test_default_pruning_finds_the_best_text_where_greedy_does_not():
         log_probs = random_frames(seed, 6, 3, sharpness=1 + seed % 4)
         texts = every_text(log_probs, 0)
         best = max(texts, key=texts.get)
-        assert tuple(prefix_search(log_probs, 0, 32, pruning=NARROW)[0].tokens) == best
+        assert tuple(prefix_search(log_probs, 0, 32, TokenScorer(()), NARROW)[0].tokens) == best
         greedy_misses += tuple(label for label, _ in itertools.groupby(log_probs.argmax(1)) if label) != best
     assert greedy_misses >= 5
 

@@ -18,7 +18,7 @@ from framework.api.onnx_export import TracedModel
 from framework.config.conf import conf_parameters
 from framework.data.audio import load_audio
 from framework.encoders import encoder_choices
-from framework.inference.ctc.emissions import emit, emit_array
+from framework.inference.ctc.emissions import NEVER, emit
 from framework.inference.live import LiveRecognizer
 from framework.interop.onnx import graph_file
 from framework.interop.onnx.int8 import safe_integers, zero_point
@@ -137,12 +137,15 @@ def test_a_ctc_folder_gives_its_models_words_without_importing_torch(exported, t
     assert [row["text"] for row in ours.json()] == expected and any(expected)
 
 
-def test_an_array_of_logits_gives_the_emissions_of_a_tensor():
+def test_the_blank_takes_the_best_logit_of_the_silent_tokens():
     vocabulary = Vocabulary(["<s>", "<blank>", "a", "<unk>", "b", "<sos/eos>"])
     model = SimpleNamespace(ctc=torch.nn.Identity(), codec=SimpleNamespace(vocabulary=vocabulary), blank_id=1)
     logits = 40 * torch.randn(1, 50, 6, generator=torch.Generator().manual_seed(0))
-    (expected,) = emit(model, logits, torch.tensor([50]), with_frames=False)
-    np.testing.assert_allclose(emit_array(logits[0].numpy(), vocabulary).log_probs, expected.log_probs, 1e-6, 1e-6)
+    merged = logits[0].clone()
+    merged[:, vocabulary.silent_ids] = NEVER
+    merged[:, 1] = logits[0][:, vocabulary.silent_ids].amax(dim=1)
+    (emissions,) = emit(model, logits, torch.tensor([50]), with_frames=False)
+    np.testing.assert_allclose(emissions.log_probs, merged.log_softmax(dim=1), 1e-6, 1e-6)
 
 
 def test_a_folder_recognises_live_and_a_running_graph_can_be_broken_off(exported, monkeypatch):

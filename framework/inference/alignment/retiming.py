@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from framework.data import cues as read
 from framework.inference.results import Transcript, Word, is_unsaid
-from framework.inference.subtitles import Cue, shown_until
+from framework.inference.subtitles import Cue, time_cues
 from framework.utils.errors import first_few
 
 logger = logging.getLogger(__name__)
@@ -38,12 +38,8 @@ def retime(cues: Sequence[read.Cue], alignment: Transcript) -> list[Cue]:
         latest = said[found[place]][0]["start"] if place < len(found) else alignment["duration"]
         start, end = (min(max(time + shift, earliest), latest) for time in (cue.start, cue.end))
         spans.append((start, end))
-    retimed, previous_end = [], 0
-    following = [start for start, _ in spans[1:]] + [alignment["duration"]]
-    for cue, (start, end), room in zip(cues, spans, following, strict=True):
-        shown_from = max(round(start * 1000), previous_end)
-        previous_end = max(round(min(shown_until(start, end), room) * 1000), shown_from + 1)
-        retimed.append(Cue(shown_from, previous_end, "\n".join(read.plain_lines(cue.written))))
+    texts = ("\n".join(read.plain_lines(cue.written)) for cue in cues)
+    retimed = time_cues([(*span, text) for span, text in zip(spans, texts, strict=True)], alignment["duration"])
     return [cue for _, cue in sorted(zip(order, retimed, strict=True))]
 
 

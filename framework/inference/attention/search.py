@@ -95,7 +95,7 @@ def _best_continuations(
     for value, place in zip(values.tolist(), places.tolist(), strict=True):
         row, token = divmod(place, scores.shape[1])
         state, earlier_gain = scored[row]
-        state, gain = scorer.step(state, scorer.pieces[token])
+        state, gain = scorer.step(state, token)
         entries.append(_Continuation(value + gain, row, token, state, earlier_gain + gain))
     return sorted(entries, key=lambda entry: -entry.score)[:size]
 

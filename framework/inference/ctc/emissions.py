@@ -9,7 +9,7 @@ import numpy as np
 
 from framework.data.audio import Audio
 from framework.decoders.greedy import runs
-from framework.inference.batching import NOT_FINITE, Batcher, Clip, Cut, Piece
+from framework.inference.batching import NOT_FINITE, Batcher, Clip, Piece
 from framework.inference.vad import SPEECH_MARGIN_SECONDS, Span, SpeechDetector
 from framework.inference.windows import Windows, join_windows
 from framework.text.vocabulary import Vocabulary
@@ -46,6 +46,11 @@ class Emissions:
         frames = [run.frames for run in runs if run.frames is not None]
         return cls(np.concatenate([run.log_probs for run in runs]), np.concatenate(frames) if frames else None)
 
+    def new_labels(self, previous: int) -> list[int]:
+        """The frames' best tokens without repeats, after a frame whose best was ``previous``. Blanks stay."""
+        labels = self.log_probs.argmax(axis=1)
+        return labels[np.diff(labels, prepend=previous) != 0].tolist()
+
     def silence(self, blank: int) -> None:
         """Make every frame a sure blank."""
         self.log_probs[:] = NEVER
@@ -54,26 +59,26 @@ class Emissions:
 
 def emit(model: "ASRModel", frames: "Tensor", lengths: "Tensor", with_frames: bool) -> list[Emissions]:
     """The encoder's (B, T, D) output and its (B,) lengths to each row's emissions."""
+    logits = model.ctc(frames).float().cpu().numpy()
+    kept = frames.float().cpu().numpy() if with_frames else [None] * len(frames)
+    return [
+        Emissions(_log_probs(logits[row, :count], model.codec.vocabulary), kept[row])[:count]
+        for row, count in enumerate(lengths.tolist())
+    ]
+
+
+def _log_probs(logits: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    """From one clip's (T, tokens) logits."""
+    logits = logits.copy()
     # Some imported models use <s> as their blank, whatever their config says, so all silent tokens are one. The blank
     # takes the best of their logits, not their sum, so that no frame's best token changes.
-    logits, silent_ids = model.ctc(frames).float().clone(), model.codec.vocabulary.silent_ids
-    silence = logits[..., silent_ids].amax(dim=-1)
-    logits[..., silent_ids] = NEVER
-    logits[..., model.blank_id] = silence
-    log_probs = logits.log_softmax(dim=-1).cpu().numpy()
-    kept = frames.float().cpu().numpy() if with_frames else [None] * len(frames)
-    return [Emissions(log_probs[row], kept[row])[:count] for row, count in enumerate(lengths.tolist())]
-
-
-def emit_array(logits: np.ndarray, vocabulary: Vocabulary) -> Emissions:
-    """The same for one clip's (T, tokens) logits from an exported graph, which it overwrites."""
     silence = logits[:, vocabulary.silent_ids].max(axis=1)
     logits[:, vocabulary.silent_ids] = NEVER
     logits[:, vocabulary.blank_id] = silence
     with np.errstate(invalid="ignore"):  # the caller reports what is not finite
         logits -= logits.max(axis=1, keepdims=True)
         logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
-    return Emissions(logits)
+    return logits
 
 
 class Emitter:
@@ -90,14 +95,19 @@ class Emitter:
         self, audios: Iterable[Audio], with_frames: bool = False, vad: bool = False
     ) -> Iterator[tuple[Clip, Iterator[Emissions]]]:
         """Each clip with its emissions, whose iterator raises the clip's ClipError. Read them in order."""
-        cut: Cut = self.cut_with_speech if vad else self.windows.cut
-        for clip, pieces in self.batcher(audios, cut, functools.partial(self.compute, with_frames)):
-            yield clip, self.join(piece.result for piece in pieces)
+        cut, compute = functools.partial(self.cut, vad), functools.partial(self.compute, with_frames)
+        for clip, pieces in self.batcher(audios, cut, compute):
+            yield clip, self._emissions(clip, pieces, with_frames, vad)
 
-    def cut_with_speech(self, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray, list[Span]]]:
-        detector = SpeechDetector(self.batcher.rate)
-        for start, samples in self.windows.cut(detector.listen(blocks)):
-            yield start, samples, detector.between(start, start + len(samples), self.speech_margin)
+    def cut(self, vad: bool, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray, list[Span] | None]]:
+        """Each window's start, its samples and, with ``vad``, its speech."""
+        detector = SpeechDetector(self.batcher.rate) if vad else None
+        for start, samples in self.windows.cut(detector.listen(blocks) if detector else blocks):
+            speech = detector.between(start, start + len(samples), self.speech_margin) if detector else None
+            yield start, samples, speech
+
+    def _emissions(self, clip: Clip, pieces: Iterator[Piece], with_frames: bool, vad: bool) -> Iterator[Emissions]:
+        return self.join(piece.result for piece in pieces)
 
     def encode(self, pieces: Sequence[Piece]) -> "tuple[Tensor, Tensor]":
         """Their (B, T, D) frames and (B,) lengths."""
@@ -114,7 +124,7 @@ class Emitter:
 
     def _emit(self, pieces: Sequence[Piece], with_frames: bool) -> list[Emissions]:
         if clip_logits := getattr(self.model, "clip_logits", None):  # an export, which runs without PyTorch
-            return [emit_array(clip_logits(piece.samples), self.model.codec.vocabulary) for piece in pieces]
+            return [Emissions(_log_probs(clip_logits(piece.samples), self.model.codec.vocabulary)) for piece in pieces]
         from framework.layers.onednn import OneDnnProducts
 
         with OneDnnProducts():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.inference.beams import NARROW, Hypothesis, Pruning, unroll
+from framework.inference.beams import Hypothesis, Pruning, unroll
 from framework.inference.scorers import TokenScorer
 
 _GAIN_LIMIT = 200.0  # keeps the exponential of one token's gain within a float
@@ -17,10 +17,9 @@ _Prefix = tuple[float, float, int, int | None, int, Any, float, Any]
 
 
 def prefix_search(
-    log_probs: np.ndarray, blank: int, beam_size: int, scorer: TokenScorer | None = None, pruning: Pruning = NARROW
+    log_probs: np.ndarray, blank: int, beam_size: int, scorer: TokenScorer, pruning: Pruning
 ) -> list[Hypothesis]:
     """The best token sequences for (frames, tokens) log-probabilities, best first."""
-    scorer = scorer or TokenScorer(())
     # Probabilities, rescaled at each frame, are several times as fast as adding logarithms.
     beam: list[_Prefix] = [(1.0, 1.0, 0, None, blank, scorer.start, 1.0, None)]
     scale, lowest = float(log_probs.max(axis=1).sum(dtype=np.float64)), math.exp(-pruning.prefix)
@@ -94,7 +93,7 @@ def _advance(
             if new_total <= cutoff or (new_key := hash((key, token))) in by_key:
                 continue
             if scorer.is_active:
-                next_state, gain = scorer.step(state, scorer.pieces[token])
+                next_state, gain = scorer.step(state, token)
                 factor = math.exp(gain if -_GAIN_LIMIT < gain < _GAIN_LIMIT else math.copysign(_GAIN_LIMIT, gain))
                 if (new_total := new_total * factor) < cutoff:
                     continue

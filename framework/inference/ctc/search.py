@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from framework.decoders.greedy import TokenSpan, greedy_search
 from framework.decoders.viterbi import forced_align
 from framework.inference.batching import Clip
@@ -61,11 +59,10 @@ class Search(SearchPlan):
         return spans, texts.alternatives()
 
     def _telling(self, blocks: Iterable[Emissions], clip: Clip) -> Iterator[Emissions]:
-        tokens: list[int] = []  # each run of equal labels once, with the blanks
+        labels = [self.codec.vocabulary.blank_id]
         for block in blocks:
-            labels = block.log_probs.argmax(axis=1)
-            tokens += labels[np.diff(labels, prepend=tokens[-1:] or -1) != 0].tolist()
-            self._tell(clip, tokens)
+            labels += block.new_labels(labels[-1])
+            self._tell(clip, labels)
             yield block
 
     def _tell(self, clip: Clip, tokens: Iterable[int]) -> None:

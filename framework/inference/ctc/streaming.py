@@ -1,16 +1,15 @@
 """Running a chunked CTC model on audio that comes piece by piece, with the same result as on the whole."""
 
-import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from framework.data.audio import Audio, SoundMeter, stream_audio
+from framework.data.audio import SoundMeter, stream_audio
 from framework.inference.batching import NOT_FINITE, Batcher, Clip, Piece
 from framework.inference.ctc.emissions import Emissions, Emitter, emit
 from framework.inference.frame_stream import FrameStream, length_of, only_window, streamed_blocks
-from framework.inference.vad import SpeechDetector
+from framework.inference.vad import Span, SpeechDetector
 from framework.utils.errors import ClipError
 
 
@@ -36,32 +35,22 @@ class GreedyStream:
 
     def __init__(self, model: Any, batcher: Batcher) -> None:
         self.frames = EmissionStream(model, batcher)
-        self.latency = model.acoustic.latency()
         self.blank = model.blank_id
         self.last_label = -1
 
     def push(self, samples: np.ndarray, is_last: bool) -> list[int]:
-        labels = self.frames.push(samples, is_last).log_probs.argmax(axis=1)
-        tokens = labels[np.diff(labels, prepend=self.last_label) != 0]
-        if len(labels):
+        if labels := self.frames.push(samples, is_last).new_labels(self.last_label):
             self.last_label = labels[-1]
-        return tokens[tokens != self.blank].tolist()
+        return [label for label in labels if label != self.blank]
 
 
 class StreamEmitter(Emitter):
     """For a model that streams. Audio longer than a window is not cut up, but run with its history carried along."""
 
-    def __call__(
-        self, audios: Iterable[Audio], with_frames: bool = False, vad: bool = False
-    ) -> Iterator[tuple[Clip, Iterator[Emissions]]]:
-        cut = functools.partial(self._if_short, vad)
-        for clip, pieces in self.batcher(audios, cut, functools.partial(self.compute, with_frames)):
-            yield clip, self._emissions(clip, pieces, with_frames, vad)
-
-    def _if_short(self, vad: bool, blocks: Iterator[np.ndarray]) -> Iterator[Any]:
+    def cut(self, vad: bool, blocks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray, list[Span] | None]]:
         """Short clips are still batched. A long one has no piece, and only keeps its place among them."""
         if (samples := only_window(blocks, self.windows.size)) is not None:
-            yield from self.cut_with_speech(iter([samples])) if vad else [(0, samples)]
+            yield from super().cut(vad, iter([samples]))
 
     def _emissions(self, clip: Clip, pieces: Iterator[Piece], with_frames: bool, vad: bool) -> Iterator[Emissions]:
         if (piece := next(pieces, None)) is not None:

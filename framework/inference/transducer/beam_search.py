@@ -86,7 +86,7 @@ class BeamSearch:
                     break
                 if token == self.decoder.blank:
                     continue
-                scorer_state, gain = self.scorer.step(prefix.scorer_state, self.scorer.pieces[token])
+                scorer_state, gain = self.scorer.step(prefix.scorer_state, token)
                 score, key = prefix.score + log_prob + gain, hash((prefix.key, token))
                 if score > floors[clip] or key in left[clip]:
                     span = TokenSpan(token, self.frames_done, self.frames_done + 1, math.exp(log_prob))
