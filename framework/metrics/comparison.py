@@ -79,13 +79,19 @@ def against(model: str, theirs: Mapping[str, np.ndarray], ours: Mapping[str, np.
     }
 
 
+def _columns(row: Row) -> list[tuple[str, dict[str, Any]]]:
+    """Each set's name and figures, and their average if there are several."""
+    sets = list(row["sets"].items())
+    return [*sets, ("average", row["average"])] if len(sets) > 1 else sets
+
+
 def _estimates(row: Row) -> list[dict[str, Any]]:
-    return [*row["sets"].values(), row["average"]]
+    return [estimate for _, estimate in _columns(row)]
 
 
 def format_tables(rows: Sequence[Row]) -> str:
     """The error rates, and the difference of each pair of models."""
-    metric, columns = METRIC_NAMES[rows[0]["unit"]], [*rows[0]["sets"], "average"]
+    metric, columns = METRIC_NAMES[rows[0]["unit"]], [name for name, _ in _columns(rows[0])]
     rates = [[f"{metric} % (95% interval)", *columns]]
     differences = [[f"Difference in {metric} (paired test)", *columns]]
     for row in rows:
@@ -115,7 +121,7 @@ def _markdown(table: list[list[str]]) -> str:
 def draw_chart(rows: Sequence[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    names = [*rows[0]["sets"], "average"]
+    names = [name for name, _ in _columns(rows[0])]
     figure = Figure(figsize=(8, 1.5 + 0.35 * len(names) * (len(rows) + 0.5)), layout="constrained")
     axes = figure.add_subplot(xlabel=f"{METRIC_NAMES[rows[0]['unit']]} %, with 95% intervals")
     height = 0.8 / len(rows)

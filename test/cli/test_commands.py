@@ -141,6 +141,7 @@ def test_compare(tones, tone_model, tmp_path):
     assert test["average"]["difference"] == pytest.approx(untrained["average"]["error_rate"] - 0.125)
     table = (tmp_path / "out/compare.md").read_text()
     assert "| 0.00 (0.00-0.00)" in table and ", significant (p < 0.001)" in table
+    assert "| average" in table and "average" not in run(*words[:-1]).check().out
     assert (tmp_path / "out/compare.png").read_bytes().startswith(b"\x89PNG")
 
 
