@@ -41,11 +41,11 @@ def squeeze_silence(samples: np.ndarray, rate: int) -> Squeezed:
     """Remove digital silence and long, very quiet stretches altogether, and the middle of other pauses."""
     block, size = BLOCK_FRAMES * round(_FRAME_SECONDS * rate), np.abs(samples)
     keep = np.ones(len(samples), bool)
-    for start, end in _runs(size < 1e-6, DIGITAL_SILENCE_SECONDS * rate):
+    for start, end in true_runs(size < 1e-6, DIGITAL_SILENCE_SECONDS * rate):
         keep[start:end] = False
     rest = np.flatnonzero(keep)
     loud = np.sort(size)[-min(block, len(size))]  # what the loudest 40 ms reach, which a click does not set
-    for start, end in _runs(size[rest] < FAINT * loud, FAINT_SECONDS * rate):
+    for start, end in true_runs(size[rest] < FAINT * loud, FAINT_SECONDS * rate):
         keep[rest[start : end - (end - start) % block]] = False
     origins = np.flatnonzero(keep) if keep.any() else np.arange(len(samples))
 
@@ -70,7 +70,7 @@ def _sliding(values: np.ndarray, reach: int) -> np.ndarray:
     return sliding_window_view(np.pad(values, reach, mode="symmetric"), 2 * reach + 1)
 
 
-def _runs(mask: np.ndarray, shortest: float) -> np.ndarray:
-    """(runs, 2): the start and end of each long run of True."""
+def true_runs(mask: np.ndarray, shortest: float = 0) -> np.ndarray:
+    """(runs, 2): the start and end of each run of True that is at least so long."""
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
     return edges[edges[:, 1] - edges[:, 0] >= shortest]

@@ -34,6 +34,8 @@ WIDE = Pruning(30.0, 50.0, merge=False)  # for when the runners-up are wanted
 class SearchPlan:
     """The search that the options ask for, with their hotwords and language model. A greedy one has no beam size."""
 
+    SETTINGS = ("search", "beam_size", "nbest", "hotwords", "hotword_weight", "lm", "lm_weight", "word_bonus")
+
     def __init__(self, codec: TextCodec, options: SearchOptions, usual_beam_size: int) -> None:
         self.codec = codec
         self.count = options.nbest or 1

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from framework.data.audio import mix_channels
-from framework.data.silence import decibels
+from framework.data.silence import decibels, true_runs
 
 LEVELS_A_SECOND = 100
 # These are in hundredths of a second.
@@ -71,6 +71,6 @@ def _pauses(levels: np.ndarray) -> np.ndarray:
     )
     threshold = np.clip(floor + _ABOVE_FLOOR_DB, *(peak - db for db in _BELOW_PEAK_DB))
     is_quiet = (by_second < threshold[:, None]).ravel()[: len(levels)]
-    quiet = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)).reshape(-1, 2)
+    quiet = true_runs(is_quiet)
     at_an_end = (quiet[:, 0] == 0) | (quiet[:, 1] == len(levels))
     return quiet[at_an_end | (quiet[:, 1] - quiet[:, 0] >= _SHORTEST_PAUSE)]

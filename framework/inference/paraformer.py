@@ -28,7 +28,7 @@ _FIRING_DELAY, _LONGEST_TOKEN = 2, 12  # frames of the weights
 class ParaformerDecoding(TokenDecoding):
     """One pass gives every token's probabilities. A beam search only weighs them against hotwords or an n-gram."""
 
-    settings = ("search", "beam_size", "nbest", "hotwords", "hotword_weight", "lm", "lm_weight", "word_bonus")
+    settings = SearchPlan.SETTINGS
     model: ParaformerModel
 
     def _compute(self, plan: SearchPlan, pieces: Sequence[Piece]) -> list[Heard | ClipError]:

@@ -9,6 +9,7 @@ import soxr
 from numpy.lib.stride_tricks import sliding_window_view
 
 from framework.data.audio import is_silent, mix_channels
+from framework.data.silence import true_runs
 from framework.inference.silero import CONTEXT, FRAME, RATE, load_silero
 from framework.inference.windows import cut_windows
 
@@ -95,12 +96,11 @@ def find_speech(samples: np.ndarray, rate: int, is_one_word: bool = False) -> li
         probabilities = (np.max if is_one_word else np.mean)([probabilities, *others], axis=0)
     scores = _scores(probabilities)
     over_background = np.maximum(energies - np.median(energies), 0)
-    edges = np.flatnonzero(np.diff(probabilities > _POSSIBLE, prepend=False, append=False)).reshape(-1, 2)
     # In steady noise, the network now and then rises a little for a moment.
     audible = energies > _OVER_NOISE_FLOOR * np.quantile(energies, 0.1)
     runs = [
         (max(first - _LAG_FRAMES, 0), last)
-        for first, last in edges.tolist()
+        for first, last in true_runs(probabilities > _POSSIBLE).tolist()
         if is_one_word or scores[first:last].max() > (_POSSIBLE if audible[first:last].any() else _LIKELY)
     ]
     in_runs = np.zeros_like(energies)

@@ -16,7 +16,7 @@ _JOBS_A_ROUND = 32
 _starting_workers = threading.Lock()
 
 
-def count_workers(limit: int) -> int:
+def count_workers(limit: int = _MOST_WORKERS) -> int:
     """The most that can have equal shares of the threads."""
     counts = range(1, min(limit, _MOST_WORKERS) + 1)
     return max((count for count in counts if thread_count() % count == 0), default=1)

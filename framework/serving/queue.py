@@ -23,7 +23,6 @@ RunGroup = Callable[[Sequence[Any]], Iterable[Any]]
 SHORT_SECONDS = 30
 # Recordings up to each of these lengths have a queue and threads of their own, so none waits for a far longer one.
 _LENGTH_CLASSES = (SHORT_SECONDS, 300, math.inf)
-_MOST_WORKERS = 4
 _PATIENCE = 0.03  # the share of a group's time for which its clients' next requests are awaited
 _MOST_PATIENCE = 0.025  # seconds
 _TIDY_SECONDS = 0.5
@@ -61,7 +60,7 @@ class ModelQueue:
     def __init__(self, has_workers: bool, on_group: Callable[[int], None]) -> None:
         self._on_group = on_group
         self._all_threads = thread_count()
-        workers = count_workers(_MOST_WORKERS) if has_workers else 1
+        workers = count_workers() if has_workers else 1
         self._lines = [_Line(workers)] + [_Line(1) for _ in _LENGTH_CLASSES[1:]]
         self._changed = threading.Condition()
         self._is_closed = False

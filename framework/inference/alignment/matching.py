@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from framework.data.silence import true_runs
 from framework.decoders.greedy import runs
 from framework.decoders.viterbi import IN_GAP, Gaps, best_path, require_frames, state_labels
 from framework.inference.alignment.anchors import Anchors, Cut
@@ -146,7 +147,7 @@ class _Matcher:
         frames = self.frames
         if not self.is_space.any():
             return
-        heard_words = np.flatnonzero(np.diff(~self.is_space, prepend=False, append=False)).reshape(-1, 2)
+        heard_words = true_runs(~self.is_space)
         starts, stops = frames.heard_spans[heard_words[:, 0], 0], frames.heard_spans[heard_words[:, 1] - 1, 1]
         is_said = self.spans[self.firsts, 1] > 0
         firsts, ends = self.firsts[is_said], self.ends[is_said]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from framework.data.silence import true_runs
 from framework.inference.alignment.matching import Matching
 from framework.inference.alignment.spelling import SpelledWord
 from framework.inference.levels import cover_sounds
@@ -29,7 +30,7 @@ class Timeline:
         is_skipped = order >= len(said)
         self.tokens = np.zeros(matching.spans.shape)  # (L, 2)
         self.tokens[matching.is_said] = seconds[~is_skipped]
-        stretches = np.flatnonzero(np.diff(is_skipped, prepend=False, append=False)).reshape(-1, 2)
+        stretches = true_runs(is_skipped)
         self.skipped = [Span(start=seconds[a, 0].item(), end=seconds[b - 1, 1].item()) for a, b in stretches]
 
     def words(self, spelled: Sequence[SpelledWord]) -> list[Word]:

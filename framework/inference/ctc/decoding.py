@@ -27,10 +27,7 @@ _SHORTEST_WORD = 0.01  # seconds
 class CTCDecoding(AbsDecoding):
     """Greedy and beam search over a CTC layer, with the attention decoder where there is one."""
 
-    settings: tuple[str, ...] = (
-        *("search", "beam_size", "nbest", "ctc_weight"),
-        *("hotwords", "hotword_weight", "lm", "lm_weight", "word_bonus"),
-    )
+    settings: tuple[str, ...] = (*Search.SETTINGS, "ctc_weight")
     emitter_class: type[Emitter] = Emitter
     model: "ASRModel"
 

@@ -53,7 +53,7 @@ class _Search:
 class TransducerDecoding(TokenDecoding):
     """Greedy and beam search. Where the encoder runs in chunks, a long recording is searched whole, as a stream is."""
 
-    settings = ("search", "beam_size", "nbest", "hotwords", "hotword_weight", "lm", "lm_weight", "word_bonus")
+    settings = SearchPlan.SETTINGS
     model: TransducerModel
 
     def search(self, frames: Tensor, lengths: Tensor, plan: SearchPlan) -> list[Found]:

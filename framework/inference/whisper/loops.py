@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from framework.data.silence import true_runs
+
 _FEWEST_REPEATS = 3
 _FEWEST_TOKENS = 10  # in all the repeats together
 _LONGEST_PERIOD = 80
@@ -26,8 +28,7 @@ def repetitions(tokens: Sequence[int]) -> Iterator[Repetition]:
     """Each run of several repeats, those of the shortest period first."""
     ids = np.array(tokens)
     for period in range(1, min(len(ids) // _FEWEST_REPEATS, _LONGEST_PERIOD) + 1):
-        edges = np.flatnonzero(np.diff(ids[period:] == ids[:-period], prepend=False, append=False))
-        for start, end in edges.reshape(-1, 2).tolist():
+        for start, end in true_runs(ids[period:] == ids[:-period]).tolist():
             if end + period - start >= max(_FEWEST_REPEATS * period, _FEWEST_TOKENS):
                 yield Repetition(start, end + period, period)
 
