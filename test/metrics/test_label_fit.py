@@ -80,7 +80,7 @@ def test_numbers_are_read_in_the_detected_language_and_a_mistaken_language_gets_
         for uid, _ in clips:
             yield {"text": as_spanish[uid]} if language == "es" else {"text": said[uid][0], "language": said[uid][1]}
 
-    model = SimpleNamespace(decoding=SimpleNamespace(settings=["language"]), transcribe_each=transcribe_each)
+    model = SimpleNamespace(decoding=SimpleNamespace(takes_language=True), transcribe_each=transcribe_each)
     labels = {"a": "tengo veinticinco", "b": "buenos días", "c": "ありがとう", "d": "hola"}
     judged, _ = check_labels(model, [Utterance(uid, AudioRef(""), text) for uid, text in labels.items()], TextCleaner())
     assert [row.verdict.misfit for row in judged] == [0] * 4
@@ -90,7 +90,7 @@ def test_chinese_is_compared_by_its_sounds():
     labels = {"a": "今天天气很好", "b": "我们去学校", "c": "我在北京", "d": "謝謝你", "e": "请坐"}
     heard = labels | {"c": "窝再背景", "d": "谢谢你", "e": "明天见"}
     model = SimpleNamespace(
-        decoding=SimpleNamespace(settings=[]),
+        decoding=SimpleNamespace(takes_language=False),
         transcribe_each=lambda clips, language: ({"text": heard[uid]} for uid, _ in clips),
     )
     judged, _ = check_labels(model, [Utterance(uid, AudioRef(""), text) for uid, text in labels.items()], TextCleaner())
