@@ -12,16 +12,18 @@ from framework.layers.pitch import FRAMES_A_SECOND, REFERENCE_HZ, PitchTracker
 from framework.text.pinyin import NEUTRAL
 
 # The forms of each tone on Chao's scale, from 1 at the bottom of a voice's range to 5 at its top.
+_LOW_LEVEL = 1.9, 1.3, 1.0, 1.0, 1.4  # a third tone only beside higher syllables: alone, a level pitch is the first
 SHAPES = {
-    "1": [(4.6, 4.7, 4.7, 4.7, 4.7), (4.1, 4.5, 4.6, 4.7, 4.7), (4.6, 4.6, 4.5, 4.4, 4.3)],
+    "1": [(4.6, 4.7, 4.7, 4.7, 4.7), (4.1, 4.5, 4.6, 4.7, 4.7), (4.6, 4.6, 4.5, 4.4, 4.3), (5.0, 4.6, 4.4, 4.3, 4.3)],
     "2": [(2.7, 2.5, 3.0, 4.0, 4.9), (2.4, 2.8, 3.4, 4.1, 4.7), (2.9, 2.5, 2.4, 2.9, 3.7)],
-    "3": [(2.4, 1.4, 1.0, 1.6, 3.0), (2.6, 1.9, 1.3, 1.0, 0.9), (1.9, 1.3, 1.0, 1.0, 1.4), (2.8, 2.2, 1.6, 1.1, 0.8)],
+    "3": [(2.4, 1.4, 1.0, 1.6, 3.0), (2.6, 1.9, 1.3, 1.0, 0.9), (2.8, 2.2, 1.6, 1.1, 0.8), _LOW_LEVEL],
     "4": [(5.0, 4.9, 3.9, 2.4, 1.3), (5.0, 4.9, 4.4, 3.6, 2.8), (5.2, 4.3, 3.3, 2.3, 1.6)],
 }
 _MIDDLE = 3.0
 _HEIGHTS = {tone: float(np.mean(shapes)) for tone, shapes in SHAPES.items()} | {NEUTRAL: 2.5}
 _USUAL_STEP = 2.2  # semitones between two of Chao's levels
-_STEP_RANGE = 1.2, 3.2  # learners often have a narrow range
+_STEP_RANGE = 1.2, 3.6  # learners often have a narrow range, and some overdo it
+_LEAST_STEP_ALONE = 1.7  # with no neighbour to compare it with, a narrower contour is heard as level
 _MOST_BLEND = 0.35  # of another tone's shape: a learner's tone may lie between two, and counts as the nearer
 _VOICED, _LOUD_DB = 0.25, 12
 _FEWEST_FRAMES, _LEAST_VOICED_SHARE = 7, 0.8
@@ -80,9 +82,10 @@ class Voice:
         return resynthesize(speech, self.rate, hertz * self.is_voiced, new_hertz.clip(55, 700), stretch)
 
 
-def random_step() -> float:
+def random_step(is_alone: bool) -> float:
     """The semitones between two of Chao's levels, for one speaker."""
-    return float(np.random.uniform(*_STEP_RANGE))
+    least, most = _STEP_RANGE
+    return float(np.random.uniform(_LEAST_STEP_ALONE if is_alone else least, most))
 
 
 def usual_contour(tone: str) -> np.ndarray:
@@ -90,9 +93,9 @@ def usual_contour(tone: str) -> np.ndarray:
     return (np.array(SHAPES[tone][0]) - _MIDDLE) * _USUAL_STEP
 
 
-def random_contour(tone: str, step: float) -> np.ndarray:
+def random_contour(tone: str, step: float, is_alone: bool) -> np.ndarray:
     """Semitones above the middle of the range: a blend of the tone's forms, often with a little of another tone."""
-    shapes = np.array(SHAPES[tone])
+    shapes = np.array([shape for shape in SHAPES[tone] if not (is_alone and shape == _LOW_LEVEL)])
     shape = np.random.dirichlet([0.4] * len(shapes)) @ shapes
     other = SHAPES[np.random.choice(list(SHAPES))][0]
     shape += _MOST_BLEND * np.random.random() ** 2 * (other - shape)

@@ -13,15 +13,18 @@ from framework.data.augment import change_speed
 from framework.pronunciation.retoning import SHAPES, Voice, random_contour, random_step
 from framework.pronunciation.segmentation import Syllable, moved, pieces
 
-_SHUFFLED_SHARE, _RETONED_SHARE, _PACED_SHARE, _REVOICED_SHARE = 0.6, 0.6, 0.5, 0.5
-_STRETCH_RANGE, _CUT_STRETCH_RANGE = (0.8, 1.9), (1.0, 2.4)
-_USUAL_SECONDS = 0.3  # of a syllable said alone, below which a cut word is always made longer
-_VOICE_RANGE = -9, 9  # the middle of a voice's range, in semitones: 95 to 270 Hz
-_MOST_SHIFT = 11
-_FORMANT_SHARE = 0.25  # a voice that is an octave higher has formants about three semitones higher
+_SHUFFLED_SHARE, _RETONED_SHARE, _PACED_SHARE, _REVOICED_SHARE = 0.5, 0.7, 0.5, 0.55
+_LONGEST_WORD = 3  # syllables
+_STRETCH_RANGE, _QUICK_WORD_STRETCH_RANGE, _SLOW_WORD_STRETCH_RANGE = (0.8, 1.9), (1.0, 2.4), (0.55, 1.25)
+_USUAL_SECONDS = 0.3  # of a syllable said alone
+# The middle of a voice's range, in semitones: 95 to 270 Hz for adults, and up to 360 Hz for children.
+_ADULT_RANGE, _CHILD_RANGE, _CHILD_SHARE = (-9, 9), (9, 14), 0.25
+_MOST_SHIFT = 16
+_FORMANT_SHARE_RANGE = 0.15, 0.35  # a voice that is an octave higher has formants about three semitones higher
 _FADE_SECONDS, _LAST_FADE_SECONDS = 0.005, 0.06
 _PAUSE_SECONDS, _MARGIN_SECONDS = 0.25, 0.25
-_TIGHT_SHARE = 0.25  # recordings of single words are often trimmed to the sound, or into it
+# Recordings of single words are often trimmed to the sound, or stopped before its end.
+_TRIMMED_SHARE, _TRIM_BELOW_PEAK_DB, _MOST_OF_A_SYLLABLE_LOST = 0.35, (22, 40), 0.45
 
 
 @dataclass
@@ -32,6 +35,10 @@ class Alignment:
     duration: float  # of the clip that they lie in
     seconds: float  # the length that its batch is planned for
     is_cut: bool = False  # out of a longer clip
+
+    @property
+    def is_word(self) -> bool:
+        return len(self.syllables) <= _LONGEST_WORD
 
     def to_json(self) -> str:
         return json.dumps([self.syllables, self.duration, self.seconds, self.is_cut])
@@ -48,7 +55,9 @@ class Alignment:
 def vary(speech: np.ndarray, alignment: str, rate: int, probability: float) -> tuple[np.ndarray, list[str]] | None:
     """New speech of about the planned length, with its tokens. None where the clip is to stay as it is."""
     clip = Alignment.from_json(alignment, len(speech) / rate)
-    if not clip.is_cut and np.random.random() >= probability:
+    # Few speakers record single words, so those need other voices more than sentences do.
+    chances = 3 if clip.is_word else 1
+    if not clip.is_cut and np.random.random(chances).min() >= probability:
         return None
     stretch = _random_stretch(clip)
     speech, syllables = _rejoined(speech, rate, clip.syllables, clip.seconds / stretch)
@@ -60,21 +69,30 @@ def vary(speech: np.ndarray, alignment: str, rate: int, probability: float) -> t
     needs_tone = clip.is_cut and len(syllables) == 1
     share = 1 if needs_tone else np.random.uniform(0.1, 1.2) * (np.random.random() < _RETONED_SHARE)
     tokens = _retone(voice, syllables, middle, share)
-    shift = 0.0
-    if np.random.random() < _REVOICED_SHARE:
-        shift = float(np.clip(np.random.uniform(*_VOICE_RANGE) - middle, -_MOST_SHIFT, _MOST_SHIFT))
+    shift = _random_shift(middle)
     if share or shift or stretch != 1:
-        speed = 2 ** (_FORMANT_SHARE * shift / 12)
-        speech = voice.render((1 - _FORMANT_SHARE) * shift, stretch * speed, np.random.uniform(0, 1))
-        speech = change_speed(speech, speed)
+        formant_shift = np.random.uniform(*_FORMANT_SHARE_RANGE) * shift
+        speed = 2 ** (formant_shift / 12)
+        speech = change_speed(voice.render(shift - formant_shift, stretch * speed, np.random.uniform(0, 1)), speed)
+    if np.random.random() < _TRIMMED_SHARE:
+        return _trimmed(speech, len(tokens)), tokens
     return _with_margins(speech, rate, clip.seconds), tokens
 
 
 def _random_stretch(clip: Alignment) -> float:
-    mean_seconds = np.mean([syllable.end - syllable.start for syllable in clip.syllables])
-    if clip.is_cut and mean_seconds < _USUAL_SECONDS:
-        return np.random.uniform(*_CUT_STRETCH_RANGE)
-    return float(np.exp(np.random.uniform(*np.log(_STRETCH_RANGE)))) if np.random.random() < _PACED_SHARE else 1.0
+    is_quick = np.mean([syllable.end - syllable.start for syllable in clip.syllables]) < _USUAL_SECONDS
+    if clip.is_cut and is_quick:
+        return np.random.uniform(*_QUICK_WORD_STRETCH_RANGE)
+    stretches = _SLOW_WORD_STRETCH_RANGE if clip.is_word and not is_quick else _STRETCH_RANGE
+    return float(np.exp(np.random.uniform(*np.log(stretches)))) if np.random.random() < _PACED_SHARE else 1.0
+
+
+def _random_shift(middle: float) -> float:
+    """The semitones from this middle of a range to another voice's, or 0 to keep the voice."""
+    if np.random.random() >= _REVOICED_SHARE:
+        return 0.0
+    target = np.random.uniform(*(_CHILD_RANGE if np.random.random() < _CHILD_SHARE else _ADULT_RANGE))
+    return float(np.clip(target - middle, -_MOST_SHIFT, _MOST_SHIFT))
 
 
 def _rejoined(
@@ -100,18 +118,24 @@ def _rejoined(
 
 def _retone(voice: Voice, syllables: list[Syllable], middle: float, share: float) -> list[str]:
     """Give that share of the syllables a random tone, which may be their own. So the treatment gives nothing away."""
-    step, tokens = random_step(), []
+    is_alone = len(syllables) == 1
+    step, tokens = random_step(is_alone), []
     for token, start, end, *_ in syllables:
         if np.random.random() < share and voice.can_retone(start, end):
             token = token[:-1] + np.random.choice(list(SHAPES))
-            voice.retone(start, end, middle + random_contour(token[-1], step))
+            voice.retone(start, end, middle + random_contour(token[-1], step, is_alone))
         tokens.append(token)
     return tokens
 
 
+def _trimmed(speech: np.ndarray, syllables: int) -> np.ndarray:
+    size = np.abs(speech)
+    loud = np.flatnonzero(size >= size.max() * 10 ** (-np.random.uniform(*_TRIM_BELOW_PEAK_DB) / 20))
+    lost = _MOST_OF_A_SYLLABLE_LOST * np.random.random() ** 2 * (loud[-1] - loud[0]) / syllables
+    return speech[loud[0] : loud[-1] + 1 - int(lost)]
+
+
 def _with_margins(speech: np.ndarray, rate: int, seconds: float) -> np.ndarray:
-    if np.random.random() < _TIGHT_SHARE:
-        return speech[: len(speech) - int(np.random.uniform(0, min(_LAST_FADE_SECONDS * rate, len(speech) / 8)))]
     spare = np.clip(seconds * rate - len(speech), 0, 2 * _MARGIN_SECONDS * rate)
     before = int(np.random.uniform(0, spare))
     return np.pad(_faded(speech, 1, np.random.uniform(0, _LAST_FADE_SECONDS) * rate + 1), (before, int(spare) - before))
