@@ -53,6 +53,7 @@ def reading_tables() -> dict[str, Any]:
         },
         "layout": {
             "unspoken": mandarin_layout.UNSPOKEN,
+            "otherScript": mandarin_layout.OTHER_SCRIPT,
             "unfolded": mandarin_layout.UNFOLDED,
             "plainForms": mandarin_layout.PLAIN_FORMS,
             "piece": mandarin_layout.piece_pattern(r"[\p{L}\p{Nl}\p{No}]"),

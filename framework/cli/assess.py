@@ -27,13 +27,17 @@ from framework.utils.errors import ClipError, UserError
 from framework.utils.outputs import Outputs
 from framework.utils.process import reuse_freed_memory
 
+_CLASS_FORMATS = ("csv", "html")
+
 
 def run(argv: Sequence[str]) -> int:
     parser = ArgumentParser("speechtask assess", __doc__)
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a file, a folder or a data directory")
     parser.add_argument("--model", required=True, metavar="M", help="mandarin-tutor, english-scorer or a model folder")
     parser.add_argument("--text", help="Hanzi, pinyin or English; 行[hang2] or read[R EH1 D] gives a reading")
-    parser.add_argument("--format", choices=("text", "json", "csv", "html"), default="text", help="of the results")
+    parser.add_argument(
+        "--format", choices=("text", "json", *_CLASS_FORMATS), help="text, unless --output_file ends in .csv or .html"
+    )
     parser.add_argument(
         "--method", choices=("alignments", "frames"), default="alignments", help="frames is the baseline"
     )
@@ -47,6 +51,8 @@ def run(argv: Sequence[str]) -> int:
     add_job_arguments(parser)
     parser.add_code_flags("import_module")
     args = parser.parse(argv)
+    extension = args.output_file.suffix[1:].lower() if args.output_file else ""
+    args.format = args.format or (extension if extension in _CLASS_FORMATS else "text")
     for path in args.inputs:
         _check_input(path, args.text)
     if args.format == "html" and not args.output_file and sys.stdout.isatty():
@@ -96,8 +102,8 @@ def run(argv: Sequence[str]) -> int:
     def write(result: Any) -> str:
         return format_assessment(result, job.is_coloured) + "\n" if args.format == "text" else json_line(result)
 
-    assemble = functools.partial(_assemble, args, [clip.id for clip in clips], assessor.model.phonology.language)
-    with open_job(args, clips, assemble if args.format in ("csv", "html") else None) as (job, own), ExitStack() as held:
+    assemble = functools.partial(_assemble, args, clips, assessor.model.phonology.language)
+    with open_job(args, clips, assemble if args.format in _CLASS_FORMATS else None) as (job, own), ExitStack() as held:
         is_for_terminal = sys.stdout.isatty() and not args.output_file and job.world.size == 1
         job.is_coloured = is_for_terminal and args.format == "text" and "NO_COLOR" not in os.environ
         if args.report_dir:
@@ -114,13 +120,16 @@ def run(argv: Sequence[str]) -> int:
         return job.finish(failures)
 
 
-def _assemble(args: argparse.Namespace, ids: Sequence[str], language: str, lines: Iterable[str]) -> Iterable[str]:
+def _assemble(args: argparse.Namespace, clips: list[Utterance], language: str, lines: Iterable[str]) -> Iterable[str]:
     from framework.pronunciation.class_report import format_csv, format_html
 
-    results = {uid: json.loads(line) if line else None for uid, line in zip(ids, lines, strict=True)}
+    results = {clip.id: json.loads(line) if line else None for clip, line in zip(clips, lines, strict=True)}
+    paths = {clip.id: os.path.abspath(clip.audio.location) for clip in clips if clip.origin == clip.audio.location}
+    root = os.path.commonpath([os.path.dirname(path) for path in paths.values()]) if paths else ""
+    files = {uid: os.path.relpath(path, root) for uid, path in paths.items()}
     if args.format == "html":
-        return format_html(results, {uid: one["audio"] for uid, one in results.items() if one}, language)
-    table = format_csv(results)
+        return format_html(results, files, {uid: one["audio"] for uid, one in results.items() if one}, language)
+    table = format_csv(results, files)
     # Excel takes a file for UTF-8 only if it opens with a byte order mark.
     return ["\ufeff" * bool(args.output_file and not table.isascii()), table]
 
@@ -128,8 +137,8 @@ def _assemble(args: argparse.Namespace, ids: Sequence[str], language: str, lines
 def _check_input(path: Path, text: str | None) -> None:
     if text is None and not path.exists():
         raise UserError(f"there is no folder {path}")
-    if is_data_dir(path) if text is not None else not path.is_dir():
-        raise UserError("give --text with an audio file, or a data directory without --text")
+    if is_data_dir(path) == (text is not None):
+        raise UserError("give --text with audio files or their folder, or a data directory without --text")
     # Otherwise the recording would be scored against the first word alone.
     if not path.exists() and not is_audio_name(path.name):
         raise UserError(f"there is no file {path}. If it is part of the text: a --text with spaces needs quotes.")

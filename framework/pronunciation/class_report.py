@@ -1,8 +1,10 @@
 """Many recordings at a glance: a spreadsheet with a row for each, and one page for a class."""
 
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,26 +12,57 @@ import jinja2
 from pypinyin.contrib.tone_convert import to_tone
 
 from framework.inference.tables import csv_table
-from framework.pronunciation.findings import STATUS, marked_words
+from framework.pronunciation.findings import STATUS, MarkedWord, marked_words
 from framework.pronunciation.results import Assessment
 
 FAILED = "failed"
 _COMMON_ERRORS = 10
 _WORDS_AN_ERROR = 6
 
+_PHONE_EXAMPLES = dict(
+    pair.split("=")
+    for pair in [
+        "AA=father",
+        "AE=cat",
+        "AH=cup",
+        "AO=saw",
+        "AW=now",
+        "AY=my",
+        "EH=bed",
+        "ER=bird",
+        "EY=day",
+        "IH=sit",
+        "IY=see",
+        "OW=go",
+        "OY=boy",
+        "UH=book",
+        "UW=too",
+        "CH=chin",
+        "DH=this",
+        "HH=hat",
+        "JH=joy",
+        "NG=sing",
+        "SH=she",
+        "TH=thin",
+        "Y=yes",
+        "ZH=vision",
+    ]
+)
+
 Results = Mapping[str, Assessment | None]  # by id, and None for a recording that could not be assessed
 
 
 class CommonError(NamedTuple):
     error: str
-    recordings: int
+    recordings: list[str]  # their ids
     words: list[str]  # where it was made, the commonest first
 
 
-def format_csv(results: Results) -> str:
+def format_csv(results: Results, files: Mapping[str, str]) -> str:
+    """``files`` has the path of each id that is a file of its own, since a folder may be what names the learner."""
     ratings = dict.fromkeys(name for result in results.values() if result for name in result["ratings"])
-    columns = ["id", "status", "score", *ratings, "wrong_words", "unsure_words", "errors", "duration", "text"]
-    return csv_table(columns, (_row(uid, result) for uid, result in results.items()))
+    columns = ["id", "status", "score", *ratings, "wrong_words", "unsure_words", "errors", "duration", "text", "file"]
+    return csv_table(columns, (_row(uid, result) | {"file": files.get(uid)} for uid, result in results.items()))
 
 
 def _row(uid: str, result: Assessment | None) -> dict[str, Any]:
@@ -47,35 +80,44 @@ def _row(uid: str, result: Assessment | None) -> dict[str, Any]:
 
 
 def common_errors(results: Sequence[Assessment]) -> list[CommonError]:
-    """Ranked by how many recordings have each, so that one learner's habit does not outrank the class's."""
-    recordings: Counter[str] = Counter()
+    """The errors, and after them the doubts that several recordings share."""
+    doubts = [doubt for doubt in _ranked(results, attrgetter("doubts")) if len(doubt.recordings) > 1]
+    return (_ranked(results, attrgetter("errors")) + doubts)[:_COMMON_ERRORS]
+
+
+def _ranked(results: Sequence[Assessment], findings: Callable[[MarkedWord], list[str]]) -> list[CommonError]:
+    """By how many recordings have each, so that one learner's habit does not outrank the class's."""
+    recordings: dict[str, dict[str, None]] = defaultdict(dict)
     places: dict[str, Counter[str]] = defaultdict(Counter)
     for result in results:
-        found = [(error, word.written) for word in marked_words(result) for error in word.errors]
-        recordings.update(dict.fromkeys((error for error, _ in found), 1))
-        for error, written in found:
-            places[error].update([written] if written else [])
-    ranked = sorted(recordings, key=lambda error: (-recordings[error], -places[error].total()))
+        for word in marked_words(result):
+            for error in findings(word):
+                recordings[error][result["id"]] = None
+                places[error].update([word.written] if word.written else [])
     return [
-        CommonError(error, recordings[error], [word for word, _ in places[error].most_common(_WORDS_AN_ERROR)])
-        for error in ranked[:_COMMON_ERRORS]
+        CommonError(error, list(recordings[error]), [word for word, _ in places[error].most_common(_WORDS_AN_ERROR)])
+        for error in sorted(recordings, key=lambda error: (-len(recordings[error]), -places[error].total()))
     ]
 
 
-def _with_tone_marks(text: str) -> str:
-    return re.sub("[a-z]+[1-5]", lambda token: to_tone(token[0]), text)
+def _for_teachers(text: str) -> str:
+    """Pinyin gets its tone marks, and a phone that is not spelled as it sounds gets an example."""
+    text = re.sub("[a-z]+[1-5]", lambda token: to_tone(token[0]), text)
+    phones = rf"\b(?:{'|'.join(_PHONE_EXAMPLES)})\b"
+    return re.sub(phones, lambda phone: f"{phone[0]} ({_PHONE_EXAMPLES[phone[0]]})", text)
 
 
-def format_html(results: Results, audio: Mapping[str, str], language: str) -> Iterator[str]:
+def format_html(results: Results, files: Mapping[str, str], audio: Mapping[str, str], language: str) -> Iterator[str]:
     """One page that needs no other file and runs no script. ``audio`` has what ``playable`` gave for each id."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    templates.filters["pinyin"] = _with_tone_marks
+    templates.filters["readable"] = _for_teachers
     scored = [result for result in results.values() if result and result["status"] == "ok"]
     texts = {result["text"] for result in results.values() if result}
     return templates.get_template("class_report.html").generate(
         results=results,
+        names={uid: os.path.splitext(files[uid])[0] if uid in files else uid for uid in results},
         audio=audio,
         scored=scored,
         text=texts.pop() if len(texts) == 1 else "",

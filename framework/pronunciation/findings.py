@@ -8,6 +8,7 @@ from framework.text.pinyin import split_syllable
 STATUS = {"no_speech": "no speech was heard", "mismatch": "this does not sound like the text"}
 _SIGNS = {"good": "✓", "unsure": "?", "wrong": "✗", "added": "+", "unknown": "·"}
 _TONES = {"1": "1 (level)", "2": "2 (rising)", "3": "3 (low)", "4": "4 (falling)", "5": "5 (neutral)"}
+_PART_NAMES = _TONES | {"iou": "iu", "uei": "ui", "uen": "un", "-i": "i (buzzed)", "": "none"}
 _ASPECTS = ("initial", "final", "tone")
 
 
@@ -21,6 +22,7 @@ class MarkedWord:
     verdict: str  # a unit's, or added or unknown
     note: str
     errors: list[str] = field(default_factory=list)  # each in words that are the same wherever it is made
+    doubts: list[str] = field(default_factory=list)  # likewise, of the units that are unsure
 
     @property
     def sign(self) -> str:
@@ -48,7 +50,8 @@ def _marked(word: WordResult) -> MarkedWord:
     if word["guessed"]:
         notes.append("pronunciation guessed")
     expected = " ".join(unit["expected"] + "r" * unit["erhua"] for unit in units)
-    return MarkedWord(written, expected, word["score"], verdict, "; ".join(notes), errors)
+    doubts = [_note(unit) for unit in units if unit["verdict"] == "unsure" and unit["heard"] != unit["expected"]]
+    return MarkedWord(written, expected, word["score"], verdict, "; ".join(notes), errors, doubts)
 
 
 def _note(unit: UnitResult) -> str:
@@ -70,5 +73,6 @@ def _errors(unit: UnitResult) -> list[str]:
     errors = []
     for name in unit["errors"]:
         parts = (split_syllable(token)[_ASPECTS.index(name)] for token in (expected, heard))
-        errors.append("{} {} heard as {}".format(name, *(_TONES.get(part, part or "none") for part in parts)))
+        wanted, said = (_PART_NAMES.get(part, part.replace("v", "ü")) for part in parts)
+        errors.append(f"{name} {wanted} heard as {said}")
     return errors

@@ -37,7 +37,7 @@ _FIRST_STRESS, _LATER_STRESS = r"^\D*1", r"^\D*[02]"
 
 # The word, what comes before it, and what its phones must then match. The first rule that fits applies.
 _RULES = [
-    ("live", _VERB, "IH"),
+    ("live", rf"{_VERB}|people|where (?:do|does|did) (?:{_NOUN}|her) \w+", "IH"),
     ("live", f"{_NOUN}|{_DEGREE}", "AY"),
     ("lives", _VERB_WITH_S, "IH"),
     ("lives", f"{_NOUN}|many|saves?|saved", "AY"),

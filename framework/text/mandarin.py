@@ -3,11 +3,12 @@
 import itertools
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from framework.text.mandarin_dictionary import ERHUA, load_dictionary
 from framework.text.mandarin_glosses import find_glosses, follow_gloss
-from framework.text.mandarin_layout import PLAIN_FORMS, UNFOLDED, UNSPOKEN, piece_pattern
+from framework.text.mandarin_layout import OTHER_SCRIPT, PLAIN_FORMS, UNFOLDED, UNSPOKEN, piece_pattern
 from framework.text.numbers import find_numerals
 from framework.text.phonology import Phonology, TargetWord, Unit
 from framework.text.pinyin import TONES, has_tone, parse_pinyin, split_syllable, toneless_syllables
@@ -79,9 +80,15 @@ def _unit(syllable: Syllable) -> Unit:
     return Unit(syllable.token, frozenset(accepted - {syllable.token}), is_erhua=syllable.is_erhua)
 
 
+def _unless_repeated(match: re.Match[str]) -> str:
+    simplified, hanzi = load_dictionary().simplified, match[1]
+    before = match.string[: match.start()][-len(hanzi) :]
+    return "" if before != hanzi and before.translate(simplified) == hanzi.translate(simplified) else match[0]
+
+
 def _spoken_form(text: str) -> tuple[str, set[int]]:
     """What is said of the text, in plain characters with its numbers spelled out, and the positions of those."""
-    text = unicodedata.normalize("NFC", text)
+    text = re.sub(OTHER_SCRIPT, _unless_repeated, unicodedata.normalize("NFC", text))
     for pattern, min_count in UNSPOKEN:
         shortened, count = re.subn(pattern, "\n", text)
         text = shortened if count >= min_count else text
@@ -191,16 +198,22 @@ def _without_glosses(items: list[Item]) -> list[Item]:
 
 
 def _with_foreign_words(items: list[Item]) -> list[Item]:
-    """If no pinyin has a tone, then a word such as "China" is not pinyin after all."""
-    pinyin = [item for item in items if isinstance(item, Syllable) and not item.character]
-    if not pinyin or any(has_tone(syllable.written) for syllable in pinyin):
-        return items
-    if all(item.context == "0" or not item.written for item in items if isinstance(item, Other)) and not any(
-        item.character for item in items if isinstance(item, Syllable)
-    ):
+    """A word such as "China" or "you" is not pinyin if no pinyin has a tone, or none in its foreign phrase has."""
+    pinyin = list(filter(_pinyin_word, items))
+    has_tones = any(has_tone(syllable.written) for syllable in pinyin)
+    has_only_pinyin = all(_pinyin_word(item) or not item.written or _context(item) == "0" for item in items)
+    if pinyin and has_only_pinyin and not has_tones:
         raise ClipError(MESSAGES["no_tones"])
     result: list[Item] = []
+    for _, group in itertools.groupby(items, key=lambda item: bool(item.written)):
+        phrase = list(group)
+        has_foreign_word = any(isinstance(item, Other) and item.context == "A" for item in phrase)
+        is_toneless = not any(has_tone(item.written) for item in phrase if _pinyin_word(item))
+        result += _pinyin_as_foreign(phrase) if not has_tones or has_foreign_word and is_toneless else phrase
+    return result
+
+
+def _pinyin_as_foreign(items: list[Item]) -> Iterator[Item]:
     for word, group in itertools.groupby(items, key=_pinyin_word):
         parts = list(group)
-        result += [Other("".join(item.written for item in parts), "A")] if word else parts
-    return result
+        yield from [Other("".join(item.written for item in parts), "A")] if word else parts

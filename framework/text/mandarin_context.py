@@ -67,7 +67,7 @@ RULES = [
     Rule("[宗佛道主督兰度儒新邪]教", "jiao4"),
     Rule(f"(?<![第唯之]){_COUNT}只(?![是有要能会好不])", "zhi1"),
     Rule("[两三四五六七八九十几]只(?=[猫狗鸟鸡鸭羊兔猴熊虎鞋手脚眼船小大老])", "zhi1", is_sure=True),
-    Rule(f"{_COUNT}行(?=[字诗文代数泪树]|{_END})", "hang2", within_words=True),
+    Rule(f"{_COUNT}行(?=[字诗文代数泪树]|白鹭|大雁|{_END})", "hang2", within_words=True),
     Rule("[两三四五六七八九十几]行(?![为动政星业人])", "hang2"),
     Rule(f"[睡找猜点够买见][着著](?=[了觉吗]|{_END})", "zhao2", within_words=True),
     Rule("[睡找猜点够买见用摸管犯][不得][着著](?![急凉])", "zhao2", is_sure=True, within_words=True),

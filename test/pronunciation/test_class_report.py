@@ -43,20 +43,30 @@ class Page(HTMLParser):
 def test_an_error_of_many_outranks_one_learners_habit():
     results = [result("a", "na1", "na1", "na1"), result("b", "ma4", "ma1"), result("c", "ma1", "ma4")]
     assert common_errors(results) == [
-        ("tone 1 (level) heard as 4 (falling)", 2, ["妈"]),
-        ("initial m heard as n", 1, ["妈"]),
+        ("tone 1 (level) heard as 4 (falling)", ["b", "c"], ["妈"]),
+        ("initial m heard as n", ["a"], ["妈"]),
+    ]
+
+
+def test_a_doubt_counts_after_the_errors_and_only_if_several_share_it():
+    results = [result("a", "ma2", "na1"), result("b", "ma2", "ma1"), result("c", "ma3", "ma1")]
+    for each in results:
+        each["words"][0]["units"][0].update(errors=[], verdict="unsure")
+    assert [common[:2] for common in common_errors(results)] == [
+        ("initial m heard as n", ["a"]),
+        ("unsure of ma1, perhaps ma2", ["a", "b"]),
     ]
 
 
 def test_users_text_stays_text():
     hostile = result("=1+1", "ma4", "ma1") | {"text": "@" + MARKUP}
     hostile["words"][0]["word"] = "-" + MARKUP
-    (row,) = csv.DictReader(io.StringIO(format_csv({"=1+1": hostile})))
+    (row,) = csv.DictReader(io.StringIO(format_csv({"=1+1": hostile}, {})))
     assert (row["id"], row["text"], row["score"], row["wrong_words"]) == ("'=1+1", "'@" + MARKUP, "50.0", "1")
     assert row["errors"] == f"'-{MARKUP} tone 1 (level) heard as 4 (falling)"
-    page = Page("".join(format_html({MARKUP: hostile}, {MARKUP: "AAAA"}, "zh")))
+    page = Page("".join(format_html({MARKUP: hostile | {"id": MARKUP}}, {}, {MARKUP: "AAAA"}, "zh")))
     assert "heard mà: tone 1" in page.text
-    assert page.text.count(MARKUP) == 5 and not any(tag == "img" or "onerror" in own for tag, own in page.tags)
+    assert page.text.count(MARKUP) == 7 and not any(tag == "img" or "onerror" in own for tag, own in page.tags)
 
 
 @pytest.fixture
@@ -68,7 +78,7 @@ def assess(tmp_path):
 
 
 def test_every_recording_has_a_row_that_excel_can_read(assess, tmp_path):
-    assess("--format", "csv", "--output_file", path := tmp_path / "class.csv").refused("zoe", status=1)
+    assess("--output_file", path := tmp_path / "class.csv").refused("zoe", status=1)
     mark, table = path.read_bytes()[:3], path.read_bytes()[3:].decode()
     rows = [(row["id"], row["status"], row["score"]) for row in csv.DictReader(io.StringIO(table))]
     assert mark == b"\xef\xbb\xbf" and rows == [("zoe", "failed", ""), ("小明", "no_speech", "")]
@@ -77,7 +87,18 @@ def test_every_recording_has_a_row_that_excel_can_read(assess, tmp_path):
 
 def test_the_page_holds_its_audio_and_names_every_recording(assess):
     page = Page(assess("--format", "html").out)
-    (source,) = [own[name] for _, own in page.tags for name in ("src", "href") if name in own]
+    (source,) = [own[name] for _, own in page.tags for name in ("src", "href") if own.get(name, "#")[0] != "#"]
     samples, rate = soundfile.read(io.BytesIO(base64.b64decode(source.removeprefix("data:audio/mpeg;base64,"))))
     assert len(samples) / rate == pytest.approx(2, abs=0.15) and samples.std() == pytest.approx(0.1, abs=0.03)
     assert all(words in page.text for words in ("zoe", "could not be assessed", "小明", "no speech was heard"))
+
+
+def test_learners_who_each_have_a_folder_keep_their_names(tmp_path):
+    for name in ("Anna Müller/recording.wav", "Ben/homework.wav"):
+        write_wav(tmp_path / name, np.zeros(RATE))
+    command = ["assess", "--model", "mandarin-tutor", tmp_path]
+    run(*command).refused("give --text")
+    command += ["--text", "你好", "--format"]
+    rows = csv.DictReader(io.StringIO(run(*command, "csv").check().out))
+    assert [row["file"] for row in rows] == ["Anna Müller/recording.wav", "Ben/homework.wav"]
+    assert "Anna Müller/recording" in Page(run(*command, "html").check().out).text

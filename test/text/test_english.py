@@ -61,6 +61,7 @@ def pronunciations(word):
     [
         ("I live", {"L IH V"}),
         ("Where do you live", {"L IH V"}),
+        ("Where does your brother live", {"L IH V"}),
         ("a live", {"L AY V"}),
         ("listen to live", {"L IH V", "L AY V"}),
         ("So do I. Live", {"L IH V", "L AY V"}),
@@ -111,6 +112,28 @@ def test_a_lexicon_may_have_probabilities_and_entries_for_noise(tmp_path):
     english = English()
     english.lexicon = read_lexicon(tmp_path / "lexicon")
     assert english.lexicon == {"live": [["L", "AY1", "V"]]} and phones(english, "I live")[1] == ("live", "L AY V")
+
+
+@pytest.mark.parametrize("senses", [["L IH1 V"], ["L AY1 V", "L IH1 V"]])
+def test_a_lexicons_homographs_follow_their_sentence_too(senses):
+    english = English()
+    english.lexicon = {"live": [phones.split() for phones in senses]}
+    word = english.read("I live")[1]
+    assert pronunciations(word) == {"L IH V"} and word.units[1].in_other_sense == {"AY"}
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("1. Sit down\n2) Stand", "Sit down Stand"),
+        ("A: Hi\nB: Hello", "Hi Hello"),
+        ("Tom: Hi\nMrs. Lee: Hello", "Hi Hello"),
+        ("Warning: hot", "Warning: hot"),
+        ("1.5 hours", "1.5 hours"),
+    ],
+)
+def test_the_numbers_of_a_list_and_the_speakers_of_a_dialogue_are_not_said(text, said):
+    assert [word.written for word in English().read(text)] == said.split()
 
 
 def test_a_lexicon_comes_before_cmudict(tmp_path):

@@ -139,10 +139,26 @@ def test_where_speakers_differ_both_pass(text, right, wrong):
         *("你好吗？Nǐ hǎo ma?", "你好吗？(Nǐ hǎo ma?)", "Nǐhǎo ma\n你好吗", "你nǐ好hǎo吗ma", "你好吗 (ni hao ma)"),
         *("1. 你好吗", "（２）你好吗", "① 你好吗", "三、你好吗", "b) 你好吗", "- 1、你好吗"),
         *("A: Nǐ hǎo ma", "Mǎlì：你好吗", "王老师：你好吗", "1. 甲：你好吗", "山本：你好\n田中：吗"),
+        *("1\t你好吗\tnǐ hǎo ma", "1 你好\n2 吗", "你好[1]吗[2][3]", "你好吗（你好嗎）", "你好嗎 你好吗 nǐ hǎo ma"),
     ],
 )
 def test_what_a_pasted_line_has_besides_its_words_is_not_said(line):
     assert MANDARIN.tokenize(line) == ["ni2", "hao3", "ma5"]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("今天：晴\n明天：雨", "今天晴明天雨"),
+        ("3 个人\n2 本书", "三个人两本书"),
+        ("谢谢 谢谢", "谢谢谢谢"),
+        ("nǐ hǎo - how are you", "nǐhǎo"),
+        ("wǒ ài nǐ (I love you)", "wǒàinǐ"),
+        ("Tom de shū", "deshū"),
+    ],
+)
+def test_headings_counts_and_repeats_are_said_but_a_translation_is_not(text, said):
+    assert "".join(word.written for word in MANDARIN.read(text) if word.units) == said
 
 
 def test_erhua_is_marked():

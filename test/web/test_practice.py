@@ -287,6 +287,20 @@ def test_corrections_outlast_edits_but_not_a_new_text(page):
     page.expect("#expected .corrected .pinyin", ["xíng"])
     page.type("各行各业")
     assert not page.texts("#expected .corrected")
+    page.type("行走")
+    correct(page, "行", "xíng")
+    page.type("银行")
+    page.expect("#expected .pinyin", ["yín", "háng"])
+
+
+def test_a_reading_that_is_changed_from_its_card_scores_the_same_recording_again(page, say):
+    forget_sounds(page)
+    page.type("真好")
+    say("zhen1 hao4")
+    page.click(".syllable.wrong button", "Change reading")
+    page.click("#readings button", "hào")
+    page.expect("#result-title", "Well said")
+    assert page.texts("#marks .pinyin") == ["zhēn", "hào"] and not page.texts("#weak li")
 
 
 def test_the_next_visit_needs_no_server_and_goes_on_where_this_one_stopped(page, host, say, monkeypatch):

@@ -31,7 +31,7 @@ SIGNS = "- - . . : : / / % ~ — − + = × $ ¥ € ， , ( ℃ ° ： ‰ ' # 
 WORDS = "年 年前 月 日 个 斤 度 万 第 电话 以 是 胜 到 点 分 元 房间 后 楼 猫 𠀀"
 
 LINES = "你好 哪儿 一 不 很 长 長 著 得 地 了 儿 行 姓 曾 先生 小明 甲 "
-LINES += "Nǐ hǎo nǎr ni hao háng yí Tom A 1 2 ① . 、 ： ( ) [ ] ！"
+LINES += "Nǐ hǎo nǎr ni hao háng yí Tom you A 1 2 ① . 、 ： ( ) [ ] ！ - / 今天"
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
@@ -40,7 +40,7 @@ def test_the_page_reads_as_python_does():
     texts = (ROOT / "test/web/texts.txt").read_text(encoding="utf-8").splitlines()
     for _ in range(1500):
         texts.append("".join(choose.choice(numbers if place % 2 else others) for place in range(choose.randint(2, 7))))
-    words, pieces = sorted(load_dictionary().words), [*LINES.split(), *"    \n\n"]
+    words, pieces = sorted(load_dictionary().words), [*LINES.split(), *"    \n\n\t"]
     texts += ["".join(choose.choices(pieces, k=choose.randint(1, 9))) for _ in range(1500)]
     texts += ["".join(choose.choices(words, k=3) + choose.choices(pieces, k=2)) for _ in range(500)]
     request = json.dumps({"tables": reading_tables(), "texts": texts})

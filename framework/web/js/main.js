@@ -47,6 +47,11 @@ export async function main() {
     tables.maxSeconds,
     tables.decoding,
   );
+  result.onReadingChanged = (clip, source) => {
+    weakSounds.undoCount();
+    byId("record").focus({ preventScroll: true });
+    takes.take(source, async () => clip);
+  };
   prompt.onChange = () => {
     result.hide();
     takes.reset();

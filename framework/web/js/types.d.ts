@@ -33,6 +33,7 @@ export interface ReadingTables {
   dictionary: DictionaryTables;
   layout: {
     unspoken: [pattern: string, minCount: number][];
+    otherScript: string;
     unfolded: string;
     plainForms: Record<string, string>;
     piece: string;
@@ -131,6 +132,8 @@ export interface Word {
   readings: string[];
   /** Where sandhi changed its tone: the reading before that, and a sentence that says why. */
   sandhi: { from: string; reason: string } | null;
+  /** Whether punctuation or a new line follows. */
+  endsPhrase: boolean;
 }
 
 /** Readings that the learner chose, by the word's place in the text. */

@@ -1,7 +1,8 @@
 /** @import { Corrections } from "../types.js" */
 
 /**
- * The corrections of the words that an edit left, at their new places. None where most of the text is new.
+ * The corrections of the words that an edit left, at their new places. None where most of the text is new, and none
+ * for a character that has only new neighbours: it may now be part of another word.
  * @param {Corrections} corrections @param {string[]} before the words as written @param {string[]} after
  */
 export function carryOver(corrections, before, after) {
@@ -10,7 +11,12 @@ export function carryOver(corrections, before, after) {
   if (!Object.keys(corrections).length) return carried;
   const pairs = commonSubsequence(before, after);
   if (2 * pairs.length < Math.min(before.length, after.length)) return carried;
-  for (const [from, to] of pairs) if (from in corrections) carried[to] = corrections[from];
+  const places = new Map(pairs);
+  for (const [from, to] of pairs) {
+    const keepsNeighbour = [-1, 1].some((side) => places.get(from + side) === to + side);
+    const staysAlone = before.length === 1 && after.length === 1;
+    if (from in corrections && (keepsNeighbour || staysAlone)) carried[to] = corrections[from];
+  }
   return carried;
 }
 
@@ -23,6 +29,7 @@ function commonSubsequence(before, after) {
       lengths[i][j] = before[i] === after[j] ? lengths[i + 1][j + 1] + 1 : skipping;
     }
   }
+  /** @type {[number, number][]} */
   const pairs = [];
   for (let i = 0, j = 0; i < before.length && j < after.length; ) {
     if (before[i] === after[j]) pairs.push([i++, j++]);

@@ -1,5 +1,7 @@
 /** @typedef {{name: string, note: string, items: Record<string, string>}} List each text, with a word about it */
 
+const LENIENT = "The model often passes one for the other, so also compare yourself with a native speaker.";
+
 /** @type {List[]} */
 export const LISTS = [
   {
@@ -30,7 +32,7 @@ export const LISTS = [
   },
   {
     name: "zh, ch, sh and z, c, s",
-    note: "Curl your tongue back for the first of each pair, and keep it flat for the second.",
+    note: `Curl your tongue back for the first of each pair, and keep it flat for the second. ${LENIENT}`,
     items: {
       知识: "zh · knowledge",
       姿势: "z · posture",
@@ -62,7 +64,7 @@ export const LISTS = [
   },
   {
     name: "-n and -ng",
-    note: "End -n behind your teeth, and -ng at the back of your mouth.",
+    note: `End -n behind your teeth, and -ng at the back of your mouth. ${LENIENT}`,
     items: {
       金鱼: "-n · goldfish",
       鲸鱼: "-ng · whale",

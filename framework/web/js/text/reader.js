@@ -32,10 +32,12 @@ export class Reader {
       return correction ? this.corrected(item, correction) : item;
     });
     for (const phrase of phrases(items)) applySandhi(phrase, this.tables.sandhi);
-    return items.filter(({ written }) => written).map((item) => this.word(item));
+    return items.flatMap((item, index) =>
+      item.written ? { ...this.word(item), endsPhrase: items[index + 1]?.written === "" } : [],
+    );
   }
 
-  /** @param {Item} item @returns {Word} */
+  /** @param {Item} item @returns {Omit<Word, "endsPhrase">} */
   word(item) {
     const { written } = item;
     const readings = this.dictionary.readingsOf([...written][0]);
@@ -76,8 +78,13 @@ export class Reader {
 
   /** @param {string} written */
   spokenForm(written) {
-    const { unspoken, plainForms, unfolded } = this.tables.layout;
-    let text = written.normalize("NFC");
+    const { otherScript, unspoken, plainForms, unfolded } = this.tables.layout;
+    /** @param {string} hanzi */
+    const simplified = (hanzi) => [...hanzi].map((character) => this.dictionary.simplify(character)).join("");
+    let text = written.normalize("NFC").replace(new RegExp(otherScript, "gu"), (match, hanzi, start, whole) => {
+      const before = [...whole.slice(0, start)].slice(-[...hanzi].length).join("");
+      return before !== hanzi && simplified(before) === simplified(hanzi) ? "" : match;
+    });
     for (const [source, minCount] of unspoken) {
       const pattern = new RegExp(source, "gu");
       if ((text.match(pattern)?.length ?? 0) >= minCount) text = text.replace(pattern, "\n");
@@ -171,17 +178,39 @@ export class Reader {
 
   /** @param {Item[]} items */
   withForeignWords(items) {
-    const syllables = phrases(items).flat();
-    const pinyin = syllables.filter(({ character }) => !character);
-    if (!pinyin.length || pinyin.some(({ written }) => hasTone(written))) return items;
-    const hasUnknownWord = items.some((item) => !(item instanceof Syllable) && item.written && item.context !== "0");
-    if (pinyin.length === syllables.length && !hasUnknownWord) throw this.problem("no_tones");
-    return items.flatMap((item) => {
-      if (!(item instanceof Syllable) || item.character) return [item];
-      const word = pinyin.filter((syllable) => syllable.word === item.word);
-      return item === word[0] ? [{ written: word.map(({ written }) => written).join(""), context: "A" }] : [];
+    const pinyin = items.filter(isPinyin);
+    const hasTones = pinyin.some(({ written }) => hasTone(written));
+    const hasOnlyPinyin = items.every((item) =>
+      item instanceof Syllable ? isPinyin(item) : !item.written || item.context === "0",
+    );
+    if (pinyin.length && hasOnlyPinyin && !hasTones) throw this.problem("no_tones");
+    /** @type {Item[][]} */
+    const betweenPauses = [[]];
+    for (const item of items) {
+      if (item.written) betweenPauses[betweenPauses.length - 1].push(item);
+      else betweenPauses.push([item], []);
+    }
+    return betweenPauses.flatMap((phrase) => {
+      const hasForeignWord = phrase.some((item) => !(item instanceof Syllable) && item.context === "A");
+      const isToneless = !phrase.some((item) => isPinyin(item) && hasTone(item.written));
+      return !hasTones || (hasForeignWord && isToneless) ? pinyinAsForeign(phrase) : phrase;
     });
   }
+}
+
+/** @param {Item} item */
+function isPinyin(item) {
+  return item instanceof Syllable && item.word < 0;
+}
+
+/** @param {Item[]} items @returns {Item[]} */
+function pinyinAsForeign(items) {
+  const syllables = phrases(items).flat();
+  return items.flatMap((item) => {
+    if (!(item instanceof Syllable && isPinyin(item))) return [item];
+    const word = syllables.filter((syllable) => syllable.word === item.word);
+    return item === word[0] ? [{ written: word.map(({ written }) => written).join(""), context: "A" }] : [];
+  });
 }
 
 /** The runs of syllables with nothing between them. @param {Item[]} items */

@@ -9,6 +9,7 @@ import { withMark } from "../text/pinyin.js";
 import { byId, make, span, writtenForm } from "./dom.js";
 
 export const SHORT_TEXT = 4; // syllables
+const LONG_TEXT = 24;
 const NO_TEXT = "First type what you will say, or pick it from a list.";
 const NO_MANDARIN = "None of this text can be read as Mandarin. Type Hanzi, or pinyin with tones.";
 
@@ -100,7 +101,10 @@ export class Prompt {
 
   show() {
     const { words, problem } = this;
-    byId("expected").replaceChildren(...words.map((word, place) => make("li", {}, this.chip(word, place))));
+    byId("expected").replaceChildren(
+      ...words.map((word, place) => make("li", { className: word.endsPhrase ? "pause" : "" }, this.chip(word, place))),
+    );
+    byId("expected").classList.toggle("long", words.length > LONG_TEXT);
     byId("expected").classList.toggle("short", words.length <= SHORT_TEXT);
     byId("listen").replaceChildren(this.sounds.voiceButton("Listen", this.script));
     // One example of each rule, and each corrected reading that a rule then changed.
@@ -130,8 +134,8 @@ export class Prompt {
     return chip;
   }
 
-  /** @param {number} place */
-  correct(place) {
+  /** @param {number} place @param {() => void} onCorrected */
+  correct(place, onCorrected = () => byId("expected").children[place].querySelector("button")?.focus()) {
     const word = this.words[place];
     const [dialog, field] = [byId("correction", HTMLDialogElement), byId("reading", HTMLInputElement)];
     /** @param {string | null} reading null for the dictionary's */
@@ -147,7 +151,7 @@ export class Prompt {
       this.corrections = corrections;
       dialog.close();
       await this.refresh();
-      byId("expected").children[place].querySelector("button")?.focus();
+      onCorrected();
     };
     byId("correction-word").textContent = word.written;
     byId("reading-note").textContent = sandhiNote(word);

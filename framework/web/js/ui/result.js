@@ -24,11 +24,14 @@ const REFUSALS = {
   },
 };
 
-/** @typedef {{clip: Clip, corrected: () => Clip, tones: Tones}} Take */
+/** @typedef {{clip: Clip, source: Source, corrected: () => Clip, tones: Tones}} Take */
 /** @typedef {{mark: HTMLElement, card?: HTMLElement, verdict?: string}} Entry a syllable in the line, and its feedback */
 
 /** The marked text, and under it a card for each syllable that needs work. */
 export class Result {
+  /** Scores a recording anew, when a reading has been changed from its card. @type {(clip: Clip, source: Source) => void} */
+  onReadingChanged = () => {};
+
   /** @param {Prompt} prompt @param {Sounds} sounds @param {string[]} aspects the errors' names */
   constructor(prompt, sounds, aspects) {
     this.prompt = prompt;
@@ -56,7 +59,7 @@ export class Result {
     byId("total").hidden = status !== "ok";
 
     const tones = new Tones(units);
-    const take = { clip, tones, corrected: () => tones.corrected(clip) };
+    const take = { clip, source, tones, corrected: () => tones.corrected(clip) };
     const entries = words.map(({ written, unit }, place) =>
       unit ? this.entry(written, unit, place, take) : { mark: unscoredMark(written) },
     );
@@ -105,7 +108,7 @@ export class Result {
       span("verdict", `${sign} ${score}`),
     );
     const change = make("button", { type: "button", className: "link" }, "Change reading");
-    change.onclick = () => this.prompt.correct(place);
+    change.onclick = () => this.prompt.correct(place, () => this.onReadingChanged(take.clip, take.source));
     const sounds = this.soundButtons(take, [unit], this.sounds.voice.spell([{ token: expected, isErhua }]), unit);
     const card = make(
       "li",

@@ -9,6 +9,7 @@ const [SHOWN, DRILLED] = [6, 3];
 export class WeakSounds {
   /** @type {Stored<Record<string, {tries: number, misses: number}>>} */
   tally = new Stored("sounds", {});
+  beforeLastCount = this.tally.value;
 
   /** @param {string[]} aspects the errors' names @param {(sounds: string[]) => void} onDrill */
   constructor(aspects, onDrill) {
@@ -16,6 +17,7 @@ export class WeakSounds {
     byId("drill").onclick = () => onDrill(this.weakest(DRILLED).map(([name]) => name));
     byId("clear").onclick = () => {
       this.tally.clear();
+      this.beforeLastCount = {};
       this.show();
       byId("weak-title").focus();
     };
@@ -24,6 +26,7 @@ export class WeakSounds {
 
   /** @param {Assessment} result */
   count({ words }) {
+    this.beforeLastCount = this.tally.value;
     const tally = { ...this.tally.value };
     for (const { unit } of words) {
       if (!unit?.heard || unit.isOtherWord) continue;
@@ -36,6 +39,10 @@ export class WeakSounds {
     }
     this.tally.value = tally;
     this.show();
+  }
+
+  undoCount() {
+    this.tally.value = this.beforeLastCount;
   }
 
   /** Two tries are added, so that one miss in one does not outrank eight in ten. @param {number} count */
