@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from framework.config.class_choices import ClassChoices as ClassChoices
     from framework.utils.errors import UserError as UserError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __getattr__ = lazy_exports(
     ClassChoices="framework.config.class_choices",
     UserError="framework.utils.errors",
