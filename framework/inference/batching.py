@@ -114,6 +114,7 @@ class Piece:
     speech: list[Span] | None = None  # where it may hold speech, from its own start; None if that was not looked for
     prepared: Any = None  # what the family knows of it beforehand, such as its recording's language
     result: Any = None
+    overlap: int = 0  # samples that the piece before it has too
 
     @property
     def is_silent(self) -> bool:
@@ -245,8 +246,10 @@ class Batcher:
 
     def _read(self, clip: Clip, cut: Cut, prepare: Prepare) -> Iterator[Piece | _End]:
         def pieces() -> Iterator[Piece]:
+            end = 0
             for fields in cut(self.blocks(clip)):
                 piece = Piece(clip, *fields)
+                piece.overlap, end = max(end - piece.start, 0), piece.start + len(piece.samples)
                 clip.has_speech |= piece.speech is None or any(span.is_certain for span in piece.speech)
                 yield piece
 
@@ -262,7 +265,7 @@ class Batcher:
 
             def compute_and_count(batch: Sequence[Piece]) -> Sequence[Any]:
                 results = compute(batch)
-                bar.update(sum(len(piece.samples) for piece in batch) / self.rate)
+                bar.update(sum(len(piece.samples) - piece.overlap for piece in batch) / self.rate)
                 return results
 
             for pool in self._pools(items, limits):

@@ -14,7 +14,7 @@ from framework.inference.decoding import Heard
 from framework.inference.results import Word
 from framework.inference.token_decoding import Found, TokenDecoding
 from framework.inference.word_times import split_words
-from framework.layers.onednn import OneDnnProducts
+from framework.layers.onednn import onednn_products
 from framework.models.asr.paraformer import ParaformerModel
 from framework.utils.errors import ClipError
 
@@ -32,7 +32,7 @@ class ParaformerDecoding(TokenDecoding):
     model: ParaformerModel
 
     def _compute(self, plan: SearchPlan, pieces: Sequence[Piece]) -> list[Heard | ClipError]:
-        with OneDnnProducts():
+        with onednn_products():
             return super()._compute(plan, pieces)
 
     def search(self, frames: Tensor, lengths: Tensor, plan: SearchPlan) -> list[Found]:

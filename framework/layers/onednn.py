@@ -4,6 +4,7 @@ PyTorch's default library for matrix products leaves the widest instructions of 
 twice as long there. oneDNN goes by what a processor can do. Without AVX-512 it gains nothing, and is not used.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,9 +18,12 @@ _QUERY_BLOCK = 512  # whose scores stay in the processor's cache
 _SMALLEST_PRODUCT = 1 << 23  # multiplications; below that, the call costs more than it saves
 
 
-class OneDnnProducts(TorchFunctionMode):
+def onednn_products() -> AbstractContextManager[Any]:
     """Within this block and in this thread, large dense layers and unmasked attention run on oneDNN if they can."""
+    return _Rerouting() if _is_quicker() else nullcontext()
 
+
+class _Rerouting(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = _ROUTES[func](*args, **kwargs or {}) if func in _ROUTES and args and _is_usable(args[0]) else None
         return func(*args, **kwargs or {}) if result is None else result
@@ -31,7 +35,7 @@ def _is_usable(x: Tensor) -> bool:
 
 def _is_plain(x: Tensor) -> bool:
     is_float32 = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return bool(is_float32 and _is_quicker() and torch.backends.mkldnn.enabled)
+    return bool(is_float32 and torch.backends.mkldnn.enabled)
 
 
 def _is_quicker() -> bool:

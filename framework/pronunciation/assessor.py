@@ -17,7 +17,7 @@ from framework.inference.ctc.decoding import CTCDecoding
 from framework.inference.ctc.emissions import Emissions, Emitter, emit
 from framework.inference.recognizer import Recognizer
 from framework.inference.workers import map_on_workers
-from framework.layers.onednn import OneDnnProducts
+from framework.layers.onednn import onednn_products
 from framework.models.pronunciation.ctc import METHODS, PronunciationModel
 from framework.pronunciation.departures import find_added, other_syllables
 from framework.pronunciation.evidence import Evidence
@@ -128,7 +128,7 @@ class Assessor(Recognizer):
     def _run(self, samples: np.ndarray) -> Emissions:
         """In float32 on any device, since scores and thresholds were calibrated in it."""
         speech = torch.from_numpy(samples).to(self.batcher.device)[None]
-        with OneDnnProducts():
+        with onednn_products():
             frames, lengths = self.model.acoustic(speech, torch.tensor([len(samples)], device=speech.device))
             return emit(self.model, frames, lengths, with_frames=True)[0]
 

@@ -1,11 +1,17 @@
 """What the progress lines say, on a clock that the test moves."""
 
+import io
 import logging
 import re
 from types import SimpleNamespace
 
+import numpy as np
+import pytest
 import tqdm.std
 
+from framework.inference import batching
+from framework.inference.options import InferenceOptions
+from framework.inference.windows import Windows
 from framework.utils import console
 
 
@@ -27,3 +33,12 @@ def test_the_time_left_is_right_for_results_that_come_in_bursts(monkeypatch, cap
     times = ["01:00", "02:00, 02:00 left", "03:00, 01:00 left", "04:00, 00:00 left"]
     assert re.findall(r"/200 \[(.*)\]", shown) == times
     assert "Audio done: 402 s in 04:00" in shown
+
+
+def test_audio_in_overlapping_windows_is_counted_once(monkeypatch):
+    bar = tqdm.std.tqdm(file=io.StringIO())
+    monkeypatch.setattr(batching, "audio_progress", lambda: bar)
+    batcher = batching.Batcher(8000, InferenceOptions("cpu"))
+    clips = batcher([(np.ones(25 * 8000, np.float32), 8000)], Windows(6, 8000, 80).cut, lambda pieces: pieces)
+    assert sum(len(piece.samples) for _, pieces in clips for piece in pieces) > 27 * 8000
+    assert bar.n == pytest.approx(25)

@@ -13,7 +13,7 @@ from framework.layers.convolution import convolve_frames, convolve_in_chunks, de
 from framework.layers.convolutional_positions import ConvolutionalPositions
 from framework.layers.dropout import Dropout
 from framework.layers.normalize import GlobalMVN
-from framework.layers.onednn import OneDnnProducts, train_on_onednn
+from framework.layers.onednn import onednn_products, train_on_onednn
 from framework.layers.positions import rotary_table, rotate
 from framework.layers.span_masks import random_span_mask
 from framework.layers.stack import LayerStack
@@ -222,5 +222,5 @@ def test_products_on_onednn_take_strided_operands(monkeypatch):
         return torch.nn.functional.linear(x, table[:, :-1], table[:, -1]), total.addmm(x, table[:, 1:])
 
     expected = products()
-    with OneDnnProducts():
+    with onednn_products():
         torch.testing.assert_close(products(), expected, atol=1e-3, rtol=0)

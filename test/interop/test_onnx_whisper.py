@@ -10,7 +10,7 @@ import framework
 from framework.decoders.whisper_cache import FloatMemory, Int8Memory
 from framework.decoders.whisper_search import Search
 from framework.encoders.whisper import WhisperEncoder
-from framework.layers.onednn import OneDnnProducts
+from framework.layers.onednn import onednn_products
 from framework.layers.padding import valid_mask
 from framework.models.storage import read_model_folder
 from helpers import RATE, run, tone_speech, write_whisper
@@ -112,6 +112,6 @@ def test_onednn_computes_what_pytorch_does(lengths, monkeypatch):
     torch.manual_seed(0)
     encoder = WhisperEncoder(80, 256, attention_heads=4, linear_units=512, num_blocks=1).eval()
     inputs = torch.randn(len(lengths), max(lengths), 80), torch.tensor(lengths)
-    with OneDnnProducts():
+    with onednn_products():
         found = encoder(*inputs)[0]
     torch.testing.assert_close(found, encoder(*inputs)[0], rtol=0, atol=1e-4)

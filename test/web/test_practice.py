@@ -359,7 +359,9 @@ def test_a_refused_microphone_is_explained(page):
 
 
 def test_a_paragraph_fits_the_screen_of_a_phone_and_shows_its_pauses(page):
-    page.type("我叫马丁，是法国人。我在北京学习中文，已经学了两年了。我很喜欢这里的生活，也认识了很多中国朋友。欢迎你来找我。")
+    page.type(
+        "我叫马丁，是法国人。我在北京学习中文，已经学了两年了。我很喜欢这里的生活，也认识了很多中国朋友。欢迎你来找我。"
+    )
     page.evaluate("document.getElementById('position').scrollIntoView()")
     assert page.texts("#expected .pause .written") == [*"丁人文了活友我"]
     assert page.is_in_view(page.find("#expected"))

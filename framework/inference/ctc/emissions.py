@@ -125,9 +125,9 @@ class Emitter:
     def _emit(self, pieces: Sequence[Piece], with_frames: bool) -> list[Emissions]:
         if clip_logits := getattr(self.model, "clip_logits", None):  # an export, which runs without PyTorch
             return [Emissions(_log_probs(clip_logits(piece.samples), self.model.codec.vocabulary)) for piece in pieces]
-        from framework.layers.onednn import OneDnnProducts
+        from framework.layers.onednn import onednn_products
 
-        with OneDnnProducts():
+        with onednn_products():
             return emit(self.model, *self.encode(pieces), with_frames)
 
     def keep_to_speech(self, emissions: Emissions, speech: Sequence[Span]) -> None:

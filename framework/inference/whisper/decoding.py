@@ -14,7 +14,7 @@ from framework.inference.decoding import Heard, PieceDecoding, Recognition
 from framework.inference.options import DEFAULT_MODEL, DETECT_LANGUAGE, SearchOptions
 from framework.inference.whisper.passages import Passage, PassageReader
 from framework.inference.whisper.prompts import prompt_tokens
-from framework.layers.onednn import OneDnnProducts
+from framework.layers.onednn import onednn_products
 from framework.models.asr.whisper import WhisperModel
 from framework.text.languages import primary_language
 from framework.utils.errors import ClipError, UserError
@@ -80,7 +80,7 @@ class WhisperDecoding(PieceDecoding):
         voters = []
         for piece in itertools.islice(pieces, _MOST_VOTERS):
             voters.append(piece)
-            with self.batcher.running(), OneDnnProducts():
+            with self.batcher.running(), onednn_products():
                 seconds.update(reader.seconds_by_language(piece.prepared))
             if 2 * max(seconds.values()) - seconds.total() >= _LANGUAGE_LEAD:
                 break
@@ -101,7 +101,7 @@ def _with_passage(piece: Piece) -> Piece:
 
 
 def _compute(reader: PassageReader, pieces: Sequence[Piece]) -> list[Heard | ClipError]:
-    with OneDnnProducts():
+    with onednn_products():
         results = reader([piece.prepared for piece in pieces])
     for piece in pieces:
         piece.prepared = None  # its frames are larger than its audio
