@@ -50,7 +50,8 @@ class Engine:
         self.example = example
         self.dtype = training_dtype(options, world.device)
         self.scaler = torch.GradScaler(world.device.type, init_scale=256.0, enabled=self.dtype is torch.float16)
-        if world.device.type == "cuda" and self.dtype is torch.bfloat16:
+        is_bf16_cpu = world.device.type == "cpu" and choose_dtype("fastest", world.device) is torch.bfloat16
+        if self.dtype is torch.bfloat16 and not is_bf16_cpu:
             exempt_recurrent_layers(model)
         if options.gradient_checkpointing:
             _enable_gradient_checkpointing(model)
@@ -225,6 +226,7 @@ def exempt_recurrent_layers(model: nn.Module) -> None:
     """Run them in their weights' own type.
 
     Under bf16 autocast, cuDNN would run them in fp16. Nothing scales a bf16 loss, so small gradients would vanish.
+    On a CPU without bf16 instructions, an LSTM would not run at all.
     """
     for module in model.modules():
         if isinstance(module, nn.RNNBase):

@@ -175,6 +175,8 @@ def check_ranks(model: SmallModel, setup: Setup, folder: Path) -> str:
         port = probe.getsockname()[1]
 
     def be_rank(rank: int) -> None:
+        # After a fork PyTorch rebuilds its thread pool on first use, and aborts if two threads get there together.
+        torch.set_num_threads(torch.get_num_threads())
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(setup.ranks))
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), TORCHELASTIC_RUN_ID="gpu_check")
         training.train_and_resume()
