@@ -306,7 +306,9 @@ class AbsTask(ABC):
         batcher = Batcher(args.sample_rate, options, mono=graph is not None or not cls.keeps_channels(args))
         model: Any = cls.restore_for_inference(stored, source, graph)
         if graph is None:
-            model.to(batcher.device)
+            from framework.layers.recurrent import exempt_recurrent_layers
+
+            exempt_recurrent_layers(model.to(batcher.device), batcher.dtype, batcher.device)
         if options.latency is not None:
             if reason := model.acoustic.why_not_streamable() if hasattr(model, "acoustic") else "it has no encoder":
                 raise UserError(f"a latency is for models that stream, and {source} cannot: {reason}")

@@ -5,7 +5,6 @@ import random
 import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from framework.data.loader import Batch, to_device
 from framework.layers.onednn import train_on_onednn
+from framework.layers.recurrent import exempt_recurrent_layers
 from framework.layers.stack import LayerStack
 from framework.models.abs_model import AbsModel, LossResult
 from framework.models.storage import Weights, load_weights
@@ -50,9 +50,7 @@ class Engine:
         self.example = example
         self.dtype = training_dtype(options, world.device)
         self.scaler = torch.GradScaler(world.device.type, init_scale=256.0, enabled=self.dtype is torch.float16)
-        is_bf16_cpu = world.device.type == "cpu" and choose_dtype("fastest", world.device) is torch.bfloat16
-        if self.dtype is torch.bfloat16 and not is_bf16_cpu:
-            exempt_recurrent_layers(model)
+        exempt_recurrent_layers(model, self.dtype, world.device)
         if options.gradient_checkpointing:
             _enable_gradient_checkpointing(model)
         if options.compile:
@@ -220,27 +218,6 @@ def training_dtype(options: TrainOptions, device: torch.device) -> torch.dtype:
     if options.precision == "fp16":
         raise UserError("--parallel fsdp needs --precision bf16 or fp32")
     return torch.float32
-
-
-def exempt_recurrent_layers(model: nn.Module) -> None:
-    """Run them in their weights' own type.
-
-    Under bf16 autocast, cuDNN would run them in fp16. Nothing scales a bf16 loss, so small gradients would vanish.
-    On a CPU without bf16 instructions, an LSTM would not run at all.
-    """
-    for module in model.modules():
-        if isinstance(module, nn.RNNBase):
-            module.forward = partial(_forward_without_autocast, module)
-
-
-def _forward_without_autocast(rnn: Any, input: Any, hx: Any = None) -> Any:
-    weight = rnn.weight_ih_l0
-    if isinstance(hx, Tensor):
-        hx = hx.to(weight.dtype)
-    elif hx is not None:
-        hx = tuple(state.to(weight.dtype) for state in hx)
-    with torch.autocast(weight.device.type, enabled=False):
-        return type(rnn).forward(rnn, input.to(weight.dtype), hx)
 
 
 def _enable_gradient_checkpointing(model: nn.Module) -> None:

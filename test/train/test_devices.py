@@ -11,9 +11,10 @@ import torch.distributed as dist
 
 from framework import UserError
 from framework.config.yaml_io import read_yaml_mapping
+from framework.layers.recurrent import exempt_recurrent_layers
 from framework.train import distributed, rendezvous
 from framework.train.batch_size import default_batch_seconds
-from framework.train.engine import exempt_recurrent_layers, training_dtype
+from framework.train.engine import training_dtype
 from framework.train.options import TrainOptions
 from framework.utils.devices import choose_device
 from helpers import TINY, data_flags, on_ranks, read_log, run, train
@@ -81,11 +82,12 @@ def test_a_gpu_without_bf16_trains_in_fp16_unless_it_is_sharded(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
-def test_recurrent_layers_can_be_kept_out_of_autocast(kind):
+def test_recurrent_layers_are_kept_out_of_autocast_on_a_cpu_without_bf16(kind, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     rnn, x = kind(4, 4), torch.randn(5, 2, 4).bfloat16()
     _, state = rnn(x.float())
     expected, _ = rnn(x.float(), state)
-    exempt_recurrent_layers(rnn)
+    exempt_recurrent_layers(rnn, torch.bfloat16, CPU)
     with torch.autocast("cpu", torch.bfloat16):
         assert torch.equal(rnn(x, state)[0], expected)
 
