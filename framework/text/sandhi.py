@@ -59,6 +59,7 @@ RULES = [
     Rule(" 一 yi1", shown="4", reason=_YI_4),
     Rule(" 不 bu4 . 4", shown="2", reason="Before a fourth tone, 不 is said bú."),
     Rule(" [不_] bu4 . [45]", accepted="2"),  # typed bu4 may be 部, which does not change
+    Rule(" 什 shen2 么", accepted="3"),  # in speech it is mostly low
     Rule(r" ([^_]) [a-z]+3 \1 3", shown="2", accepted="3", reason=_THIRD),  # 想想 may end in the neutral tone
     # Within a word, or a phrase of two, everyone changes a third tone. Elsewhere it depends on the phrasing.
     Rule(" [^_] [a-z]+3 . 3 [^3] (?:word|pair)>", shown="2", reason=_THIRD),

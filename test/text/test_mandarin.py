@@ -96,6 +96,7 @@ def test_readings(text, expected):
     ("text", "right", "wrong"),
     [
         ("你好", ["ni2 hao3"], ["ni3 hao3", "ni2 hao2"]),
+        ("为什么", ["wei4 shen2 me5", "wei4 shen3 me5"], ["wei4 shen4 me5"]),
         ("我很好", ["wo2 hen2 hao3", "wo3 hen2 hao3"], ["wo4 hen2 hao3"]),
         ("朋友", ["peng2 you3", "peng2 you5"], ["peng5 you3"]),
         ("姐姐", ["jie3 jie5"], ["jie1 jie5"]),
