@@ -8,6 +8,8 @@ from framework.config.conf import require_positive, require_rate
 from framework.layers.dropout import Dropout
 from framework.layers.positions import rotate
 
+_MOST_KEYS_FOR_PRODUCTS = 512  # their memory grows with the square of the length
+
 
 def attend_aligned(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float, is_causal: bool
@@ -130,13 +132,15 @@ class _Attention(nn.Module):
         self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool
     ) -> Tensor:
         has_bias = mask is not None and mask.is_floating_point()
-        # The half-precision kernel is slower, but leaving autocast would split a compiled graph.
-        if query.element_size() < 4 and not torch.compiler.is_compiling():
+        is_half = query.element_size() < 4 and not torch.compiler.is_compiling()  # leaving autocast splits a graph
+        # In half precision, the fused kernel is slower than in fp32, and plain products take under half as long.
+        prefers_products = is_half and not has_bias and key.shape[2] <= _MOST_KEYS_FOR_PRODUCTS
+        if is_half and not (prefers_products and self.training and not is_causal):
             mask = mask.float() if mask is not None and has_bias else mask
             with torch.autocast("cpu", enabled=False):
                 return self._attend_on_a_cpu(query.float(), key.float(), value.float(), mask, is_causal)
         learns_bias = mask is not None and mask.requires_grad
-        if self.training and not is_causal and (self._dropout_rate() or learns_bias):
+        if self.training and not is_causal and (is_half or self._dropout_rate() or learns_bias):
             # The fused kernel has neither dropout nor a bias's gradient, and what stands in for it is slow.
             scores = (query * query.shape[3] ** -0.5).contiguous() @ key.contiguous().mT
             if mask is not None:

@@ -8,7 +8,7 @@ import torchaudio
 from framework.encoders.wav2vec2 import Wav2Vec2Encoder
 from framework.encoders.waveform_cnn import WaveformCNN
 from framework.frontends.log_mel import LogMel
-from framework.layers.attention import attend_aligned
+from framework.layers.attention import SelfAttention, attend_aligned
 from framework.layers.convolution import convolve_frames, convolve_in_chunks, depthwise_convolution
 from framework.layers.convolutional_positions import ConvolutionalPositions
 from framework.layers.dropout import Dropout
@@ -142,6 +142,18 @@ def test_so_is_the_route_for_half_precision(kernel):
     with torch.autocast("cpu", torch.bfloat16):
         halved = convolve_frames(x, conv)
     torch.testing.assert_close(halved.float(), conv(x.mT).mT, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("frames", [40, 600])
+def test_attention_trains_in_half_precision_as_in_full(frames):
+    attention, x = SelfAttention(32, 2), 2 * torch.randn(2, frames, 32)
+    valid, results = torch.arange(frames) < torch.tensor([[frames], [7]]), []
+    for is_half in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, is_half):
+            output = attention(x.requires_grad_(), valid).float()
+        results.append([output, *torch.autograd.grad(output.square().sum(), x)])
+    for full, half in zip(*results, strict=True):
+        assert (half - full).norm() < 0.03 * full.norm()
 
 
 @pytest.mark.parametrize("norm", ["group", "layer"])
