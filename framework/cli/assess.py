@@ -121,12 +121,13 @@ def run(argv: Sequence[str]) -> int:
 
 
 def _assemble(args: argparse.Namespace, clips: list[Utterance], language: str, lines: Iterable[str]) -> Iterable[str]:
-    from framework.pronunciation.class_report import format_csv, format_html
+    from framework.pronunciation.class_report import format_csv, format_html, in_name_order
 
     results = {clip.id: json.loads(line) if line else None for clip, line in zip(clips, lines, strict=True)}
     paths = {clip.id: os.path.abspath(clip.audio.location) for clip in clips if clip.origin == clip.audio.location}
     root = os.path.commonpath([os.path.dirname(path) for path in paths.values()]) if paths else ""
     files = {uid: os.path.relpath(path, root) for uid, path in paths.items()}
+    results = in_name_order(results, files)
     if args.format == "html":
         return format_html(results, files, {uid: one["audio"] for uid, one in results.items() if one}, language)
     table = format_csv(results, files)

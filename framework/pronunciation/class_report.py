@@ -58,6 +58,16 @@ class CommonError(NamedTuple):
     words: list[str]  # where it was made, the commonest first
 
 
+def in_name_order(results: Results, files: Mapping[str, str]) -> Results:
+    """As a teacher's list has them: whatever the case, and with pupil 2 before pupil 10."""
+
+    def key(uid: str) -> list[str | int]:
+        parts = re.split(r"(\d+)", files.get(uid, uid).casefold())
+        return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+    return {uid: results[uid] for uid in sorted(results, key=key)}
+
+
 def format_csv(results: Results, files: Mapping[str, str]) -> str:
     """``files`` has the path of each id that is a file of its own, since a folder may be what names the learner."""
     ratings = dict.fromkeys(name for result in results.values() if result for name in result["ratings"])

@@ -102,3 +102,11 @@ def test_learners_who_each_have_a_folder_keep_their_names(tmp_path):
     rows = csv.DictReader(io.StringIO(run(*command, "csv").check().out))
     assert [row["file"] for row in rows] == ["Anna Müller/recording.wav", "Ben/homework.wav"]
     assert "Anna Müller/recording" in Page(run(*command, "html").check().out).text
+
+
+def test_learners_are_listed_as_a_teacher_would(tmp_path):
+    names = ["2", "10", "anna", "Ben", "pupil2", "Pupil10"]
+    for name in names:
+        write_wav(tmp_path / f"{name}.wav", np.zeros(RATE))
+    table = run("assess", "--model", "mandarin-tutor", "--text", "你好", "--format", "csv", tmp_path).check().out
+    assert [row["id"] for row in csv.DictReader(io.StringIO(table))] == names

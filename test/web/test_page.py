@@ -129,7 +129,7 @@ def scored_takes(tutor, sentences, tmp_path_factory):
     texts = [clip.text for clip in sentences]
     cases = [
         (clips[0], texts[0], RATE),
-        (clips[1], "哭" + texts[1][1:4] + "狗" + texts[1][4:] + " OK", 44100),  # wrong, skipped and unknown
+        (clips[1], "跑" + texts[1][1:4] + "狗" + texts[1][4:] + " OK", 44100),  # wrong, skipped and unknown
         (np.concatenate([0 * pause, clips[2], pause, clips[3], pause]), texts[2] + texts[3], 48000),
         (np.concatenate(clips[4:10]), "".join(texts[4:10]), RATE),  # more than one window
         (clips[10], texts[11], 22050),
