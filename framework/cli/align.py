@@ -107,7 +107,8 @@ def _align(args: argparse.Namespace, clips: list[Utterance], write: Writer) -> i
         recognizer = load_model(args.model, args, "align")
         inputs = [(clip.id, clip.audio, clip.text or "") for clip in own]
         results = recognizer.align_each(inputs, args.language, args.verbatim)
-        return job.finish(job.deliver_each(own, results, report_and_write, "Aligning"))
+        job.deliver_each(own, results, report_and_write, "Aligning")
+        return job.finish()
 
 
 def _report(alignment: Transcript) -> None:

@@ -102,7 +102,9 @@ def run(argv: Sequence[str]) -> int:
     def write(result: Any) -> str:
         return format_assessment(result, job.is_coloured) + "\n" if args.format == "text" else json_line(result)
 
-    assemble = functools.partial(_assemble, args, clips, assessor.model.phonology.language)
+    def assemble(lines: Iterable[str]) -> Iterable[str]:
+        return _class_report(args, clips, lines, job.failures, assessor.model.phonology.language)
+
     with open_job(args, clips, assemble if args.format in _CLASS_FORMATS else None) as (job, own), ExitStack() as held:
         is_for_terminal = sys.stdout.isatty() and not args.output_file and job.world.size == 1
         job.is_coloured = is_for_terminal and args.format == "text" and "NO_COLOR" not in os.environ
@@ -113,14 +115,16 @@ def run(argv: Sequence[str]) -> int:
             report.check(args.report_dir / name for name in ("metrics.json", "tone_confusion.png"))
         # A measurement draws its trials in the order of the clips.
         results = map_on_workers(assess, own, is_parallel=assessor.batcher.on_cpu and not model_report)
-        failures = job.deliver_each(own, results, write, "Assessing")
-        if model_report and failures < len(own):
+        job.deliver_each(own, results, write, "Assessing")
+        if model_report and len(job.failures) < len(own):
             model_report.write(report.new_staging_folder())
             report.publish()
-        return job.finish(failures)
+        return job.finish()
 
 
-def _assemble(args: argparse.Namespace, clips: list[Utterance], language: str, lines: Iterable[str]) -> Iterable[str]:
+def _class_report(
+    args: argparse.Namespace, clips: list[Utterance], lines: Iterable[str], failures: dict[str, str], language: str
+) -> Iterable[str]:
     from framework.pronunciation.class_report import format_csv, format_html, in_name_order
 
     results = {clip.id: json.loads(line) if line else None for clip, line in zip(clips, lines, strict=True)}
@@ -128,11 +132,18 @@ def _assemble(args: argparse.Namespace, clips: list[Utterance], language: str, l
     root = os.path.commonpath([os.path.dirname(path) for path in paths.values()]) if paths else ""
     files = {uid: os.path.relpath(path, root) for uid, path in paths.items()}
     results = in_name_order(results, files)
+    causes = {clip.id: _cause(clip, failures.get(clip.id, "")) for clip in clips if not results[clip.id]}
     if args.format == "html":
-        return format_html(results, files, {uid: one["audio"] for uid, one in results.items() if one}, language)
-    table = format_csv(results, files)
+        audio = {uid: one["audio"] for uid, one in results.items() if one}
+        return format_html(results, files, causes, audio, language)
+    table = format_csv(results, files, causes)
     # Excel takes a file for UTF-8 only if it opens with a byte order mark.
     return ["\ufeff" * bool(args.output_file and not table.isascii()), table]
+
+
+def _cause(clip: Utterance, message: str) -> str:
+    """A report is passed on, so it does not show where on this computer the recording is."""
+    return message.removeprefix(f"{clip.id}: ").replace(clip.audio.location, os.path.basename(clip.audio.location))
 
 
 def _check_input(path: Path, text: str | None) -> None:

@@ -69,6 +69,7 @@ class Job:
         self.clips, self.world, self.assemble = clips, world, assemble
         self.paths = paths = _output_paths(args, clips)
         self.is_coloured = False  # whether printed results hold colour codes
+        self.failures: dict[str, str] = {}  # the messages by id: this rank's, and in ``finish`` every rank's
         self.output_file: Path | None = args.output_file
         inputs = self._inputs(args)
         self.outputs: Outputs | None = None
@@ -128,34 +129,32 @@ class Job:
 
     def deliver_each(
         self, clips: Sequence[Utterance], results: Iterable[Any], write: Callable[[Any], str], description: str
-    ) -> int:
-        """Deliver each clip's result as ``write`` gives it, or report its ClipError. Return how many failed."""
-        failures = 0
+    ) -> None:
+        """Deliver each clip's result as ``write`` gives it, or report its ClipError."""
         for result, clip in zip(clip_progress(results, description, len(clips)), clips, strict=True):
             if isinstance(result, ClipError):
                 logger.error("%s", result)
-                failures += 1
+                self.failures[clip.id] = str(result)
             else:
                 self.deliver(clip, write(result))
-        return failures
 
-    def finish(self, failures: int) -> int:
+    def finish(self) -> int:
         """Put the results together in the order of the inputs, and return the exit status. Every rank must call it."""
         if self._journal:
             self._journal.close()
         self.world.wait()
         printed = {uid: output for own in self.world.gather(self._own) for uid, output in own.items()}
-        has_failures = any(self.world.gather(failures))
+        self.failures = {uid: message for own in self.world.gather(self.failures) for uid, message in own.items()}
         if not self.world.is_main:
             return 0  # at any other status, torchrun would end rank 0 while it writes
         if not self.outputs:
             print("".join(self._joined(printed.get(clip.id, "") for clip in self.clips)), end="")
         if self.outputs and self.output_file:
             self._write_output_file(self.outputs, self.output_file)
-        if self.outputs and not has_failures:
+        if self.outputs and not self.failures:
             # This call may have had only some of the clips of an unfinished job.
             self.outputs.forget(but=set(self.outputs.own_files()) - {self.output_file, *self.paths.values()})
-        return int(has_failures)
+        return int(bool(self.failures))
 
     def _write_output_file(self, outputs: Outputs, path: Path) -> None:
         results = _read_journal(outputs)

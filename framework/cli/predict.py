@@ -24,7 +24,8 @@ def run(argv: Sequence[str]) -> int:
     clips = list_inputs(args.inputs, args.allow_pipes)
     with open_job(args, clips, _as_csv if args.format == "csv" else None) as (job, own):
         results = load_model(args.model, args, "predict").predict_each((clip.id, clip.audio) for clip in own)
-        return job.finish(job.deliver_each(own, results, json_line, "Predicting"))
+        job.deliver_each(own, results, json_line, "Predicting")
+        return job.finish()
 
 
 def _as_csv(lines: Iterable[str]) -> list[str]:

@@ -51,4 +51,5 @@ def run(argv: Sequence[str]) -> int:
     with open_job(args, list_inputs(args.inputs, args.allow_pipes)) as (job, own):
         recognizer = load_model(args.model, args, "transcribe")
         results = recognizer.transcribe_each([(clip.id, clip.audio) for clip in own], **settings)
-        return job.finish(job.deliver_each(own, results, write, "Transcribing"))
+        job.deliver_each(own, results, write, "Transcribing")
+        return job.finish()

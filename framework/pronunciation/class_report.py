@@ -20,33 +20,11 @@ _COMMON_ERRORS = 10
 _WORDS_AN_ERROR = 6
 
 _PHONE_EXAMPLES = dict(
-    pair.split("=")
-    for pair in [
-        "AA=father",
-        "AE=cat",
-        "AH=cup",
-        "AO=saw",
-        "AW=now",
-        "AY=my",
-        "EH=bed",
-        "ER=bird",
-        "EY=day",
-        "IH=sit",
-        "IY=see",
-        "OW=go",
-        "OY=boy",
-        "UH=book",
-        "UW=too",
-        "CH=chin",
-        "DH=this",
-        "HH=hat",
-        "JH=joy",
-        "NG=sing",
-        "SH=she",
-        "TH=thin",
-        "Y=yes",
-        "ZH=vision",
-    ]
+    re.findall(
+        r"(\w+)=(\w+)",
+        "AA=father AE=cat AH=cup AO=saw AW=now AY=my EH=bed ER=bird EY=day IH=sit IY=see OW=go OY=boy UH=book UW=too "
+        "CH=chin DH=this HH=hat JH=joy NG=sing SH=she TH=thin Y=yes ZH=vision",
+    )
 )
 
 Results = Mapping[str, Assessment | None]  # by id, and None for a recording that could not be assessed
@@ -68,18 +46,22 @@ def in_name_order(results: Results, files: Mapping[str, str]) -> Results:
     return {uid: results[uid] for uid in sorted(results, key=key)}
 
 
-def format_csv(results: Results, files: Mapping[str, str]) -> str:
-    """``files`` has the path of each id that is a file of its own, since a folder may be what names the learner."""
+def format_csv(results: Results, files: Mapping[str, str], causes: Mapping[str, str]) -> str:
+    """``files`` has the path of each id that is a file of its own, since a folder may be what names the learner.
+
+    ``causes`` says why each recording that has no result could not be assessed.
+    """
     ratings = dict.fromkeys(name for result in results.values() if result for name in result["ratings"])
     columns = ["id", "status", "score", *ratings, "wrong_words", "unsure_words", "errors", "duration", "text", "file"]
-    return csv_table(columns, (_row(uid, result) | {"file": files.get(uid)} for uid, result in results.items()))
+    rows = {
+        uid: _row(result) if result else {"status": FAILED, "errors": causes[uid]} for uid, result in results.items()
+    }
+    return csv_table(columns, (row | {"id": uid, "file": files.get(uid)} for uid, row in rows.items()))
 
 
-def _row(uid: str, result: Assessment | None) -> dict[str, Any]:
+def _row(result: Assessment) -> dict[str, Any]:
     """A recording that was not scored has no score, so that it does not pull a class's mean down."""
-    if result is None:
-        return {"id": uid, "status": FAILED}
-    row = {"id": uid, "status": result["status"], "duration": result["duration"], "text": result["text"]}
+    row = {"status": result["status"], "duration": result["duration"], "text": result["text"]}
     if result["status"] != "ok":
         return row
     words = marked_words(result)
@@ -117,7 +99,9 @@ def _for_teachers(text: str) -> str:
     return re.sub(phones, lambda phone: f"{phone[0]} ({_PHONE_EXAMPLES[phone[0]]})", text)
 
 
-def format_html(results: Results, files: Mapping[str, str], audio: Mapping[str, str], language: str) -> Iterator[str]:
+def format_html(
+    results: Results, files: Mapping[str, str], causes: Mapping[str, str], audio: Mapping[str, str], language: str
+) -> Iterator[str]:
     """One page that needs no other file and runs no script. ``audio`` has what ``playable`` gave for each id."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -128,6 +112,7 @@ def format_html(results: Results, files: Mapping[str, str], audio: Mapping[str, 
     return templates.get_template("class_report.html").generate(
         results=results,
         names={uid: os.path.splitext(files[uid])[0] if uid in files else uid for uid in results},
+        causes=causes,
         audio=audio,
         scored=scored,
         text=texts.pop() if len(texts) == 1 else "",

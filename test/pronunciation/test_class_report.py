@@ -61,10 +61,10 @@ def test_a_doubt_counts_after_the_errors_and_only_if_several_share_it():
 def test_users_text_stays_text():
     hostile = result("=1+1", "ma4", "ma1") | {"text": "@" + MARKUP}
     hostile["words"][0]["word"] = "-" + MARKUP
-    (row,) = csv.DictReader(io.StringIO(format_csv({"=1+1": hostile}, {})))
+    (row,) = csv.DictReader(io.StringIO(format_csv({"=1+1": hostile}, {}, {})))
     assert (row["id"], row["text"], row["score"], row["wrong_words"]) == ("'=1+1", "'@" + MARKUP, "50.0", "1")
     assert row["errors"] == f"'-{MARKUP} tone 1 (level) heard as 4 (falling)"
-    page = Page("".join(format_html({MARKUP: hostile | {"id": MARKUP}}, {}, {MARKUP: "AAAA"}, "zh")))
+    page = Page("".join(format_html({MARKUP: hostile | {"id": MARKUP}}, {}, {}, {MARKUP: "AAAA"}, "zh")))
     assert "heard mà: tone 1" in page.text
     assert page.text.count(MARKUP) == 7 and not any(tag == "img" or "onerror" in own for tag, own in page.tags)
 
@@ -80,8 +80,9 @@ def assess(tmp_path):
 def test_every_recording_has_a_row_that_excel_can_read(assess, tmp_path):
     assess("--output_file", path := tmp_path / "class.csv").refused("zoe", status=1)
     mark, table = path.read_bytes()[:3], path.read_bytes()[3:].decode()
-    rows = [(row["id"], row["status"], row["score"]) for row in csv.DictReader(io.StringIO(table))]
-    assert mark == b"\xef\xbb\xbf" and rows == [("zoe", "failed", ""), ("小明", "no_speech", "")]
+    rows = [(row["id"], row["status"], row["score"], row["errors"]) for row in csv.DictReader(io.StringIO(table))]
+    assert mark == b"\xef\xbb\xbf"
+    assert rows == [("zoe", "failed", "", "not an audio file, or a damaged one"), ("小明", "no_speech", "", "")]
     assert assess("--format", "csv").out == table
 
 
@@ -90,7 +91,13 @@ def test_the_page_holds_its_audio_and_names_every_recording(assess):
     (source,) = [own[name] for _, own in page.tags for name in ("src", "href") if own.get(name, "#")[0] != "#"]
     samples, rate = soundfile.read(io.BytesIO(base64.b64decode(source.removeprefix("data:audio/mpeg;base64,"))))
     assert len(samples) / rate == pytest.approx(2, abs=0.15) and samples.std() == pytest.approx(0.1, abs=0.03)
-    assert all(words in page.text for words in ("zoe", "could not be assessed", "小明", "no speech was heard"))
+    assert all(words in page.text for words in ("zoe", "not an audio file", "小明", "no speech was heard"))
+
+
+def test_a_cause_does_not_show_where_the_recordings_are(assess, tmp_path):
+    outcome = assess(tmp_path / "absent.wav", "--format", "html")
+    assert str(tmp_path) in outcome.err and str(tmp_path) not in outcome.out
+    assert "cannot read absent.wav" in Page(outcome.out).text
 
 
 def test_learners_who_each_have_a_folder_keep_their_names(tmp_path):
