@@ -18,12 +18,9 @@ from framework.serving.options import API_KEY_VARIABLE, Limits
 from framework.utils.console import logs_shown
 from framework.utils.errors import UserError
 from framework.utils.lazy import is_installed
-from framework.utils.process import environment_variables
+from framework.utils.process import FEW_KERNELS, environment_variables
 
 _EXTRA_MODULES = ("babel", "fastapi", "fastapi_offline", "prometheus_client", "python_multipart", "uvicorn")
-# oneDNN, and PyTorch again in each thread, keep kernels for 1,024 shapes. Few lengths of audio come twice, so memory
-# would creep up for thousands of requests.
-_KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "256", "LRU_CACHE_CAPACITY": "16"}
 
 
 def run(argv: Sequence[str]) -> int:
@@ -52,7 +49,8 @@ def run(argv: Sequence[str]) -> int:
     from framework.serving.server import Server, bind, sigterm_as_success
     from framework.serving.service import Service
 
-    with bind(args.host, args.port, limits.idle_seconds) as listener, environment_variables(_KERNEL_CACHES):
+    # Few lengths of audio come twice.
+    with bind(args.host, args.port, limits.idle_seconds) as listener, environment_variables(FEW_KERNELS):
         predictor = load_model(args.model, args, None)
         # A folder goes by its own name, since its path is no business of the clients.
         name = Path(args.model).resolve().name if os.path.exists(args.model) else args.model

@@ -19,5 +19,7 @@ def run(argv: Sequence[str]) -> int:
         raise UserError(f"name the task first: speechtask train {{{tasks}}} ...")
     tune_for_training()
     task = task_choices.get_class(name)
-    task.main(task.parse_args(rest, f"speechtask train {name}"))
+    args = task.parse_args(rest, f"speechtask train {name}")
+    task.tune_for_model(args)
+    task.main(args)
     return 0

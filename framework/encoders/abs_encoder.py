@@ -44,6 +44,8 @@ class AbsEncoder(nn.Module, ABC):
     input_defaults: ClassVar[dict[str, Any]] = {}
     # If set, training from scratch is in bf16 wherever that is quicker, on a CPU too.
     runs_in_half_precision = False
+    # Unset it where the frames are so many that a batch's shape seldom comes again. Training then keeps few kernels.
+    shapes_recur = True
     # If set, it has ``advance(features, state, is_last)``, which returns the frames that are ready. The state begins
     # as ``new_state()``, and the next call's features begin with those left over.
     streams = False

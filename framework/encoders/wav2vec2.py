@@ -63,6 +63,7 @@ class Wav2Vec2Encoder(LayeredEncoder):
     """
 
     runs_in_half_precision = True
+    shapes_recur = False
     input_defaults = {"frontend": None, "normalize": "utterance_mvn", "normalize_conf": WAVEFORM_NORM, "specaug": None}
 
     @classmethod

@@ -32,6 +32,7 @@ class WhisperEncoder(LayeredEncoder):
     """
 
     runs_in_half_precision = True
+    shapes_recur = False
     optional_weights = ("positions",)
     positions: Tensor | None
 

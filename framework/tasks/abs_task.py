@@ -26,7 +26,7 @@ from framework.train.options import DataOptions, TrainOptions
 from framework.train.run_files import begun_run
 from framework.utils.console import logs_shown
 from framework.utils.errors import UserError, as_user_errors, exit_on_error
-from framework.utils.process import tune_for_training
+from framework.utils.process import size_kernel_cache, tune_for_training
 
 if TYPE_CHECKING:
     from framework.data.corpus import Corpus
@@ -218,8 +218,16 @@ class AbsTask(ABC):
             if args.print_config:
                 print(dump_yaml(cls.full_config(args)), end="")
                 return None
+            if is_program:
+                cls.tune_for_model(args)
             folder = cls._train(args)
             return None if is_program else folder
+
+    @classmethod
+    def tune_for_model(cls, args: argparse.Namespace) -> None:
+        """The part of a training process's tuning that depends on the flags."""
+        has_encoder = bool(cls.pretrained_flags(args))
+        size_kernel_cache(not has_encoder or encoder_choices.get_class(args.encoder).shapes_recur)
 
     @classmethod
     def train(cls, *words: Any, **settings: Any) -> Path:

@@ -8,6 +8,11 @@ import platform
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+# oneDNN, and PyTorch again in each thread, keep the compiled kernels of 1,024 shapes. Those that are never used again
+# lie scattered among the freed tensors, and the heap grows by gigabytes to get past them.
+FEW_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "256", "LRU_CACHE_CAPACITY": "16"}
+_MANY_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "4096"}
+
 
 def limit_thread_spinning() -> None:
     """Call before torch is imported.
@@ -67,8 +72,12 @@ def tune_for_training() -> None:
     """For a process whose one job is to train, since none of it can be undone. Call before torch is imported."""
     limit_thread_spinning()
     reuse_freed_memory()
-    # Room for every shape of a run. oneDNN keeps 1,024 kernels, and would compile them over and over.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
+
+
+def size_kernel_cache(shapes_recur: bool) -> None:
+    """Call before a model runs. Where shapes recur, room for all their kernels saves a tenth of a training step."""
+    for name, value in (_MANY_KERNELS if shapes_recur else FEW_KERNELS).items():
+        os.environ.setdefault(name, value)
 
 
 @contextmanager

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -103,3 +104,10 @@ def test_only_a_command_changes_its_process(tones, tmp_path):
     outcome = run_process(sys.executable, "-c", UNTOUCHED, *words).check()
     assert outcome.out.splitlines() == ["[]", "['allocator', 'environment']"]
     assert outcome.err.count("Wrote") == 3
+
+
+@pytest.mark.parametrize(("encoder", "kernels"), [("conformer", "4096"), ("whisper", "256"), ("wav2vec2", "256")])
+def test_many_kernels_are_kept_only_for_an_encoder_whose_shapes_recur(monkeypatch, encoder, kernels):
+    monkeypatch.setattr(os, "environ", {})
+    ASRTask.tune_for_model(ASRTask.parse_args(["--encoder", encoder]))
+    assert os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] == kernels

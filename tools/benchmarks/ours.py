@@ -30,7 +30,9 @@ def _open_run(setting: Setting, task_name: str, config: dict[str, Any]) -> Abstr
     config |= dict(device=setting.device, compile=setting.compile)
     (folder / "train.yaml").write_text(json.dumps(config))
     task = task_choices.get_class(task_name)
-    return open_run(task, task.parse_args(["--config", folder / "train.yaml"]))
+    args = task.parse_args(["--config", folder / "train.yaml"])
+    task.tune_for_model(args)
+    return open_run(task, args)
 
 
 def _training(setting: Setting, task_name: str, **config: Any) -> Rounds:
