@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from framework.inference.options import DETECT_LANGUAGE, InferenceOptions
+from framework.inference.recognizer import Recognizer
 from framework.interop.onnx.folder import open_graph
 from framework.models.storage import WEIGHTS_FILE, StoredModel, find_model_folder, read_model_folder
 from framework.tasks import AbsTask
@@ -38,18 +39,22 @@ def load(
         precision: ``fp32``, ``bf16`` or ``fp16``. ``auto`` is half precision on a GPU, and fp32 on a CPU.
         vad: whether ``transcribe`` writes nothing where it detects no speech; by default, for a model of speech.
         latency: for a model that streams, the most seconds that a frame may wait. It then runs in chunks, on files too.
-        language: for a model with adapters for each language, such as MMS, the one to load.
+        language: for Whisper and SenseVoice, that of the calls that name none. For MMS, whose adapters to load.
     """
     options = InferenceOptions(str(device), batch_size, window_seconds, pad_seconds, precision, vad, latency)
     task, stored = find_task(_open(name_or_dir, language), name_or_dir)
     if not stored.is_exported:
-        return task.load_predictor(stored, name_or_dir, options)
-    if options.device.startswith("cuda") or precision not in ("auto", "fp32"):
+        predictor = task.load_predictor(stored, name_or_dir, options)
+    elif options.device.startswith("cuda") or precision not in ("auto", "fp32"):
         raise UserError(
             f"{name_or_dir} is an ONNX export, which runs on the CPU as it is. Leave out --device and --precision."
         )
-    options = replace(options, device="cpu", precision="auto")
-    return task.load_predictor(stored, name_or_dir, options, open_graph(stored))
+    else:
+        options = replace(options, device="cpu", precision="auto")
+        predictor = task.load_predictor(stored, name_or_dir, options, open_graph(stored))
+    if isinstance(predictor, Recognizer) and predictor.decoding.takes_language and language != DETECT_LANGUAGE:
+        predictor.language = language
+    return predictor
 
 
 def _open(name_or_dir: str | os.PathLike[str], language: str | None) -> StoredModel:

@@ -23,6 +23,7 @@ class ClassChoices:
         type_check: the base class of every entry; it may be lazy too.
         optional: whether ``none`` is a choice. It always is when there is no default.
         supplied: constructor arguments that the task gives, and a conf may not.
+        advice: a sentence for the message about an unknown name.
     """
 
     def __init__(
@@ -33,12 +34,14 @@ class ClassChoices:
         default: str | None = None,
         optional: bool = False,
         supplied: tuple[str, ...] = (),
+        advice: str = "",
     ) -> None:
         self.name = name
         self.type_check = type_check
         self.default = default
         self.optional = optional or default is None
         self.supplied = supplied
+        self.advice = advice
         self.classes: dict[str, type | str] = {}
         for key, entry in classes.items():
             self.add(key, entry)
@@ -118,7 +121,8 @@ class ClassChoices:
             import_installed_plugins()
         if key not in self.classes:
             hint = suggest(key, [choice or "none" for choice in self.choices()])
-            raise UserError(f"unknown {self.name} '{name}'. {hint} A class of your own needs --import_module.")
+            advice = f"A class of your own needs --import_module. {self.advice}".rstrip()
+            raise UserError(f"unknown {self.name} '{name}'. {hint} {advice}")
         return key
 
     def _parse_flag(self, text: str) -> str | None:

@@ -62,14 +62,14 @@ def divide(
             kind = "validation" if name == VALID else name
             logger.warning("--%s_share is not used, as the corpus has its own %s set", name, kind)
         else:
-            kept[TRAIN], kept[name] = _hold_out(kept[TRAIN], sounds, share * total, seed, split_by)
+            kept[TRAIN], kept[name] = _hold_out(kept[TRAIN], sounds, share * total, seed, split_by, f"the {name} set")
     return kept
 
 
 def split_off(utterances: Sequence[Utterance], share: float, seed: int = 0) -> tuple[list[Utterance], list[Utterance]]:
     """Return (kept, held out), with about ``share`` held out. No speaker, recording or copy is on both sides."""
     recordings = _recordings(utterances, _sounds(utterances, clip_seconds(utterances)))
-    return _hold_out(utterances, recordings, share * len(utterances), seed, "speaker")
+    return _hold_out(utterances, recordings, share * len(utterances), seed, "speaker", "the held-out set")
 
 
 def describe_sets(sets: Mapping[Path, Sequence[Utterance]], seconds: Seconds) -> str:
@@ -89,9 +89,9 @@ def _speaker(clip: Utterance) -> str | None:
 
 
 def _hold_out(
-    utterances: Sequence[Utterance], sounds: Sounds, target: float, seed: int, split_by: str
+    utterances: Sequence[Utterance], sounds: Sounds, target: float, seed: int, split_by: str, name: str
 ) -> tuple[list[Utterance], list[Utterance]]:
-    """Hold out about ``target`` clips. Those with one number in ``sounds`` stay together."""
+    """Hold out about ``target`` clips as the set ``name``. Those with one number in ``sounds`` stay together."""
     if len(utterances) < 2:
         raise UserError("one clip cannot be split into two sets")
     links = Groups(len(utterances))
@@ -100,26 +100,29 @@ def _hold_out(
     if len(groups) < 2:
         advice = "" if split_by == "clip" else " To hold out segments of a recording, pass --split_by clip."
         raise UserError(f"all {len(utterances)} clips are one recording, or copies of it, so none is held out.{advice}")
+    unit = "recording"
     if split_by == "speaker":
         speakers = list(map(_speaker, utterances))
         _join_equal(links, speakers)
         if len(by_speaker := _named_groups(links, utterances, by_speaker=True)) > 1:
-            groups = by_speaker
+            groups, unit = by_speaker, "speaker"
         elif len(set(speakers)) == 1:
-            logger.info("There is only one speaker, so the split is by recording.")
+            reason = "The training clips have only one speaker" if speakers[0] else "No speakers are named"
+            logger.info("%s, so %s is split off by recording, and may have the same voices.", reason, name)
         else:
             logger.warning("shared recordings link all the speakers, so the split is by recording")
 
     held_out: list[Utterance] = []
     # Another seed than the cap's, whose order has already chosen these clips.
-    for name in sorted(groups, key=lambda name: shuffle_key(name, ~seed)):
-        size = len(held_out) + len(groups[name])
+    for key in sorted(groups, key=lambda key: shuffle_key(key, ~seed)):
+        size = len(held_out) + len(groups[key])
         if abs(size - target) < abs(len(held_out) - target) and size < len(utterances):
-            held_out += groups[name]
+            held_out += groups[key]
     held_out = held_out or min(groups.values(), key=lambda group: (len(group), group[0].id))
     if not target / 4 <= len(held_out) <= 2 * target + 1:
         logger.warning(
-            "%d of %d clips are held out, since no speaker or recording is cut in two", len(held_out), len(utterances)
+            "%s has %d clips where %d were asked for, since each %s stays in one set. --split_by changes that.",
+            *(name, len(held_out), round(target), unit),
         )
     held_ids = {utterance.id for utterance in held_out}
     return [utterance for utterance in utterances if utterance.id not in held_ids], held_out

@@ -200,7 +200,7 @@ class LiveRecognizer:
 
     def _count_language(self, language: str | None, seconds: float) -> None:
         """A word or two seldom show their language, so the stream keeps to one as soon as that is clear."""
-        named = self.settings.get("language") or self.recognizer.codec.cleaner.code
+        named = self.settings.get("language") or self.recognizer.language or self.recognizer.codec.cleaner.code
         if language and named in (None, DETECT_LANGUAGE) and self.recognizer.decoding.takes_language:
             self._language_seconds[language] += round(seconds)
             if 2 * self._language_seconds[language] - self._language_seconds.total() >= _LANGUAGE_LEAD_SECONDS:

@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 from framework.data.audio_inputs import Audio, Clips, named_clips
@@ -29,6 +30,7 @@ class Recognizer(Predictor):
         super().__init__(model, batcher)
         self.codec = model.codec
         self.decoding: AbsDecoding = decoding_choices.get_class(model.decoding)(model, batcher)
+        self.language: str | None = None  # for the calls that name none
 
     @overload
     def transcribe(self, audio: Audio, *, audio_track: int | None = None, **settings: Any) -> Transcript: ...
@@ -45,6 +47,7 @@ class Recognizer(Predictor):
     def transcribe_each(self, clips: Iterable[tuple[str, Audio]], **settings: Any) -> Iterator[Transcript | ClipError]:
         """For each (id, audio) in order, its transcript or what is wrong with it. An empty id gets no warnings."""
         options = SearchOptions.from_keywords(settings)
+        options = replace(options, language=options.language or self.language)
         options.refuse_all_but((*self.decoding.settings, "language"))
         language = self._own_language(options)
         for uid, result in with_ids(clips, lambda audios: self.decoding.transcribe(audios, options)):
@@ -110,7 +113,7 @@ class Recognizer(Predictor):
         """For each (id, audio, text) in order, its alignment or what is wrong with it."""
         check_language(language)
         named, texts = itertools.tee(clips)
-        aligner = Aligner(self.decoding, language, verbatim)
+        aligner = Aligner(self.decoding, language or self.language, verbatim)
         pairs = ((uid, audio) for uid, audio, _ in named)
         for uid, result in with_ids(pairs, lambda audios: aligner(audios, (text for *_, text in texts))):
             yield result if isinstance(result, ClipError) else {**_transcript(uid, result), "skipped": result.skipped}

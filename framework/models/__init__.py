@@ -23,6 +23,8 @@ ACOUSTIC_CHOICES = (
     postencoder_choices,
 )
 ACOUSTIC_KEYS = tuple(choices.name + suffix for choices in ACOUSTIC_CHOICES for suffix in ("", "_conf"))
+# The other commands' --model takes a trained model.
+_PRETRAINED_ADVICE = "To start from a trained model, give it as --pretrained."
 
 asr_model_choices = ClassChoices(
     "model",
@@ -36,6 +38,7 @@ asr_model_choices = ClassChoices(
     type_check="framework.models.asr:AbsASRModel",
     default="ctc_attention",
     supplied=("acoustic", "codec", "ctc", "decoder"),
+    advice=_PRETRAINED_ADVICE,
 )
 ssl_model_choices = ClassChoices(
     "model",
@@ -43,6 +46,7 @@ ssl_model_choices = ClassChoices(
     type_check="framework.models.abs_model:AbsModel",
     default="wav2vec2",
     supplied=("acoustic",),
+    advice=_PRETRAINED_ADVICE,
 )
 pronunciation_model_choices = ClassChoices(
     "model",
@@ -52,4 +56,5 @@ pronunciation_model_choices = ClassChoices(
     type_check="framework.models.pronunciation.ctc:PronunciationModel",
     default="ctc",
     supplied=("acoustic", "codec", "ctc"),
+    advice=_PRETRAINED_ADVICE,
 )

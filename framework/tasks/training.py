@@ -131,15 +131,21 @@ def open_run(task: type[AbsTask], args: argparse.Namespace) -> Iterator[Trainer]
         def publish(weights: Weights) -> None:
             experiment.publish_model(StoredModel(model_config, model.stored_weights(merge_adapters(weights))))
 
-        logger.info(
-            "Training %.2fM of %.2fM parameters for %d steps on %d x %s in %s.",
-            sum(parameter.numel() for parameter in engine.parameters) / 1e6,
-            sum(parameter.numel() for parameter in model.parameters()) / 1e6,
-            steps,
-            world.size,
-            world.device.type,
-            str(engine.dtype).removeprefix("torch."),
-        )
+        if progress.step < steps:
+            logger.info(
+                "Training %.2fM of %.2fM parameters for %d steps on %d x %s in %s.",
+                sum(parameter.numel() for parameter in engine.parameters) / 1e6,
+                sum(parameter.numel() for parameter in model.parameters()) / 1e6,
+                steps,
+                world.size,
+                world.device.type,
+                str(engine.dtype).removeprefix("torch."),
+            )
+        else:
+            logger.info(
+                "This run has had all its steps. To train further, raise --max_epoch or --max_steps. "
+                "To start anew, choose another --output_dir."
+            )
         report_idle_ranks(train_split.plan, world.size, is_new)
         yield Trainer(engine, schedule, train_split, valid_split, experiment, config, publish, progress)
 

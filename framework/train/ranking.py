@@ -47,6 +47,13 @@ class Criterion:
         """The statistic, with the sign that makes lower better."""
         return -stats[self.name] if self.maximize else stats[self.name]
 
+    def describe(self, stats: Mapping[str, float]) -> str:
+        """What ranks a validation with these statistics."""
+        return f"wer, and by cer while wer is {_SATURATED_WER:g} or more" if self._is_saturated(stats) else self.name
+
+    def _is_saturated(self, stats: Mapping[str, float]) -> bool:
+        return self.name == "wer" and _finite_or_worst(self.cost(stats)) >= _SATURATED_WER
+
     def chance_margin(self, counts: Mapping[str, float]) -> float:
         """How much of an error rate may be luck, given how many units each statistic was measured on."""
         if self.name not in ERROR_RATES or not counts.get(self.name):
@@ -60,7 +67,7 @@ class Criterion:
             return SortKey(has_diagnosis or loss == math.inf, -step)
         value = _finite_or_worst(self.cost(stats))
         is_unhealthy = has_diagnosis or math.inf in (value, loss)
-        if self.name == "wer" and value >= _SATURATED_WER:
+        if self._is_saturated(stats):
             return SortKey(is_unhealthy, _SATURATED_WER, stats.get("cer", loss))
         return SortKey(is_unhealthy, value - head_start, loss)
 

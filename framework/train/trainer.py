@@ -250,7 +250,8 @@ class Trainer:
                 steps, stats = healthy_steps, average_stats
         self._load_average(steps)
         origin = f"the average of steps {sorted(steps)}" if len(steps) > 1 else f"step {steps[0]}"
-        logger.info("The model is %s. Chosen by %s. Validation: %s", origin, self.criterion.name, format_stats(stats))
+        chosen_by = self.criterion.describe(stats)
+        logger.info("The model is %s. Chosen by %s. Validation: %s", origin, chosen_by, format_stats(stats))
         if diagnosis := self.model.diagnose(stats):
             logger.warning(diagnosis)
 

@@ -170,6 +170,17 @@ def test_a_test_split_has_its_own_speakers_and_each_set_is_described(tmp_path):
     run(*words, "--output_dir", tmp_path / "c", "--valid_share", 0.75).refused("must be below 1")
 
 
+def test_a_split_of_two_speakers_says_which_set_is_not_as_asked(tmp_path):
+    rows = ["path,text,speaker"]
+    for number in range(20):
+        write_wav(tmp_path / f"{number}.wav", tone_speech("ab" * (1 + number), number))
+        rows.append(f"{number}.wav,{number},s{number % 2}")
+    source = write_files(tmp_path, **{"list.csv": "\n".join(rows)}) / "list.csv"
+    err = run("prepare", source, "--test_share", 0.1, "--valid_share", 0.1, "--output_dir", tmp_path / "a").check().err
+    assert "the test set has 10 clips where 2 were asked for, since each speaker stays in one set" in err
+    assert "The training clips have only one speaker, so the valid set is split off by recording" in err
+
+
 def test_one_recording_is_split_only_on_request(tmp_path):
     write_wav(tmp_path / "c/talk.wav", tone_speech("abc" * 4))
     segments = "".join(f"u{n} talk {0.6 * n:.1f} {0.6 * n + 0.6:.1f}\n" for n in range(4))

@@ -243,6 +243,15 @@ def test_an_onnx_export_and_two_ranks_give_the_same_text(folder, tmp_path):
     assert (tmp_path / "hyp").read_text("utf-8") == expected
 
 
+def test_a_language_given_to_load_holds_until_a_call_names_another(folder):
+    clip, plain = (CLIPS[1], RATE), framework.load(folder)
+    for language in ("zh", "fa"):
+        model = framework.load(folder, language=language)
+        assert model.transcribe(clip) == plain.transcribe(clip, language=language)
+        assert model.transcribe(clip)["language"] == language
+        assert model.transcribe(clip, language="auto") == plain.transcribe(clip)
+
+
 def test_compare_tells_the_model_its_language(folder, tones, tone_model):
     run("compare", "--models", tone_model, folder, "--data", tones / "valid", "--language", "de").refused("'de'")
 

@@ -152,3 +152,7 @@ def test_a_pronunciation_model_continues_with_its_units(tones, tmp_path):
     log = continue_from(first, english, tmp_path / "english", "--token_type", "arpabet", task="pronunciation").err
     assert read_model_folder(tmp_path / "english").config["ctc"] == "linear"
     assert "Not carried over: calibration, ctc" in log
+
+
+def test_a_trained_model_given_as_the_family_is_sent_to_pretrained():
+    run("train", "asr", "--model", "openai/whisper-tiny").refused("unknown model", "--pretrained")

@@ -12,6 +12,7 @@ def test_characters_decide_while_nearly_every_word_is_wrong():
     near_words = WER.sort_key({"wer": 1.065, "cer": 0.596, "loss": 280}, False, 200)
     some_right = WER.sort_key({"wer": 0.85, "cer": 0.7, "loss": 290}, False, 300)
     assert some_right < near_words < few_words
+    assert WER.describe({"wer": 0.85}) == "wer" and "by cer" in WER.describe({"wer": 1.065})
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,13 @@ def test_ten_steps_equal_four_a_kill_and_six_more(tones, undisturbed, tmp_path, 
     assert_same_run(tmp_path, undisturbed)
 
 
+def test_a_finished_run_says_how_to_train_further(tones, undisturbed, tmp_path):
+    exp = shutil.copytree(undisturbed, tmp_path / "exp")
+    err = train(tones, exp, *FLAGS, "--noise_scp", tones / "valid").check().err
+    assert "has had all its steps" in err and "parameters for" not in err
+    assert_same_run(exp, undisturbed)
+
+
 @pytest.mark.parametrize("damage", [lambda data: data[:9000], lambda data: data[:90000] + b"rot" + data[90003:]])
 def test_a_damaged_checkpoint_falls_back_and_rereads_no_skipped_audio(
     tones, undisturbed, tmp_path, monkeypatch, damage
