@@ -91,10 +91,10 @@ def test_jobs_share_a_folder_at_once_and_each_can_continue(tone_model, tmp_path,
     words = ["transcribe", "--model", tone_model, "--output_dir", tmp_path / "out"]
     finish = Job.finish
 
-    def finish_after_another_job(job, failures):
+    def finish_after_another_job(job):
         monkeypatch.setattr(Job, "finish", finish)
         run(*words, third).check()
-        return finish(job, failures)
+        return finish(job)
 
     monkeypatch.setattr(Job, "finish", finish_after_another_job)
     run(*words, tmp_path / "0.wav", first, second).refused("0.wav", status=1)
