@@ -127,14 +127,14 @@ def _class_report(
 ) -> Iterable[str]:
     from framework.pronunciation.class_report import format_csv, format_html, in_name_order
 
-    results = {clip.id: json.loads(line) if line else None for clip, line in zip(clips, lines, strict=True)}
+    parsed = {clip.id: json.loads(line) if line else None for clip, line in zip(clips, lines, strict=True)}
     paths = {clip.id: os.path.abspath(clip.audio.location) for clip in clips if clip.origin == clip.audio.location}
     root = os.path.commonpath([os.path.dirname(path) for path in paths.values()]) if paths else ""
     files = {uid: os.path.relpath(path, root) for uid, path in paths.items()}
-    results = in_name_order(results, files)
+    results = in_name_order(parsed, files)
     causes = {clip.id: _cause(clip, failures.get(clip.id, "")) for clip in clips if not results[clip.id]}
     if args.format == "html":
-        audio = {uid: one["audio"] for uid, one in results.items() if one}
+        audio = {uid: one["audio"] for uid, one in parsed.items() if one}
         return format_html(results, files, causes, audio, language)
     table = format_csv(results, files, causes)
     # Excel takes a file for UTF-8 only if it opens with a byte order mark.
