@@ -12,9 +12,17 @@ from hypothesis import settings
 import helpers
 from framework import UserError
 from framework.interop.huggingface.hub import download
+from framework.train import reporting
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def draw_curves_only_if_marked(request, monkeypatch):
+    """Drawing a run's curves takes longer than most of the tests' runs do."""
+    if not request.node.get_closest_marker("curves"):
+        monkeypatch.setattr(reporting, "draw_curves", lambda records, path: path.write_bytes(b"not drawn"))
 
 
 @pytest.fixture(scope="session")

@@ -39,6 +39,7 @@ def weights_of(exp):
 @pytest.mark.parametrize(
     ("objective", "health"), [("wav2vec2", "codebook_perplexity"), ("data2vec", "target_variance")]
 )
+@pytest.mark.curves
 def test_it_learns_without_transcripts_and_one_flag_starts_fine_tuning(tones, tmp_path, objective, health):
     data = shutil.copytree(tones, tmp_path / "data")
     (data / "train/text").unlink()

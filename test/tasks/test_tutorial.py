@@ -46,6 +46,7 @@ def served_answer(serve, curl):
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="the tutorial uses curl")
+@pytest.mark.curves
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs/tutorial.md").read_text()

@@ -147,6 +147,7 @@ def test_early_stopping_and_averaging_the_best(tones, tmp_path, monkeypatch, ave
     assert_same_weights(read_weights(tmp_path / "model/model.safetensors")["ctc.output.weight"], expected, 1e-7)
 
 
+@pytest.mark.curves
 def test_a_long_run_of_non_finite_gradients_stops(tones, tmp_path, monkeypatch):
     real = ASRModel.forward
     monkeypatch.setattr(ASRModel, "forward", lambda *a, **k: (real(*a, **k)[0] * float("nan"), {}, 1))
