@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
@@ -57,15 +58,20 @@ class Side:
 
 
 def matmul_peak(device: str) -> float:
-    """Operations a second, in the precision that the benchmark uses there."""
+    """Operations a second, in the precision that the benchmark uses there, and with the quicker library."""
     import torch
 
+    from framework.layers.onednn import onednn_products
+    from framework.utils.process import reuse_freed_memory
+
+    reuse_freed_memory()  # as our side does, or the time would go into zeroing pages
     size, dtype = (8192, torch.bfloat16) if device == "cuda" else (2048, torch.float32)
     matrix, times = torch.randn(size, size, device=device, dtype=dtype), []
-    for _ in range(10):
-        started = time.perf_counter()
-        float((matrix @ matrix)[0, 0])
-        times.append(time.perf_counter() - started)
+    for library in (nullcontext, onednn_products) * 10:
+        with torch.no_grad(), library():
+            started = time.perf_counter()
+            float(torch.nn.functional.linear(matrix, matrix)[0, 0])
+            times.append(time.perf_counter() - started)
     return 2 * size**3 / min(times)
 
 

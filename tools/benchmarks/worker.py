@@ -29,10 +29,10 @@ def count_operations(do_round: Callable[[], Any]) -> float:
         aten._scaled_dot_product_flash_attention_for_cpu: attention,
         aten._scaled_dot_product_flash_attention_for_cpu_backward: lambda _, *rest, **__: 2 * attention(*rest),
         aten.convolution_backward: convolution_gradients,
-        torch.ops.mkldnn._linear_pointwise: lambda x, weight, *_, **__: 2 * math.prod(x) * weight[0],
         aten.addmm_: lambda _, left, right, **__: 2 * math.prod(left) * right[1],
     }
-    with flop_counter.FlopCounterMode(display=False, custom_mapping=counts) as counter:
+    counter = flop_counter.FlopCounterMode(display=False, custom_mapping=counts)
+    with torch.backends.mkldnn.flags(enabled=False), counter:  # it would miss the products that go to oneDNN
         do_round()
     return counter.get_total_flops()
 
