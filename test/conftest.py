@@ -13,6 +13,7 @@ import helpers
 from framework import UserError
 from framework.interop.huggingface.hub import download
 from framework.train import reporting
+from framework.train.reporting import draw_curves
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -47,7 +48,9 @@ def tone_model(tones, tmp_path_factory):
     """An experiment whose model reads the tones without errors."""
     exp = tmp_path_factory.mktemp("tone_model")
     flags = ["--max_steps", 200, "--valid_interval", 100, "--batch_size", 8, "--optim_conf", "lr=5e-3"]
-    helpers.train(tones, exp, *flags, "--specaug", "none").check()
+    with pytest.MonkeyPatch.context() as patch:  # the test that first asks for it may have drawing turned off
+        patch.setattr(reporting, "draw_curves", draw_curves)
+        helpers.train(tones, exp, *flags, "--specaug", "none").check()
     return exp
 
 
